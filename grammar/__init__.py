@@ -1,0 +1,1 @@
+"""The grammar of the .med language, shipped as package data."""

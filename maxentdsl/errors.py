@@ -1,0 +1,112 @@
+"""Places in a spec, and the errors that the product raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The text of a spec, and the name by which messages call it."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters `start:end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        """The spanned text on one line."""
+        return " ".join(self.source.text[self.start : self.end].split())
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def excerpt(self) -> str:
+        """The source line, cut to a screen's width around the span, over a row of carets."""
+        line = self.source.text.split("\n")[self.line - 1].replace("\t", " ")
+        first = max(0, self.column - 81)
+        shown, offset = line[first : first + 160], self.column - 1 - first
+        width = max(1, min(self.end - self.start, len(shown) - offset))
+        return f"    {shown}\n    {' ' * offset}{'^' * width}"
+
+
+class MaxentError(Exception):
+    """Any outcome but `optimal`. `status` is the word that the command line prints."""
+
+    status = "error"
+
+    def __init__(self, cause: str, span: Span | None = None, hint: str | None = None) -> None:
+        super().__init__(cause, span, hint)
+        self.cause, self.span, self.hint = cause, span, hint
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+    def __str__(self) -> str:
+        text = self.cause
+        if self.span:
+            text = f"{self.span.source.name}:{self.line}:{self.column}: {text}\n{self.span.excerpt()}"
+        return f"{text}\n{self.hint}" if self.hint else text
+
+
+class SpecError(MaxentError):
+    """A fault in the spec or in the call."""
+
+
+class DataError(MaxentError):
+    """A fault in a table or a file."""
+
+
+class Infeasible(MaxentError):
+    """The constraints named in `conflict` cannot hold together, and none of them can be dropped."""
+
+    status = "infeasible"
+
+    def __init__(self, cause: str, conflict: Iterable[str] = ()) -> None:
+        super().__init__(cause)
+        self.conflict = list(conflict)
+        self.args = (cause, self.conflict)
+
+
+class Unbounded(MaxentError):
+    """No optimum is attained."""
+
+    status = "unbounded"
+
+
+class Inaccurate(MaxentError):
+    """No solver reached the tolerance in the time allowed."""
+
+    status = "inaccurate"
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known word most like a misspelt one, ignoring case."""
+    folded = {name.casefold(): name for name in known}
+    matches = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=0.6)
+    return folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    match = nearest(word, known)
+    return f"Did you mean `{match}`?" if match else None

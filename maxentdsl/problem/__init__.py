@@ -1,0 +1,1 @@
+"""Blocks, terms and costs: the mathematics, with no syntax."""

@@ -1,0 +1,49 @@
+"""What a solver finds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks import Block, Cone
+from maxentdsl.problem.terms import Term
+
+
+@dataclass(frozen=True, eq=False)
+class BlockFit:
+    """A block's moments and natural parameter.
+
+    `state` holds whatever else its kind needs to rebuild the distribution (dropped faces, a grid, kernel centres),
+    as plain arrays, so that a saved solution can store them.
+    """
+
+    mean: Floats
+    theta: Floats
+    divergence: float
+    state: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A certified optimum. `values` are each term's rows."""
+
+    blocks: Mapping[Block, BlockFit]
+    values: Mapping[Term, Floats]
+    multipliers: Mapping[Term, Floats]
+    objective: float
+    gap: float
+    violation: float
+    cone: Cone
+    solver: str
+    iterations: int
+    polish: int = 0  # Newton steps taken after a cone solver
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    solver: str = "auto"
+    tolerance: float = 1e-6
+    deadline: float = float("inf")  # on the clock of time.monotonic
+    progress: Callable[[str], None] = lambda status: None

@@ -1,0 +1,1 @@
+"""Solutions: reports, prediction, saving and display."""

@@ -1,0 +1,1 @@
+"""Names, shapes and vectorised evaluation: from a syntax tree to a problem."""

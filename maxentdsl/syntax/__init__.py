@@ -1,0 +1,1 @@
+"""From text to a typed tree with source spans."""
