@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -81,3 +82,15 @@ class Curved(Block):
 
     @abstractmethod
     def conic(self) -> ConicForm: ...
+
+    def face(self, theta: Floats, step: Floats) -> Curved | None:
+        """The block without the outcomes that Newton's steps are driving to probability 0, if there are any."""
+        return None
+
+    def subsample(self) -> Curved | None:
+        """A much cheaper block with nearly the same A, if this one is costly."""
+        return None
+
+    def state(self) -> Mapping[str, Floats]:
+        """What a saved solution needs, beside theta, to rebuild the distribution."""
+        return {}

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from maxentdsl.arrays import Floats, Sparse
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints, Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +27,18 @@ class Design:
     def rmatvec(self, multipliers: Floats) -> Floats:
         mixed: Floats = self.mix.T @ multipliers
         return mixed if self.basis is None else self.basis.T @ mixed
+
+    def array(self) -> Floats:
+        product = self.mix if self.basis is None else self.mix @ self.basis
+        return np.asarray(product if isinstance(product, np.ndarray) else product.toarray(), dtype=float)
+
+    def take(self, rows: Ints) -> Design:
+        return Design(self.mix[rows], self.basis)
+
+    def through(self, matrix: Floats) -> Design:
+        """The design of z, where the block's moments are `matrix @ z`."""
+        return Design(self.mix, matrix if self.basis is None else self.basis @ matrix)
+
+    def absolute(self) -> Design:
+        """An upper bound on the absolute entries."""
+        return Design(abs(self.mix), None if self.basis is None else abs(self.basis))

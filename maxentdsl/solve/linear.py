@@ -1,0 +1,173 @@
+"""A matrix made of designs, each at its own rows and columns, and the weighted Gram matrix A' W A."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.problem.design import Design
+from maxentdsl.problem.terms import Curvature
+
+CHUNK = 2**17  # entries that stay in the cache between a scaling and its product
+SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    rows: slice
+    columns: slice
+    design: Design
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    entries: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.entries.shape
+
+    def matvec(self, vector: Floats) -> Floats:
+        return self.entries @ vector
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        return vector @ self.entries
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        return self.entries if rows is None else self.entries[rows]
+
+    def absolute(self) -> Dense:
+        return Dense(np.abs(self.entries))
+
+    def column_sizes(self) -> Floats:
+        """The largest absolute entry of each column."""
+        return np.maximum(self.entries.max(axis=0, initial=0), -self.entries.min(axis=0, initial=0))
+
+    def gram(self, weights: Curvature) -> Floats:
+        if weights.blocks.ndim == 1:
+            gram = _scaled_gram(self.entries, weights.blocks)
+        else:
+            gram = self.entries.T @ (weights.blocks @ self.entries)
+        if weights.low_rank is not None:
+            reduced = weights.low_rank @ self.entries
+            gram -= reduced.T @ reduced
+        return gram
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
+        """The product with a block-diagonal matrix, given as (its rows, its columns, the block or None for I)."""
+        entries = np.empty((len(self.entries), width))
+        for old, new, block in maps:
+            entries[:, new] = self.entries[:, old] if block is None else self.entries[:, old] @ block
+        return Dense(entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """The same operations as Dense, on designs that are never multiplied out."""
+
+    shape: tuple[int, int]
+    pieces: Sequence[Piece]
+
+    def matvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[0])
+        for piece in self.pieces:
+            result[piece.rows] += piece.design.matvec(vector[piece.columns])
+        return result
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[1])
+        for piece in self.pieces:
+            result[piece.columns] += piece.design.rmatvec(vector[piece.rows])
+        return result
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        result = np.zeros((self.shape[0] if rows is None else len(rows), self.shape[1]))
+        for piece in self.pieces:
+            if rows is None:
+                result[piece.rows, piece.columns] = piece.design.array()
+            else:
+                inside = np.flatnonzero((rows >= piece.rows.start) & (rows < piece.rows.stop))
+                result[inside, piece.columns] = piece.design.take(rows[inside] - piece.rows.start).array()
+        return result
+
+    def absolute(self) -> Factored:
+        """An upper bound on the absolute entries."""
+        return Factored(self.shape, [Piece(p.rows, p.columns, p.design.absolute()) for p in self.pieces])
+
+    def column_sizes(self) -> Floats:
+        sizes = np.zeros(self.shape[1])
+        for piece in self.pieces:
+            design = piece.design.absolute()
+            mixed = _dense(design.mix.max(axis=0)).ravel()
+            found = mixed if design.basis is None else _dense((sparse.diags_array(mixed) @ design.basis).max(axis=0))
+            sizes[piece.columns] = np.maximum(sizes[piece.columns], found.ravel())
+        return sizes
+
+    def gram(self, weights: Curvature) -> Floats:
+        """The weights must not join the rows of different pieces, unless those have all their rows in common."""
+        blocks = sparse.diags_array(weights.blocks, format="csr") if weights.blocks.ndim == 1 else weights.blocks
+        gram = np.zeros((self.shape[1],) * 2)
+        for start, stop in {(piece.rows.start, piece.rows.stop) for piece in self.pieces}:
+            pieces = [piece for piece in self.pieces if piece.rows == slice(start, stop)]
+            own = sparse.csr_array(blocks)[start:stop, start:stop]
+            low_rank = None if weights.low_rank is None else sparse.csr_array(weights.low_rank)[:, start:stop]
+            transposed = [piece.design.mix.T.tocsr() for piece in pieces]
+            weighted = [own @ piece.design.mix for piece in pieces]
+            reduced = [] if low_rank is None else [low_rank @ piece.design.mix for piece in pieces]
+            for i, j in combinations_with_replacement(range(len(pieces)), 2):
+                left, right = pieces[i].design.basis, pieces[j].design.basis
+                block = _sandwich(left, transposed[i] @ weighted[j], right)
+                if reduced:
+                    block -= _dense(_times(reduced[i], left).T @ _times(reduced[j], right))
+                gram[pieces[i].columns, pieces[j].columns] += block
+                if i != j:
+                    gram[pieces[j].columns, pieces[i].columns] += block.T
+        return gram
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> LinearMap:
+        by_start = {(old.start, old.stop): (new, block) for old, new, block in maps}
+        pieces = []
+        for piece in self.pieces:
+            columns, block = by_start[piece.columns.start, piece.columns.stop]
+            pieces.append(Piece(piece.rows, columns, piece.design if block is None else piece.design.through(block)))
+        return assemble((self.shape[0], width), pieces)
+
+
+LinearMap: TypeAlias = Dense | Factored
+
+
+def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
+    """The matrix in its cheaper form: dense, unless the factors are much smaller."""
+    factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
+    stored = sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in factored.pieces)
+    return Dense(factored.array()) if shape[0] * shape[1] <= max(SMALL, 2 * stored) else factored
+
+
+def _scaled_gram(matrix: Floats, weights: Floats) -> Floats:
+    """matrix' diag(weights) matrix, for weights >= 0."""
+    roots = np.sqrt(np.maximum(weights, 0))[:, None]
+    height = max(CHUNK // max(matrix.shape[1], 1), 4 * matrix.shape[1], 1)
+    gram = np.zeros((matrix.shape[1],) * 2)
+    for start in range(0, len(matrix), height):
+        chunk = matrix[start : start + height] * roots[start : start + height]
+        gram += chunk.T @ chunk
+    return gram
+
+
+def _sandwich(left: Floats | Sparse | None, middle: Sparse, right: Floats | Sparse | None) -> Floats:
+    product = _times(middle, right)
+    return _dense(product if left is None else left.T @ product)
+
+
+def _times(mix: Sparse, basis: Floats | Sparse | None) -> Floats | Sparse:
+    return mix if basis is None else mix @ basis
+
+
+def _dense(matrix: Floats | Sparse) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), dtype=float)

@@ -1,0 +1,83 @@
+"""How an attempt to solve a problem can end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks import Block
+from maxentdsl.problem.terms import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """An iterate. A solver's answer has every entry; a starting point may leave out any.
+
+    A start is read for the multipliers of Bounds terms (else 0), the means of NormalMean blocks (else 0) and the
+    thetas of Curved blocks (else those that the multipliers give, or failing that the block's own start).
+    """
+
+    multipliers: Mapping[Term, Floats] = field(default_factory=dict)
+    means: Mapping[Block, Floats] = field(default_factory=dict)
+    thetas: Mapping[Block, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """How far a point is from optimal. All but `objective` are free of units, and 0 at the optimum."""
+
+    objective: float
+    violation: float  # the worst miss of a hard row, over the row's scale
+    gap: float  # the sum of absolute Fenchel-Young residuals, over max(1, |objective|)
+    decrement: float  # the length of the next Newton step, in the Hessian's norm
+    stationarity: float  # the force left on Flat unknowns, and the next step in a likelihood's parameters
+
+    @property
+    def error(self) -> float:
+        measures = (self.violation, self.gap, self.decrement, self.stationarity)
+        return max(measures) if all(measure >= 0 for measure in measures) else float("inf")  # NaN fails
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A certified optimum. Mappings are keyed by the blocks and terms of the problem as it was given."""
+
+    point: Point
+    certificate: Certificate
+    values: Mapping[Term, Floats]
+    divergences: Mapping[Block, float]
+    iterations: int
+    restricted: Mapping[Block, Block] = field(default_factory=dict)  # the face or grid on which a block was solved
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Refuted:
+    """A checked Farkas ray: multipliers y of hard rows for which y . (rows - bounds) < 0 whatever the unknowns.
+
+    As with any multiplier, a positive entry leans on its row's lower bound and a negative one on its upper bound.
+    Terms that take no part are left out.
+    """
+
+    ray: Mapping[Term, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Divergent:
+    """No optimum is attained. `ray`, where there is one, is a direction of the means along which the cost falls."""
+
+    cause: str
+    ray: Mapping[Block, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Stalled:
+    """Nothing is proved."""
+
+    point: Point
+    reason: str
+
+
+Outcome: TypeAlias = Solved | Refuted | Divergent | Stalled
