@@ -99,7 +99,7 @@ class For(Node):
 
 @dataclass(frozen=True, eq=False)
 class Comprehension(Expr):
-    """`[element for ...]`, or a bare generator as a call's only argument."""
+    """`[element for ...]`, or a bare generator as a call's first argument."""
 
     element: Expr
     clauses: tuple[For, ...]

@@ -1,0 +1,49 @@
+"""Parse a spec one statement at a time, by the LALR table of grammar/med.lark."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import resources
+from typing import cast
+
+from lark import Lark, UnexpectedInput
+
+from maxentdsl.errors import Source, Span, SpecError
+from maxentdsl.syntax.build import build
+from maxentdsl.syntax.diagnose import diagnose
+from maxentdsl.syntax.limits import MAX_SPEC_SIZE, too_large
+from maxentdsl.syntax.split import split_statements
+from maxentdsl.syntax.tree import Expr, Node, Statement
+
+
+def parse(source: Source) -> tuple[Statement, ...]:
+    _check_size(source)
+    return tuple(cast(Statement, _parse(span, "statement")) for span in split_statements(source, _grammar()))
+
+
+def parse_expression(source: Source) -> Expr:
+    """One expression, on any number of lines."""
+    _check_size(source)
+    spans = list(split_statements(source, _grammar()))
+    if not spans:
+        raise SpecError(f"{source.name}: the expression is empty")
+    return cast(Expr, _parse(Span(source, spans[0].start, spans[-1].end), "expression"))
+
+
+def _check_size(source: Source) -> None:
+    if len(source.text) > MAX_SPEC_SIZE:
+        raise too_large(source.name)
+
+
+def _parse(span: Span, rule: str) -> Node:
+    try:
+        tree = _grammar().parse(span.source.text[span.start : span.end], start=rule)
+    except UnexpectedInput as error:
+        raise diagnose(error, span, is_statement=rule == "statement") from None
+    return build(tree, span)
+
+
+@cache
+def _grammar() -> Lark:
+    text = resources.files("maxentdsl.grammar").joinpath("med.lark").read_text("utf-8")
+    return Lark(text, parser="lalr", start=["statement", "expression"], keep_all_tokens=True, maybe_placeholders=False)

@@ -1,0 +1,43 @@
+"""The text of a spec, from a file or a string."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+
+from maxentdsl.errors import Source, SpecError
+from maxentdsl.syntax.limits import MAX_SPEC_SIZE, too_large
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
+
+
+def read_spec(path: str | os.PathLike[str]) -> Source:
+    from charset_normalizer import from_bytes
+
+    name = os.fspath(path)
+    try:
+        with open(name, "rb") as file:
+            content = file.read(MAX_SPEC_SIZE + 1)
+    except OSError as error:
+        raise SpecError(f"cannot read the spec {name}: {error.strerror}") from None
+    if len(content) > MAX_SPEC_SIZE:
+        raise too_large(name)
+    # A spec is mostly symbols, which the default threshold would take for a wrong decoding.
+    decoded = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
+    if decoded is None or CONTROL_CHARACTER.search(str(decoded)):
+        raise SpecError(f"{name} is not a text file", hint="Save the spec as plain text, in UTF-8.")
+    return Source(name, _plain(str(decoded)))
+
+
+def spec_source(name: str, text: str) -> Source:
+    """A spec given as a string, which may be indented as a whole."""
+    if len(text) > MAX_SPEC_SIZE:
+        raise too_large(name)
+    return Source(name, textwrap.dedent(_plain(text)))
+
+
+def _plain(text: str) -> str:
+    """The text with no byte-order mark and one kind of line end."""
+    return re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text.removeprefix("\ufeff"))
