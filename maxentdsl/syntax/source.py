@@ -24,8 +24,9 @@ def read_spec(path: str | os.PathLike[str]) -> Source:
         raise SpecError(f"cannot read the spec {name}: {error.strerror}") from None
     if len(content) > MAX_SPEC_SIZE:
         raise too_large(name)
-    # A spec is mostly symbols, which the default threshold would take for a wrong decoding.
-    decoded = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
+    # A spec is short and mostly symbols, so a ranking by likeness to prose misleads: take the strictest that fits.
+    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    decoded = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if decoded is None or CONTROL_CHARACTER.search(str(decoded)):
         raise SpecError(f"{name} is not a text file", hint="Save the spec as plain text, in UTF-8.")
     return Source(name, _plain(str(decoded)))

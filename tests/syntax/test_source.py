@@ -27,6 +27,12 @@ def test_encodings(tmp_path, text, encoding):
     assert read_spec(path).text == text
 
 
+def test_short_utf8_is_not_taken_for_cp1252(tmp_path):
+    text = "# β\nreport β=E[x]\n"
+    (tmp_path / "spec.med").write_bytes(text.encode())
+    assert read_spec(tmp_path / "spec.med").text == text
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
