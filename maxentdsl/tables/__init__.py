@@ -1,0 +1,25 @@
+"""Tables in and out: the only code that touches data files and data frames.
+
+Importing this package does not import pyarrow; the modules that need it are loaded on first use.
+"""
+
+from maxentdsl.tables.column import Column
+from maxentdsl.tables.output import atomic_write, build, check_target, like, write_table
+from maxentdsl.tables.saved import pack, unpack
+from maxentdsl.tables.sources import open_table
+from maxentdsl.tables.spelling import spell
+from maxentdsl.tables.table import Table
+
+__all__ = [
+    "Column",
+    "Table",
+    "atomic_write",
+    "build",
+    "check_target",
+    "like",
+    "open_table",
+    "pack",
+    "spell",
+    "unpack",
+    "write_table",
+]

@@ -1,0 +1,34 @@
+"""A typed column: numbers, or codes into a list of texts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maxentdsl.arrays import Floats
+
+Arrow: TypeAlias = Any  # a pyarrow array or table
+
+EXACT = 2**53  # a float holds every integer up to this one
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Float64 values with NaN for missing if `levels` is None; else int32 codes into `levels`, with -1 for missing."""
+
+    values: NDArray[Any]
+    levels: tuple[str, ...] | None = None  # a categorical's may include some that no row has
+    numbers: Floats | None = None  # the number that each level spells, else NaN
+    warnings: tuple[str, ...] = ()
+
+
+def holds_floats(cells: object) -> bool:
+    """Whether this is a numpy array of numbers that floats hold exactly."""
+    if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "biuf":
+        return False
+    if cells.dtype.kind in "bf" or cells.ndim > 1 or not cells.size:
+        return True
+    return int(cells.min()) >= -EXACT and int(cells.max()) <= EXACT

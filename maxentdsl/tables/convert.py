@@ -1,0 +1,84 @@
+"""Between columns that come with types (numpy, pandas, polars, Arrow, Parquet) and `Column`. They are taken as given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from maxentdsl.errors import DataError
+from maxentdsl.tables.column import EXACT, Arrow, Column
+from maxentdsl.tables.sources import library
+from maxentdsl.tables.text import absent, encode, numbers_in, text_column
+
+
+def to_arrow(cells: Any) -> Arrow:
+    """A table's original column as an Arrow array."""
+    if library(cells) == "pyarrow":
+        return cells
+    if library(cells) == "polars" and not cells.dtype.is_object():
+        return cells.to_arrow()
+    if getattr(cells, "ndim", 1) == 2:
+        return pa.FixedSizeListArray.from_arrays(to_arrow(cells.ravel()), cells.shape[1])
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # values of several types, or of one that Arrow lacks
+        texts = np.frompyfunc(str, 1, 1)(np.asarray(cells, dtype=object))
+        return pa.array(texts, pa.string(), mask=np.isin(texts, ["None", "nan", "<NA>", "NaT"]))
+
+
+def to_column(cells: Arrow, what: str) -> Column:
+    kind = cells.type
+    if pa.types.is_dictionary(kind) and not is_text(kind.value_type):
+        return to_column(cells.cast(kind.value_type), what)
+    if pa.types.is_nested(kind):
+        return _vectors(cells, what)
+    if pa.types.is_decimal(kind):  # by way of its digits, to round once
+        digits = cells.cast(pa.string())
+        return to_column(digits if kind.scale == 0 and _too_large(cells) else digits.cast(pa.float64()), what)
+    numeric = pa.types.is_floating(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)
+    if numeric or (pa.types.is_integer(kind) and not _too_large(cells)):
+        return Column(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    codes, levels = encode(cells if pa.types.is_dictionary(kind) else as_text(cells, what))
+    numbers = numbers_in(levels, ".")
+    return text_column(codes, levels, numbers, absent(levels, numbers))
+
+
+def from_column(column: Column) -> Arrow:
+    """A column as an Arrow array, with nulls for what is missing."""
+    if column.levels is None:
+        return to_arrow(column.values)
+    return pa.array(column.levels, pa.string()).take(pa.array(column.values, mask=column.values < 0))
+
+
+def is_text(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def as_text(cells: Arrow, what: str) -> Arrow:
+    """Values as text; dates and times in ISO form, as short as is exact."""
+    if pa.types.is_duration(cells.type):
+        raise DataError(f"{what} holds durations", hint="Convert them to numbers, in the unit that you mean.")
+    try:
+        texts = cells.cast(pa.large_string())
+    except pa.ArrowException:
+        raise DataError(f"{what} holds {cells.type}, which is neither numbers nor text") from None
+    if pa.types.is_temporal(cells.type):
+        texts = pc.replace_substring_regex(texts, r"\.0+($|[-+Z])", r"\1")
+        texts = pc.replace_substring_regex(texts, " 00:00:00$", "")
+    return texts
+
+
+def _too_large(integers: Arrow) -> bool:
+    return any(abs(end or 0) > EXACT for end in pc.min_max(integers).as_py().values())
+
+
+def _vectors(cells: Arrow, what: str) -> Column:
+    """Lists of numbers, all of one length, as a matrix."""
+    if hasattr(cells.type, "value_type") and not cells.null_count and len(pc.unique(pc.list_value_length(cells))) == 1:
+        flat = to_column(pc.list_flatten(cells), what)
+        if flat.levels is None and flat.values.ndim == 1:
+            return Column(flat.values.reshape(len(cells), -1))
+    raise DataError(f"{what} must hold one value, or one vector of numbers of a fixed length, for each row")

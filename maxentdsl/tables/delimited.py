@@ -1,0 +1,177 @@
+"""Reading delimited text. The first rows show the layout; Arrow reads the rest, every cell as text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from maxentdsl.arrays import Ints
+from maxentdsl.errors import DataError
+from maxentdsl.tables.column import Arrow
+from maxentdsl.tables.layout import HEAD_ROWS, filled, find_header, lay_out, title_warnings
+from maxentdsl.tables.spelling import is_number
+from maxentdsl.tables.table import Dialect, Table
+
+DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+
+
+def read_delimited(content: bytes, name: str) -> Table:
+    data, bom = _to_utf8(content, name)
+    declared = re.match(rb'"?sep=([\t -~])"?[,;]*\n', data, re.IGNORECASE)
+    if declared:
+        data = data[declared.end() - 1 :]  # the line stays, blank, to be counted
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), HEAD_ROWS)]
+    delimiter = declared[1].decode() if declared else _find_delimiter(lines, name)
+    rows, ends = _split(lines, delimiter, name)
+    top = find_header(rows, name)
+    header, start = rows[top], ends[top]
+    widths = Counter(len(row) for row in rows[top + 1 :] if filled(row))
+    if set(widths) == {len(header) + 1} and all(line.startswith('"') for line in lines[start - 1 : start + 2]):
+        header = [*header, ""] if not rows[top + 1][-1] else ["", *header]  # R's write.table omits the row names' cell
+    needed = filled(header)[-1] + 1
+    width = next((width for width, _ in widths.most_common() if width >= needed), needed)
+    if width > len(header) and any(filled(row[len(header) :]) for row in rows[top + 1 :]):
+        width = len(header)
+
+    body = _unpad_quotes(data[sum(len(line.encode()) for line in lines[:start]) :], delimiter)
+    columns = _read_body(body, delimiter, width, len(header), needed, name, start + 1)
+    numbers, warnings = _line_numbers(body, columns, delimiter, name, start + 1)
+    header = [*header, *[""] * width][:width]
+    table = lay_out(name, f"{name}, line", header, columns, numbers, Dialect(delimiter, bom=bom))
+    return replace(table, warnings=title_warnings(name, rows[:top], f"line {start}") + warnings + table.warnings)
+
+
+def _to_utf8(content: bytes, name: str) -> tuple[bytes, bool]:
+    """The text in UTF-8 with every line ended by LF, and whether it came in any form but bare UTF-8."""
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise DataError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252", hint='Save it as "CSV UTF-8".')
+    data = text.removeprefix("\ufeff").removesuffix("\x1a").encode()
+    bom = data != content
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data if data.endswith(b"\n") else data + b"\n", bom
+
+
+def _split(lines: list[str], delimiter: str, name: str) -> tuple[list[list[str]], list[int]]:
+    """A few lines as rows of cells, and the line on which each row ends."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(row, reader.line_num) for row in reader]
+    except csv.Error:
+        raise DataError(f"{name}, line {reader.line_num}: a cell is too long; is a quote left open?") from None
+    return [row for row, _ in rows], [end for _, end in rows]
+
+
+def _find_delimiter(lines: list[str], name: str) -> str:
+    """The delimiter that gives the most rows one width. A single column gets one that it does not use."""
+    texts = [line for line in lines if line.strip()]
+    if texts and not set(texts[0]) & set(DELIMITERS) and all(is_number(text) for text in texts[1:]):
+        return "\t" if any("," in text for text in texts) else ","
+
+    def agreeing(delimiter: str) -> int:
+        rows = [row for row in _split(lines, delimiter, name)[0] if filled(row)]
+        widths = [len(row) for row in itertools.dropwhile(lambda row: len(row) == 1, rows)]
+        count = max(Counter(width for width in widths if width > 1).values(), default=0)
+        return count if len(widths) == len(rows) or 2 * count > max(2, len(widths)) else 0
+
+    scores = {delimiter: agreeing(delimiter) for delimiter in DELIMITERS}
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+def _unpad_quotes(body: bytes, delimiter: str) -> bytes:
+    """Drops the spaces before an opening quote, which would otherwise be read as part of the text."""
+    if b'"' not in body or b' "' not in body:
+        return body
+    return re.sub(rb'(?m)(^|%s) *("[^"]*(?:""[^"]*)*")' % re.escape(delimiter.encode()), rb"\1\2", body)
+
+
+def _read_body(body: bytes, delimiter: str, width: int, most: int, least: int, name: str, start: int) -> list[Arrow]:
+    """`width` columns with a row for each record. A record may differ only in blank cells past the first `least`."""
+    names = [str(i) for i in range(width)]
+    if not body:
+        return [pa.chunked_array([], pa.string())] * width
+    mended: dict[int, list[str]] = {}
+    ragged: list[tuple[int, list[str]]] = []
+
+    def mend(record: Any) -> str:
+        cells = next(csv.reader([record.text[: csv.field_size_limit()]], delimiter=delimiter), [])
+        if filled(cells[min(most, width) :]) or (len(cells) < least and filled(cells)):
+            ragged.append((record.number - 1, cells))
+            return "error"
+        mended[record.number - 1] = [*cells, *[""] * width][:width]
+        return "skip"
+
+    try:
+        grid = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            # Only a single thread numbers the records.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=mend
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise DataError(f"{name} has a row of more than 16 MB; is a quote left open?") from None
+        record, cells = ragged[0]
+        raise _ragged_error(f"{name}, line {start + _lines_before(body, delimiter, record)}", cells, most) from None
+    if mended:
+        extra = pa.table([pa.array(cells, pa.string()) for cells in zip(*mended.values(), strict=True)], names=names)
+        records = np.delete(np.arange(len(grid) + len(extra)), list(mended))
+        grid = pa.concat_tables([grid, extra]).take(np.argsort(np.concatenate([records, list(mended)])))
+    return list(grid.columns)
+
+
+def _lines_before(body: bytes, delimiter: str, record: int) -> int:
+    """The number of lines that the first `record` records take up."""
+    quoted = rb'(?:^|(?<=%s))"[^"]*(?:""[^"]*)*"' % re.escape(delimiter.encode())
+    records = re.match(rb"(?m)(?:(?:%s|[^\n])*+\n){%d}+" % (quoted, record), body)
+    return body.count(b"\n", 0, records.end()) if records else record
+
+
+def _ragged_error(place: str, cells: list[str], width: int) -> DataError:
+    if any("\n" in cell for cell in cells):
+        hint = "A quote on this line may be left open."
+    elif len(cells) > width:
+        hint = "Put quotes around a cell that contains the delimiter, or name the extra column."
+    elif len(cells) == 1:
+        hint = f"If `{cells[0][:60]}` is a note, delete the line."
+    else:
+        hint = "Write a missing value as an empty cell; if this is a total or a note, delete the line."
+    return DataError(f"{place} has {len(cells)} cell{'s' * (len(cells) != 1)}, but the header has {width}", hint=hint)
+
+
+def _line_numbers(
+    body: bytes, columns: list[Arrow], delimiter: str, name: str, start: int
+) -> tuple[Ints, tuple[str, ...]]:
+    """The line on which each record starts, and a warning if a quoted cell seems to have swallowed rows."""
+    numbers = np.arange(start, start + len(columns[0]))
+    if body.count(b"\n") == len(numbers):
+        return numbers, ()
+    breaks = np.array([pc.count_substring(cells, "\n").to_numpy() for cells in columns])
+    spans = breaks.sum(axis=0)
+    numbers[1:] += np.cumsum(spans[:-1])
+    if body.count(b"\n") < len(numbers) + spans.sum():  # the last line end is inside a cell
+        raise DataError(f"{name}, line {numbers[-1]}: a quote is opened and never closed")
+    inner = np.array([pc.count_substring(cells, delimiter).to_numpy() for cells in columns])
+    swallowed = ((breaks > 0) & (inner >= breaks * (len(columns) - 1))).any(axis=0)
+    if not swallowed.any():
+        return numbers, ()
+    place = f"{name}, line {numbers[swallowed.argmax()]}"
+    return numbers, (f"{place}: a quoted cell runs over lines that look like rows; is a quote left open?",)

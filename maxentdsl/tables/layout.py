@@ -1,0 +1,155 @@
+"""Finding the table in a grid of text cells: its header, its rows, and what does not belong."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from maxentdsl.arrays import Ints
+from maxentdsl.errors import DataError
+from maxentdsl.tables.column import Arrow
+from maxentdsl.tables.spelling import is_number
+from maxentdsl.tables.table import Dialect, Table
+from maxentdsl.tables.text import INVISIBLE, SPACES, matches, numbers_in, shown_mark, tidy
+
+HEAD_ROWS = 100  # the rows that show a file's layout
+MARK_CELLS = 20_000  # the cells that show its decimal mark
+BLANK = f"^[{SPACES}{INVISIBLE}]*$"
+TOTAL_WORDS = "(?:grand |sub-? ?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|somme|suma"
+TOTAL = rf"(?i)^\s*(?:{TOTAL_WORDS})\s*(?:[:(].*)?$"
+SUMMARY = rf"(?i)^(?:.* )?(?:{TOTAL_WORDS})\b|^(?:all|overall|average|mean):?$"
+NOTE = r"(?i)^(?:[#*©]|(?:sources?|notes?|quelle|generated|exported|downloaded)\b)"
+
+
+def filled(row: Sequence[str]) -> list[int]:
+    return [i for i, cell in enumerate(row) if cell.strip(SPACES + INVISIBLE)]
+
+
+def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
+    """The index of the header among a file's first rows. Those above it are a title."""
+    rows = [[] if _is_comment(row, rows) else row for row in rows]
+    cells = [filled(row) for row in rows]
+    if not any(cells):
+        raise DataError(f"{name} is empty")
+    counts = sorted(len(row) for row in cells if row)
+    width = counts[-1] if counts[-1] == 2 and counts.count(2) > 1 else counts[(3 * len(counts)) // 4]
+    left = min(row[0] for row in cells if row)
+    # R and pandas leave the first column unnamed.
+    named = [len(row) + (row[0] == left + 1) if row else 0 for row in cells]
+    first = next(i for i, count in enumerate(named) if 2 * count > width)
+    if named[first] < width:  # a title of several cells, or a header with gaps
+        full = next(i for i, count in enumerate(named) if count >= width)
+        numeric = [any(map(is_number, row)) for row in rows[: full + 2]]
+        if not numeric[full] and (numeric[-1] or not cells[full - 1]):
+            return full
+    return first
+
+
+def _is_comment(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """A `#` line that cannot be the header, since the last row has another number of cells."""
+    return bool(row) and row[0].startswith("#") and len(row) not in map(len, rows[-3:])
+
+
+def lay_out(
+    name: str, row_prefix: str, header: Sequence[str], columns: Sequence[Arrow], numbers: Ints, dialect: Dialect
+) -> Table:
+    """The table under a header, given every row below it and each row's number in the file."""
+    titles = tidy(pa.array(header, pa.string())).to_pylist()
+    used = [i for i, title in enumerate(titles) if title or not matches(columns[i], BLANK).all()]
+    names = tuple(titles[i] or f"column{n}" for n, i in enumerate(used, 1))
+    columns = [columns[i] for i in used]
+    warnings = []
+    if all(is_number(title) for title in titles if title):
+        warnings.append(f"{name}: the column names are all numbers; is the header missing?")
+
+    keep = np.ones(len(numbers), dtype=bool)
+    keep[_blank_rows(columns)] = False
+    if len(columns) == 1 and keep.any():  # only here can a blank line be a row
+        last = np.flatnonzero(keep)[-1]
+        if not keep[:last].all():
+            place = f"{row_prefix} {numbers[keep.argmin()]}"
+            warnings.append(f"{place} is blank, which in a table of one column is read as a missing value")
+        keep[:last] = True
+    if not keep.all():
+        columns, numbers = [cells.filter(pa.array(keep)) for cells in columns], numbers[keep]
+
+    mark = dialect.mark or shown_mark(cells.slice(0, max(20, MARK_CELLS // len(columns))) for cells in columns)
+    table = Table(name, len(numbers), names, tuple(columns), row_prefix, numbers, replace(dialect, mark=mark))
+    if table.size:
+        warnings += _repeated_header(table, [titles[i] for i in used]) + _footer(table) + _totals(table)
+    return replace(table, warnings=tuple(warnings))
+
+
+def title_warnings(name: str, rows: Sequence[Sequence[str]], header_place: str) -> tuple[str, ...]:
+    """Says that the rows above the header were skipped, if they hold anything."""
+    return (f"{name}: the header is on {header_place}; the title above is skipped",) if any(map(filled, rows)) else ()
+
+
+def _blank_rows(columns: Sequence[Arrow]) -> Ints:
+    rows = np.flatnonzero(matches(columns[0], BLANK))
+    for cells in columns[1:]:
+        if rows.size:
+            rows = rows[matches(cells.take(rows), BLANK)]
+    return rows
+
+
+def _row(table: Table, row: int) -> list[str]:
+    return list(tidy(pa.array([cells[row].as_py() for cells in table.originals], pa.string())).to_pylist())
+
+
+def _repeated_header(table: Table, titles: list[str]) -> list[str]:
+    position = filled(titles)[-1]
+    trimmed = pc.utf8_trim(table.originals[position], SPACES + INVISIBLE)
+    row = pc.index(trimmed, titles[position]).as_py()
+    if row < 0 or [cell.lower() for cell in _row(table, row)] != [title.lower() for title in titles]:
+        return []
+    cause = f"{table.place(row)} repeats the header"
+    if len(titles) == 1 or all(map(is_number, titles)):
+        return [f"{cause}, and is read as data"]
+    raise DataError(cause, hint="Delete that row.")
+
+
+def _footer(table: Table) -> list[str]:
+    """Refuses a last row with a lone text that is set apart or worded as a note; warns of any other lone text."""
+    last = table.size - 1
+    cells = _row(table, last)
+    if len(cells) == 1 or not last or filled(cells) != [0] or is_number(cells[0]):
+        return []
+    assert table.row_numbers is not None
+    cause = f"{table.place(last)}: `{cells[0][:60]}` looks like a note below the table, not a row of it"
+    apart = table.row_numbers[last] > table.row_numbers[last - 1] + 1
+    if apart or re.match(NOTE, cells[0]) or is_number(_row(table, 0)[0]):
+        raise DataError(cause, hint="Delete that row.")
+    return [f"{cause}, but is read as data"] if len(cells) > 2 or " " in cells[0] else []
+
+
+def _totals(table: Table) -> list[str]:
+    """Refuses a first or last row that sums up the others; warns of any other row that is labelled as a total."""
+    for row in {0, table.size - 1} if table.size > 2 else ():
+        cells = _row(table, row)
+        labelled = any(re.match(SUMMARY, cell) for cell in cells)
+        unlabelled = row > 3 and not cells[0] and all(is_number(cell) for cell in cells if cell)
+        if not (labelled or unlabelled):
+            continue
+        sums = [_sums_up(table, i, row) for i in filled(cells) if is_number(cells[i])]
+        gaps = row > 0 and "" in cells and any(re.match(TOTAL, cell) for cell in cells) and "" not in _row(table, 0)
+        if gaps or (any(sums) and (labelled or all(sums))):
+            raise DataError(f"{table.place(row)} is a total row, which would count as data", hint="Delete that row.")
+    for cells in table.originals[:2]:
+        if (labels := matches(cells, TOTAL)).any():
+            row = int(labels.argmax())
+            return [f"{table.place(row)}: `{cells[row].as_py().strip()}` looks like a total row, but is read as data"]
+    return []
+
+
+def _sums_up(table: Table, position: int, row: int) -> bool:
+    """Whether a cell is the sum of the rest of its column, to within a display's rounding."""
+    assert table.dialect is not None
+    values = numbers_in(tidy(table.originals[position]), table.dialect.mark or ".")
+    rest = np.delete(values, row)
+    return bool((np.abs(rest) > 0).sum() > 1 and np.isclose(np.nansum(rest), values[row], rtol=1e-3, atol=0))

@@ -1,0 +1,56 @@
+"""Reading a workbook. Its cells become text, so that a sheet and its CSV copy follow the same rules."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from maxentdsl.errors import DataError
+from maxentdsl.tables.layout import HEAD_ROWS, find_header, lay_out, title_warnings
+from maxentdsl.tables.table import Dialect, Table
+
+
+def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
+    """The sheet called `wanted`, or else the first visible one that holds a table."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        title, warnings = _choose_sheet(book, name, wanted)
+        rows = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise DataError(f"{name} cannot be read as a workbook: {error}") from None
+    grid = np.frompyfunc(_cell_text, 1, 1)(np.array(rows, dtype=object))
+    head = grid[:HEAD_ROWS].tolist()
+    top = find_header(head, name)
+    columns = [pa.chunked_array([cells], pa.string()) for cells in grid[top + 1 :].T]
+    table = lay_out(name, f"{name}, row", head[top], columns, np.arange(top + 1, len(grid)) + 1, Dialect(mark="."))
+    return replace(table, warnings=warnings + title_warnings(name, head[:top], f"row {top + 1}") + table.warnings)
+
+
+def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tuple[str, tuple[str, ...]]:
+    if wanted is not None:
+        if wanted not in book.sheet_names:
+            raise DataError(f"{name}: there is no such sheet", hint=f"The sheets are {', '.join(book.sheet_names)}.")
+        return wanted, ()
+    sheets = [
+        book.get_sheet_by_name(sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    sheets = [sheet for sheet in sheets if sheet.height]
+    if not sheets:
+        raise DataError(f"{name} is empty")
+    chosen = next((sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1), sheets[0]).name
+    others = [sheet.name for sheet in sheets if sheet.name != chosen]
+    if not others:
+        return chosen, ()
+    return chosen, (f'{name} has several sheets, and `{chosen}` is read; for another, write "{name}#{others[0]}"',)
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)

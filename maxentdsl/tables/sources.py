@@ -1,0 +1,68 @@
+"""Opening whatever a user gives as a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maxentdsl.errors import DataError
+from maxentdsl.tables.table import Table
+
+
+def open_table(source: object, name: str) -> Table:
+    """The table in a file, a dict of arrays or a data frame, which messages call `name`."""
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        from maxentdsl.tables.files import read_file
+
+        path = Path(source)
+        return read_file(path, name if Path(name).name == path.name else str(path))
+    columns = [(str(key), _as_cells(cells, f"table `{name}`: column `{key}`")) for key, cells in _items(source, name)]
+    size = len(columns[0][1]) if columns else 0
+    for key, cells in columns:
+        if len(cells) != size:
+            raise DataError(f"table `{name}`: column `{key}` has {len(cells)} rows, but `{columns[0][0]}` has {size}")
+    names, originals = tuple(key for key, _ in columns), tuple(cells for _, cells in columns)
+    return Table(name, size, names, originals, f"table `{name}`, row")
+
+
+def library(value: object) -> str:
+    """The package that a value's class comes from, found without importing any."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+    return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), packages[0])
+
+
+def _items(source: Any, name: str) -> list[tuple[object, Any]]:
+    if isinstance(source, Mapping) or (library(source) == "pandas" and source.ndim == 2):
+        return list(source.items())
+    if library(source) == "polars" and hasattr(source, "get_columns"):
+        return [(series.name, series) for series in source.get_columns()]
+    if library(source) == "pyarrow" and hasattr(source, "column_names"):
+        return list(zip(source.column_names, source.columns, strict=True))
+    raise DataError(
+        f"table `{name}` is given as {type(source).__name__}, which is not a table",
+        hint="Give a path, a dict of arrays, or a pandas, polars or Arrow table.",
+    )
+
+
+def _as_cells(cells: Any, what: str) -> Any:
+    """A column in a form that `Table` keeps. Arrays are not copied."""
+    if library(cells) in ("pandas", "polars", "pyarrow") and getattr(cells, "ndim", 1) == 1:
+        dtype = getattr(cells, "dtype", None)
+        return cells.to_numpy() if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else cells
+    if isinstance(cells, np.ma.MaskedArray):
+        cells = np.where(np.ma.getmaskarray(cells), np.nan if cells.dtype.kind == "f" else np.array(None), cells.data)
+    try:
+        array = np.asarray(cells)
+    except ValueError:
+        raise DataError(f"{what} has rows of different lengths") from None
+    if array.dtype.kind in "US" and not isinstance(cells, np.ndarray):
+        array = np.asarray(cells, dtype=object)  # numpy would spell a NaN among texts as "nan"
+    if array.ndim != 1 and (array.ndim != 2 or array.dtype.kind not in "biuf" or not array.shape[1]):
+        raise DataError(f"{what} must hold one value, or one vector of numbers, for each row")
+    return array
