@@ -1,0 +1,130 @@
+"""The matrix F of a tabulated block: a row for each feature and a column for each outcome.
+
+Every pass over the dense part goes in chunks that stay in the processor's cache, and copies no more than a chunk.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from maxentdsl.arrays import Floats, Ints, Sparse
+
+CHUNK = 1 << 17  # entries
+
+
+def chunks(outcomes: int, height: int) -> list[slice]:
+    width = max(256, CHUNK // max(height, 4))
+    return [slice(start, start + width) for start in range(0, outcomes, width)]
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """The sums of the weights, and of the weighted features, both over exp(`shift`)."""
+
+    shift: float
+    total: float
+    features: Floats
+
+    @staticmethod
+    def merge(parts: list[Sums], size: int) -> Sums:
+        parts = [part for part in parts if part.total != 0]
+        if len(parts) == 1:
+            return parts[0]
+        if not parts:
+            return Sums(-np.inf, 0.0, np.zeros(size))
+        shifts = np.array([part.shift for part in parts])
+        scales = np.exp(shifts - shifts.max())
+        total = scales @ [part.total for part in parts]
+        return Sums(float(shifts.max()), float(total), scales @ np.array([part.features for part in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`dense` may have any strides, and `sparse` is compressed by rows or by columns. Dense features come first."""
+
+    dense: Floats
+    sparse: Sparse | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.dense) + (0 if self.sparse is None else int(self.sparse.shape[0]))
+
+    @property
+    def outcomes(self) -> int:
+        return int(self.dense.shape[1])
+
+    def take(self, outcomes: Ints) -> Features:
+        return Features(self.dense[:, outcomes], None if self.sparse is None else self.sparse[:, outcomes])
+
+    def scores(self, theta: Floats) -> Floats:
+        """theta' F."""
+        split = len(self.dense)
+        scores: Floats = theta[:split] @ self.dense if split else np.zeros(self.outcomes)
+        if self.sparse is not None:
+            scores += self.sparse.T @ theta[split:]
+        return scores
+
+    def sums(self, weights: Floats) -> Floats:
+        """F weights."""
+        dense: Floats = self.dense @ weights
+        return dense if self.sparse is None else np.concatenate([dense, self.sparse @ weights])
+
+    def tilted(self, theta: Floats, log_prior: Floats) -> tuple[Floats, Sums]:
+        """The scores, and the sums under the weights exp(log_prior + scores), from one reading of each chunk."""
+        if self.sparse is not None or self.dense.size <= CHUNK:
+            scores = self.scores(theta)
+            return scores, self._exponential_sums(log_prior + scores)
+        scores, parts = np.empty(self.outcomes), []
+        for chunk in chunks(self.outcomes, self.size):
+            part = Features(self.dense[:, chunk])
+            scores[chunk] = theta @ part.dense
+            parts.append(part._exponential_sums(log_prior[chunk] + scores[chunk]))
+        return scores, Sums.merge(parts, self.size)
+
+    def _exponential_sums(self, logs: Floats) -> Sums:
+        shift = float(logs.max(initial=-np.inf))
+        if shift == -np.inf:
+            return Sums(shift, 0.0, np.zeros(self.size))
+        logs -= shift
+        weights = np.exp(logs, out=logs)
+        return Sums(shift, float(weights.sum()), self.sums(weights))
+
+    def gram(self, weights: Floats, centre: Floats, precision: type[np.floating] = np.float64) -> Floats:
+        """The sum of weight * g g', where g is an outcome's features less `centre` in the dense part only."""
+        split, roots = len(self.dense), np.sqrt(weights)
+        gram = np.zeros((self.size, self.size))
+        for chunk in chunks(self.outcomes if split else 0, split):
+            dense = self.dense[:, chunk]
+            scaled = np.subtract(dense, centre[:split, None], out=np.empty_like(dense, dtype=precision))
+            scaled *= roots[chunk].astype(precision, copy=False)
+            gram[:split, :split] += scaled @ scaled.T
+        if self.sparse is not None:
+            for row in range(split):
+                gram[row, split:] = gram[split:, row] = self.sparse @ (weights * (self.dense[row] - centre[row]))
+            by_feature, by_outcome = self.sparse.tocsr(), self.sparse.T.tocsr()
+            weighted = (by_feature.data * weights[by_feature.indices], by_feature.indices, by_feature.indptr)
+            gram[split:, split:] = (scipy.sparse.csr_array(weighted, shape=by_feature.shape) @ by_outcome).toarray()
+        return gram
+
+    def projected_gram(self, weights: Floats, centre: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:
+        """The weighted sums of r, of r r' and of (f - centre) r', where r = directions' (f - centre)."""
+        split, count = len(self.dense), directions.shape[1]
+        sums, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((self.size, count))
+        by_outcome = None if self.sparse is None else self.sparse.T.tocsr()
+        for chunk in chunks(self.outcomes, split + count):
+            dense = self.dense[:, chunk] - centre[:split, None]
+            sparse = None if by_outcome is None else by_outcome[chunk]
+            projected = dense.T @ directions[:split]
+            if sparse is not None:
+                projected += sparse @ directions[split:] - centre[split:] @ directions[split:]
+            weighted = projected * weights[chunk, None]
+            sums += weights[chunk] @ projected
+            gram += weighted.T @ projected
+            cross[:split] += dense @ weighted
+            if sparse is not None:
+                cross[split:] += sparse.T @ weighted
+        cross[split:] -= np.outer(centre[split:], sums)
+        return sums, gram, cross

@@ -1,0 +1,79 @@
+"""The outcomes of a tabulated block, and the shards that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.features import Features
+
+Shard = TypeVar("Shard", covariant=True)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class RatioBound:
+    """Limits on each outcome's probability over its prior probability: one for all outcomes, or one for each."""
+
+    name: str
+    lower: Floats
+    upper: Floats
+
+    def take(self, outcomes: Ints) -> RatioBound:
+        lower, upper = (side[outcomes] if np.ndim(side) else side for side in (self.lower, self.upper))
+        return RatioBound(self.name, lower, upper)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """`log_prior` is not normalised. Where it is -inf, the probability stays exactly zero."""
+
+    log_prior: Floats
+    features: Features
+    bounds: tuple[RatioBound, ...] = ()
+
+    def take(self, outcomes: Ints) -> Outcomes:
+        bounds = tuple(bound.take(outcomes) for bound in self.bounds)
+        return Outcomes(self.log_prior[outcomes], self.features.take(outcomes), bounds)
+
+    @cached_property
+    def limits(self) -> tuple[Floats, Floats]:
+        """The tightest of the lower and of the upper bounds on the ratio."""
+        lower, upper = np.zeros(()), np.full((), np.inf)
+        for bound in self.bounds:
+            lower, upper = np.maximum(lower, bound.lower), np.minimum(upper, bound.upper)
+        return lower, upper
+
+    @cached_property
+    def log_limits(self) -> tuple[Floats, Floats]:
+        lower, upper = self.limits
+        with np.errstate(divide="ignore"):
+            return np.log(lower), np.log(np.maximum(upper, 0))
+
+
+class Shards(Protocol[Shard]):
+    """Pieces of a table that stay where they are. Each method calls `function(shard, *args)` on every piece."""
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """The results, which are small, in the shards' order."""
+
+    def derive(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
+        """The results as new shards."""
+
+
+@dataclass(frozen=True, eq=False)
+class LocalShards(Generic[Shard]):
+    """Shards in this process's memory."""
+
+    shards: Sequence[Shard]
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return [function(shard, *args) for shard in self.shards]
+
+    def derive(self, function: Callable[..., Result], *args: Any) -> LocalShards[Result]:
+        return LocalShards(self.map(function, *args))
