@@ -1,7 +1,8 @@
-"""Between columns that come with types (numpy, pandas, polars, Arrow, Parquet) and `Column`. They are taken as given."""
+"""Between `Column` and columns that come with types: numpy, pandas, polars, Arrow. They are taken as given."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,13 @@ def to_arrow(cells: Any) -> Arrow:
         return cells.to_arrow()
     if getattr(cells, "ndim", 1) == 2:
         return pa.FixedSizeListArray.from_arrays(to_arrow(cells.ravel()), cells.shape[1])
-    try:
-        return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # values of several types, or of one that Arrow lacks
-        texts = np.frompyfunc(str, 1, 1)(np.asarray(cells, dtype=object))
-        return pa.array(texts, pa.string(), mask=np.isin(texts, ["None", "nan", "<NA>", "NaT"]))
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(cells, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    # Values of several types, or of one that Arrow lacks (the intervals of pandas.cut), are as they print.
+    texts = np.frompyfunc(str, 1, 1)(np.asarray(cells, dtype=object))
+    return pa.array(texts, pa.string(), mask=np.isin(texts, ["None", "nan", "<NA>", "NaT"]))
 
 
 def to_column(cells: Arrow, what: str) -> Column:

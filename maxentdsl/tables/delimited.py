@@ -8,6 +8,7 @@ import itertools
 import re
 from collections import Counter
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 import charset_normalizer
@@ -24,7 +25,7 @@ from maxentdsl.tables.spelling import is_number
 from maxentdsl.tables.table import Dialect, Table
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]  # in order of preference
 
 
 def read_delimited(content: bytes, name: str) -> Table:
@@ -55,10 +56,11 @@ def read_delimited(content: bytes, name: str) -> Table:
 
 def _to_utf8(content: bytes, name: str) -> tuple[bytes, bool]:
     """The text in UTF-8 with every line ended by LF, and whether it came in any form but bare UTF-8."""
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False
-    ).best()
-    if match is None or "\0" in (text := str(match)):
+    # The library's own ranking, made for prose, takes some short tables in UTF-8 for another encoding.
+    found = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    readings = (str(match) for encoding in ENCODINGS for match in found if encoding in match.could_be_from_charset)
+    text = next((text for text in readings if "\0" not in text), None)
+    if text is None or (b"\n" in content and "\n" not in text):
         raise DataError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252", hint='Save it as "CSV UTF-8".')
     data = text.removeprefix("\ufeff").removesuffix("\x1a").encode()
     bom = data != content
@@ -95,7 +97,7 @@ def _find_delimiter(lines: list[str], name: str) -> str:
 
 def _unpad_quotes(body: bytes, delimiter: str) -> bytes:
     """Drops the spaces before an opening quote, which would otherwise be read as part of the text."""
-    if b'"' not in body or b' "' not in body:
+    if b'"' not in body or b" " not in body or b' "' not in body:  # a single byte is found much faster
         return body
     return re.sub(rb'(?m)(^|%s) *("[^"]*(?:""[^"]*)*")' % re.escape(delimiter.encode()), rb"\1\2", body)
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from maxentdsl.errors import DataError, did_you_mean
 from maxentdsl.tables.delimited import read_delimited
-from maxentdsl.tables.sheets import read_workbook
 from maxentdsl.tables.table import Table
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
@@ -42,6 +41,8 @@ def _read(path: Path, name: str) -> Table:
     if content[:4] == b"PAR1" == content[-4:] or path.suffix.lower() == ".parquet":
         return _read_parquet([path], path, name)
     if content.startswith(WORKBOOKS):
+        from maxentdsl.tables.sheets import read_workbook
+
         return replace(read_workbook(content, name, sheet), path=path)
     return replace(read_delimited(content, name), path=path)
 

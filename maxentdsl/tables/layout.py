@@ -15,11 +15,20 @@ from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Arrow
 from maxentdsl.tables.spelling import is_number
 from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import INVISIBLE, SPACES, matches, numbers_in, shown_mark, tidy
+from maxentdsl.tables.text import (
+    INVISIBLE,
+    NO_NUMBER,
+    PLACEHOLDER,
+    SPACES,
+    blank,
+    matches,
+    numbers_in,
+    shown_mark,
+    tidy,
+)
 
 HEAD_ROWS = 100  # the rows that show a file's layout
 MARK_CELLS = 20_000  # the cells that show its decimal mark
-BLANK = f"^[{SPACES}{INVISIBLE}]*$"
 TOTAL_WORDS = "(?:grand |sub-? ?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|somme|suma"
 TOTAL = rf"(?i)^\s*(?:{TOTAL_WORDS})\s*(?:[:(].*)?$"
 SUMMARY = rf"(?i)^(?:.* )?(?:{TOTAL_WORDS})\b|^(?:all|overall|average|mean):?$"
@@ -60,7 +69,7 @@ def lay_out(
 ) -> Table:
     """The table under a header, given every row below it and each row's number in the file."""
     titles = tidy(pa.array(header, pa.string())).to_pylist()
-    used = [i for i, title in enumerate(titles) if title or not matches(columns[i], BLANK).all()]
+    used = [i for i, title in enumerate(titles) if title or not blank(columns[i]).all()]
     names = tuple(titles[i] or f"column{n}" for n, i in enumerate(used, 1))
     columns = [columns[i] for i in used]
     warnings = []
@@ -81,7 +90,8 @@ def lay_out(
     mark = dialect.mark or shown_mark(cells.slice(0, max(20, MARK_CELLS // len(columns))) for cells in columns)
     table = Table(name, len(numbers), names, tuple(columns), row_prefix, numbers, replace(dialect, mark=mark))
     if table.size:
-        warnings += _repeated_header(table, [titles[i] for i in used]) + _footer(table) + _totals(table)
+        warnings += _repeated_header(table, [titles[i] for i in used])
+        warnings += _second_header(table) + _footer(table) + _totals(table)
     return replace(table, warnings=tuple(warnings))
 
 
@@ -91,10 +101,10 @@ def title_warnings(name: str, rows: Sequence[Sequence[str]], header_place: str) 
 
 
 def _blank_rows(columns: Sequence[Arrow]) -> Ints:
-    rows = np.flatnonzero(matches(columns[0], BLANK))
+    rows = np.flatnonzero(blank(columns[0]))
     for cells in columns[1:]:
         if rows.size:
-            rows = rows[matches(cells.take(rows), BLANK)]
+            rows = rows[blank(cells.take(rows))]
     return rows
 
 
@@ -104,14 +114,30 @@ def _row(table: Table, row: int) -> list[str]:
 
 def _repeated_header(table: Table, titles: list[str]) -> list[str]:
     position = filled(titles)[-1]
-    trimmed = pc.utf8_trim(table.originals[position], SPACES + INVISIBLE)
-    row = pc.index(trimmed, titles[position]).as_py()
+    row = pc.index(pc.ascii_trim_whitespace(table.originals[position]), titles[position]).as_py()
     if row < 0 or [cell.lower() for cell in _row(table, row)] != [title.lower() for title in titles]:
         return []
     cause = f"{table.place(row)} repeats the header"
     if len(titles) == 1 or all(map(is_number, titles)):
         return [f"{cause}, and is read as data"]
     raise DataError(cause, hint="Delete that row.")
+
+
+def _second_header(table: Table) -> list[str]:
+    """Catches a row of units or descriptions: one with no number, over columns that go on with numbers."""
+    first = _row(table, 0)
+    if table.size < 5 or any(map(is_number, first)):
+        return []
+    below = [_row(table, row) for row in (2, 3, table.size - 1)]  # some exports have two such rows
+    numeric = [
+        i for i in filled(first) if all(is_number(row[i]) for row in below) and not re.match(NO_NUMBER, first[i])
+    ]
+    if not numeric:
+        return []
+    cause = f"{table.place(0)} looks like a second header: it has `{first[numeric[0]]}` above a column of numbers"
+    if sum(not re.match(PLACEHOLDER, first[i]) for i in numeric) > 1:
+        raise DataError(cause, hint="Keep one row of column names.")
+    return [f"{cause}; it is read as data"]
 
 
 def _footer(table: Table) -> list[str]:
@@ -141,8 +167,9 @@ def _totals(table: Table) -> list[str]:
         if gaps or (any(sums) and (labelled or all(sums))):
             raise DataError(f"{table.place(row)} is a total row, which would count as data", hint="Delete that row.")
     for cells in table.originals[:2]:
-        if (labels := matches(cells, TOTAL)).any():
-            row = int(labels.argmax())
+        distinct = pc.unique(cells.filter(pc.or_(pc.less(cells, "!"), pc.greater(cells, "A"))))  # no numbers
+        if (labels := matches(distinct, TOTAL)).any():
+            row = pc.index(cells, distinct[int(labels.argmax())]).as_py()
             return [f"{table.place(row)}: `{cells[row].as_py().strip()}` looks like a total row, but is read as data"]
     return []
 

@@ -18,19 +18,30 @@ from maxentdsl.tables.table import Dialect
 SPACES = " \t\n\u00a0\u2007\u2009\u202f\u3000"
 INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
 NO_NUMBER = "^(?:NA|NaN|nan|NAN|null|NULL)$"  # missing, in an otherwise numeric column
+FULL_WIDTH_NUMBER = "^[\uff05\uff0b-\uff0e\uff10-\uff19 0-9.,-]+$"
 CODE = "^[-+]?0[0-9]+$"
 PLACEHOLDER = "(?i)^(?:n/?a|n\\.a\\.|none|missing|[-.?*\u2013\u2014]+)$"
 ERROR_CELL = r"^(?:#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|NV|WERT!|#{3,})|Err:5[0-9]{2})$"
 
 
-def matches(texts: Arrow, pattern: str) -> Mask:
-    return np.asarray(pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False), dtype=bool)
+def matches(texts: Arrow, pattern: str, among: Arrow | None = None) -> Mask:
+    """Which texts match. On a whole column, a cheap condition `among` that all matches meet saves most of the time."""
+    if among is None:
+        return np.asarray(pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False), dtype=bool)
+    found: Mask = among.to_numpy(zero_copy_only=False).copy()
+    found[found] = matches(texts.filter(among), pattern)
+    return found
+
+
+def blank(texts: Arrow) -> Mask:
+    return matches(texts, f"^[{SPACES}{INVISIBLE}]*$", pc.or_(pc.less(texts, "!"), pc.greater(texts, "~")))
 
 
 def tidy(texts: Arrow) -> Arrow:
     """Texts as they look: without outer spaces, invisible characters, or the `="007"` that protects a code."""
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFC"), f"[{INVISIBLE}]", "")
+        texts = pc.if_else(pc.match_substring_regex(texts, FULL_WIDTH_NUMBER), pc.utf8_normalize(texts, "NFKC"), texts)
     texts = pc.utf8_trim(texts, SPACES)
     if matches(texts, f"[{SPACES[1:]}=]|  ").any():
         texts = pc.replace_substring_regex(texts, f"[{SPACES}]+", " ")
@@ -86,8 +97,8 @@ def shown_mark(columns: Iterable[Arrow]) -> str | None:
     shown = set()
     for cells in columns:
         texts = tidy(cells)
-        blank = matches(texts, f"^$|{NO_NUMBER}")
-        fitting = [mark for mark in MARKS if (blank | matches(texts, number_pattern(mark))).all()]
+        missing = matches(texts, f"^$|{NO_NUMBER}")
+        fitting = [mark for mark in MARKS if (missing | matches(texts, number_pattern(mark))).all()]
         if len(fitting) == 1:
             shown.add(fitting[0])
     return shown.pop() if len(shown) == 1 else None
@@ -150,8 +161,9 @@ def _has_codes(texts: Arrow, numbers: Floats) -> bool:
     whole = numbers == np.floor(numbers)
     if not whole.any():
         return False
-    is_long = (np.abs(numbers) >= EXACT).any() and whole[~np.isnan(numbers)].all()
-    return bool(matches(texts, f"{CODE}|^[-+]?[0-9]{{16,}}$" if is_long else CODE).any())
+    if (np.abs(numbers) >= EXACT).any() and matches(texts, "^[-+]?[0-9]+$")[~np.isnan(numbers)].all():
+        return True
+    return bool(matches(texts, CODE, pc.less(texts, "1")).any())
 
 
 def _spelt_numbers(coded: _Coded, dialect: Dialect) -> tuple[Floats, tuple[str, ...]]:
