@@ -74,6 +74,8 @@ class Limits:
         self.bound = np.where(which, self.upper[self.row], self.lower[self.row])
         self.slack = slacks[which, self.row]
         self.price, self.stiffness, self.barrier = np.concatenate(costs, axis=1)
+        self.kinked = (self.stiffness == 0) & (self.barrier == 0)
+        self.shared = any(each.groups is not None and each.penalty is not None for each in bounds)
 
     def room(self, values: Floats) -> Floats:
         """How far each side is inside its bound, before any slack."""

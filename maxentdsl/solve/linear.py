@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import TypeAlias
 
@@ -42,12 +43,13 @@ class Dense:
     def array(self, rows: Ints | None = None) -> Floats:
         return self.entries if rows is None else self.entries[rows]
 
+    @cached_property
     def absolute(self) -> Dense:
         return Dense(np.abs(self.entries))
 
-    def column_sizes(self) -> Floats:
-        """The largest absolute entry of each column."""
-        return np.maximum(self.entries.max(axis=0, initial=0), -self.entries.min(axis=0, initial=0))
+    @cached_property
+    def column_norms(self) -> Floats:
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.entries, self.entries)))
 
     def gram(self, weights: Curvature) -> Floats:
         if weights.blocks.ndim == 1:
@@ -96,18 +98,19 @@ class Factored:
                 result[inside, piece.columns] = piece.design.take(rows[inside] - piece.rows.start).array()
         return result
 
+    @cached_property
     def absolute(self) -> Factored:
         """An upper bound on the absolute entries."""
         return Factored(self.shape, [Piece(p.rows, p.columns, p.design.absolute()) for p in self.pieces])
 
-    def column_sizes(self) -> Floats:
-        sizes = np.zeros(self.shape[1])
+    @cached_property
+    def column_norms(self) -> Floats:
+        """As if nothing cancelled between the rows of a basis."""
+        squares = np.zeros(self.shape[1])
         for piece in self.pieces:
-            design = piece.design.absolute()
-            mixed = _dense(design.mix.max(axis=0)).ravel()
-            found = mixed if design.basis is None else _dense((sparse.diags_array(mixed) @ design.basis).max(axis=0))
-            sizes[piece.columns] = np.maximum(sizes[piece.columns], found.ravel())
-        return sizes
+            mixed, basis = piece.design.mix.power(2).sum(axis=0), piece.design.basis
+            squares[piece.columns] += mixed if basis is None else (basis * basis).T @ mixed
+        return np.sqrt(squares)
 
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different pieces, unless those have all their rows in common."""

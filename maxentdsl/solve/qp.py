@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Mask
 from maxentdsl.solve.limits import Limits
 from maxentdsl.solve.linear import LinearMap
 
@@ -28,8 +28,10 @@ class QP:
     values: Floats
     limits: Limits
     multipliers: Floats  # the last ones
-    position: Floats  # the point from which z is a step, for the coordinates that have one
+    flat: Mask  # the coordinates that no prior holds
+    position: Floats  # the point from which z is a step, for those coordinates
     magnitude: Floats  # the size of what each value sums, which sets its rounding error
+    pull: Floats  # the same for the residual's flat entries
     deadline: float = float("inf")
 
     @property

@@ -1,0 +1,136 @@
+"""How far a point is from optimal, measured from the point alone, whichever solver made it.
+
+Each cost g with rows r and multipliers lambda has a Fenchel-Young residual g(r) + g*(-lambda) + lambda . r >= 0, and
+likewise each block. They sum to the duality gap. A small gap can still hide a wrong distribution, so the next Newton
+step must vanish too.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks import Block, Curved
+from maxentdsl.problem.terms import Bounds, Problem
+from maxentdsl.solve.interior import solve_qp
+from maxentdsl.solve.model import Model, Step
+from maxentdsl.solve.outcome import Certificate, Point
+from maxentdsl.solve.qp import Answer
+from maxentdsl.solve.system import System
+
+ROUNDING = 4e-15  # of a sum, relative to the size of its terms
+STILL = 1e-6  # the scale of a row that cannot move, relative to its magnitude
+FAILED = Certificate(np.nan, np.inf, np.inf, np.inf, np.inf)
+
+
+def certify(problem: Problem, point: Point) -> Certificate:
+    system = System(problem)
+    with np.errstate(all="ignore"):
+        iterate = system.begin(point)
+        model = Model(system, iterate, {block: block.factor(theta) for block, theta in iterate.thetas.items()})
+        answer = solve_qp(model.qp())
+        return measure(model, model.step(answer)) if isinstance(answer, Answer) else FAILED
+
+
+def measure(model: Model, step: Step) -> Certificate:
+    """The certificate of a model's iterate, given the Newton step from it."""
+    system, iterate = model.system, model.iterate
+    if not iterate.consistent:
+        return FAILED
+    objective = sum(divergences(model).values()) + sum(iterate.costs) - float(system.reward @ iterate.means)
+    objective -= sum(float(term.offset.sum()) for term in system.rewards)
+
+    gap, misses = 0.0, np.zeros(system.limits.size)
+    for bounds, rows in zip(system.limits.bounds, system.limits.slices, strict=True):
+        noise = ROUNDING * model.magnitude[rows]
+        cost, residual, misses[rows] = _assess(bounds, model.values[rows], iterate.multipliers[rows], noise)
+        objective, gap = objective + cost, gap + residual
+    missed = misses > 0
+    violation = float((misses[missed] / _scales(model, step)[missed]).max()) if missed.any() else 0.0
+
+    imbalance = np.sign(model.imbalance) * np.maximum(np.abs(model.imbalance) - 10 * ROUNDING * model.pull, 0)
+    gap += float(imbalance**2 @ system.normal / 2 + np.abs(imbalance * iterate.means) @ system.flat)
+    for block, factor in model.factors.items():
+        gap += float(np.sum((factor @ imbalance[system.columns[block]]) ** 2)) / 2
+
+    size = max(1.0, abs(objective))
+    drift = [
+        np.abs(move).max(initial=0) / (1 + np.abs(eta).max(initial=0))
+        for move, eta in zip(step.etas, iterate.etas, strict=True)
+    ]
+    if system.flat.any():
+        drift.append((np.abs(imbalance) / (model.pull + STILL * size / model.units))[system.flat].max())
+    decrement = float(np.sqrt(step.curved + step.rest / size))
+    return Certificate(objective, violation, gap / size, decrement, float(np.max(drift, initial=0)))
+
+
+def divergences(model: Model) -> dict[Block, float]:
+    """Each block's KL."""
+    iterate = model.iterate
+    found: dict[Block, float] = {}
+    for block, columns in model.system.columns.items():
+        mean = iterate.means[columns]
+        if isinstance(block, Curved):
+            found[block] = float(iterate.thetas[block] @ mean) - iterate.log_partitions[block]
+        else:
+            found[block] = float(mean**2 @ model.system.normal[columns]) / 2
+    return found
+
+
+def misses_of(bounds: Bounds, values: Floats) -> Floats:
+    """How far each row, or each matrix's least eigenvalue, is outside its bounds."""
+    if bounds.side == 1:
+        return np.maximum(np.maximum(bounds.lower - values, values - bounds.upper), 0)
+    matrices = values.reshape(-1, bounds.side, bounds.side)
+    return np.asarray(np.maximum(-np.linalg.eigvalsh((matrices + matrices.mT) / 2)[:, 0], 0))
+
+
+def worst_of_groups(bounds: Bounds, misses: Floats) -> Floats:
+    if bounds.groups is None or bounds.penalty is None:
+        return misses
+    worst = np.zeros(len(bounds.penalty.strength))
+    np.maximum.at(worst, bounds.groups, misses)
+    return worst
+
+
+def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
+    """The cost, the sum of absolute residuals, and each row's miss if it is hard."""
+    misses = misses_of(bounds, values)
+    if bounds.side == 1:
+        room = values - np.where(multipliers > 0, bounds.lower, np.where(multipliers < 0, bounds.upper, values))
+        leans, loads = multipliers * np.where(np.abs(room) <= noise, 0, room), np.abs(multipliers)
+    else:
+        entries = bounds.side**2
+        noise = noise.reshape(-1, entries).sum(axis=1)
+        leans = (multipliers * values).reshape(-1, entries).sum(axis=1)
+        loads = multipliers.reshape(-1, entries)[:, :: bounds.side + 1].sum(axis=1)
+        leans[misses_of(bounds, multipliers) > 1e-12 * np.abs(loads)] = np.inf
+    misses[misses <= noise] = 0
+    if bounds.penalty is None:
+        return 0.0, float(np.abs(leans).sum()), np.repeat(misses, bounds.side**2)
+    if bounds.groups is not None:
+        leans, loads = (np.bincount(bounds.groups, each, len(bounds.penalty.strength)) for each in (leans, loads))
+    costs = bounds.penalty.value(worst_of_groups(bounds, misses))
+    residuals = costs + bounds.penalty.conjugate(loads) + leans
+    return float(costs.sum()), float(np.abs(residuals).sum()), np.zeros(len(values))
+
+
+def _scales(model: Model, step: Step) -> Floats:
+    """Each row's spread under the Curved blocks, plus the size of what it takes from the others.
+
+    A far outlier of negligible mass can make up all of a spread, so those that the step is removing do not count.
+    """
+    system, maps, width = model.system, [], 0
+    for block, columns in system.columns.items():
+        lift = np.zeros((block.size, 0))
+        if isinstance(block, Curved):
+            theta = model.iterate.thetas[block]
+            face = block.face(theta, step.thetas[block] - theta)
+            lift = (model.factors[block] if face is None else face.factor(theta)).T
+        maps.append((columns, slice(width, width := width + lift.shape[1]), lift))
+    scales = np.linalg.norm(system.matrix.through(maps, width).array(), axis=1) + STILL * model.magnitude
+    if (system.flat | system.normal).any():
+        scales += system.matrix.absolute.matvec(model.units * (system.flat | system.normal))
+    for batch in system.limits.matrices:
+        scales[batch.rows] = np.repeat(batch.of(scales).max(axis=(1, 2)), batch.side**2)
+    return np.asarray(scales)

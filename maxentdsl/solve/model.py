@@ -1,0 +1,166 @@
+"""The QP that approximates a problem at an iterate, and the Newton step that its answer means.
+
+A Curved block becomes its Gaussian approximation, mu = mu0 + R'u with the cost theta . R'u + |u|^2 / 2, where
+R'R = A''(theta). A likelihood becomes its quadratic at eta. The QP's variables are u and the NormalMeans' steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks import Curved
+from maxentdsl.problem.terms import Curvature
+from maxentdsl.solve.limits import consecutive
+from maxentdsl.solve.linear import LinearMap
+from maxentdsl.solve.outcome import Point
+from maxentdsl.solve.qp import QP, Answer
+from maxentdsl.solve.saddle import plus
+from maxentdsl.solve.system import Iterate, System
+
+RIDGE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    means: Floats
+    multipliers: Floats  # where they arrive
+    thetas: Mapping[Curved, Floats]  # likewise
+    etas: Sequence[Floats]
+    curved: float  # the step's squared length in the Hessian's norm, over the Curved blocks
+    rest: float  # and over the likelihoods and Normal priors
+
+
+class Model:
+    """With `ridge`, a little curvature is added everywhere, for where the true one has vanished."""
+
+    def __init__(self, system: System, iterate: Iterate, factors: Mapping[Curved, Floats], ridge: bool = False) -> None:
+        self.system, self.iterate, self.factors = system, iterate, dict(factors)
+        self.values = system.matrix.matvec(iterate.means) + system.offset
+        self.sizes = np.abs(iterate.means)  # of the means, for rounding errors
+        for block, factor in factors.items():
+            self.sizes[system.columns[block]] += np.sqrt(np.einsum("ij,ij->j", factor, factor))
+        self.ridge = np.zeros(system.size)
+        if ridge:
+            limits, matrix = system.limits, system.matrix
+            miss = np.abs(self.values - np.clip(self.values, limits.lower, limits.upper))
+            wanted = matrix.absolute.rmatvec(miss) / np.where(matrix.column_norms > 0, matrix.column_norms**2, 1)
+            for block, factor in factors.items():
+                extra = RIDGE * (self.sizes + wanted)[system.columns[block]]
+                self.factors[block] = np.concatenate([factor, np.diag(extra)])
+            self.ridge = system.flat * (RIDGE * system.norms) ** 2 * bool(system.observed)
+
+        self.derivatives = [each.cost.derivatives(eta) for each, eta in zip(system.observed, iterate.etas, strict=True)]
+        self.lags = [
+            np.zeros(len(eta)) if iterate.consistent else each.matrix.matvec(iterate.means) + each.term.offset - eta
+            for each, eta in zip(system.observed, iterate.etas, strict=True)
+        ]
+        self.force = self._force(iterate.multipliers, None if iterate.consistent else self.lags)
+        widths = [len(self.factors[block]) if isinstance(block, Curved) else block.size for block in system.columns]
+        self.width = sum(widths)
+        self.maps = [
+            (columns, own, self.factors[block].T if isinstance(block, Curved) else None)
+            for (block, columns), own in zip(system.columns.items(), consecutive(widths), strict=True)
+        ]
+
+    def _force(self, multipliers: Floats, moves: Sequence[Floats] | None) -> Floats:
+        """M' lambda over all the terms, with each likelihood's multipliers at `eta + move`."""
+        force = self.system.matrix.rmatvec(multipliers) + self.system.reward
+        for k, (each, (slope, curvature)) in enumerate(zip(self.system.observed, self.derivatives, strict=True)):
+            force -= each.matrix.rmatvec(slope if moves is None else slope + bend(curvature, moves[k]))
+        return force
+
+    @cached_property
+    def magnitude(self) -> Floats:
+        """The size of what each Bounds row sums."""
+        return self.system.matrix.absolute.matvec(self.sizes) + self.system.fixed_magnitude
+
+    @cached_property
+    def units(self) -> Floats:
+        """A size for each NormalMean coordinate that is positive even where the coordinate is 0."""
+        return np.abs(self.iterate.means) + 1 / np.maximum(self.system.norms, 1)
+
+    @cached_property
+    def pull(self) -> Floats:
+        """The size of what the force on each mean sums."""
+        system = self.system
+        pull = system.matrix.absolute.rmatvec(np.abs(self.iterate.multipliers)) + np.abs(system.reward)
+        for each, (slope, _) in zip(system.observed, self.derivatives, strict=True):
+            pull += each.matrix.column_norms * np.linalg.norm(slope)
+        return pull
+
+    @cached_property
+    def imbalance(self) -> Floats:
+        """The gradient of each block's KL less the force on it: 0 at the optimum."""
+        slope = self.iterate.means * self.system.normal
+        for block, theta in self.iterate.thetas.items():
+            slope[self.system.columns[block]] = theta
+        return slope - self.force
+
+    def _restate(self, matrix: LinearMap) -> LinearMap:
+        return matrix.through(self.maps, self.width) if self.factors else matrix
+
+    def _gather(self, vector: Floats) -> Floats:
+        """The NormalMeans' entries of a vector, among the QP's variables."""
+        result = np.zeros(self.width)
+        for columns, own, lift in self.maps:
+            if lift is None:
+                result[own] = vector[columns]
+        return result
+
+    def qp(self, deadline: float = np.inf) -> QP:
+        system = self.system
+        flat, residual = self._gather(system.flat.astype(float)) > 0, self._gather(self.imbalance)
+        for columns, own, lift in self.maps:
+            if lift is not None:
+                residual[own] = self.imbalance[columns] @ lift
+        hessian = ~flat + self._gather(self.ridge)
+        for each, (_, curvature) in zip(system.observed, self.derivatives, strict=True):
+            hessian = plus(self._restate(each.matrix).gram(curvature), hessian)
+        pull = self._gather(self.pull + 1e-6 / self.units) if flat.any() else np.zeros(self.width)
+        position = self._gather(self.iterate.means * system.flat)
+        matrix, multipliers = self._restate(system.matrix), self.iterate.multipliers
+        return QP(
+            hessian, residual, matrix, self.values, system.limits, multipliers, flat, position, self.magnitude, pull,
+            deadline,
+        )  # fmt: skip
+
+    def lift(self, step: Floats) -> Floats:
+        """The change in the means that a step of the QP's variables makes."""
+        means = np.empty(self.system.size)
+        for columns, own, lift in self.maps:
+            means[columns] = step[own] if lift is None else lift @ step[own]
+        return means
+
+    def step(self, answer: Answer) -> Step:
+        system, means = self.system, self.lift(answer.step)
+        etas = [each.matrix.matvec(means) + lag for each, lag in zip(system.observed, self.lags, strict=True)]
+        rest = float(means**2 @ (system.normal + self.ridge))
+        rest += sum(
+            float(eta @ bend(curvature, eta)) for eta, (_, curvature) in zip(etas, self.derivatives, strict=True)
+        )
+        thetas, curved = {}, 0.0
+        if self.factors:
+            force = self._force(answer.multipliers, etas)
+            thetas = {block: force[system.columns[block]] for block in self.factors}
+            for block, factor in self.factors.items():
+                curved += float(np.sum((factor @ (thetas[block] - self.iterate.thetas[block])) ** 2))
+        return Step(means, answer.multipliers, thetas, etas, curved, max(rest, 0.0))
+
+    def point(self) -> Point:
+        system, iterate = self.system, self.iterate
+        multipliers = system.by_term(iterate.multipliers) | {term: np.ones(term.size) for term in system.rewards}
+        multipliers |= {each.term: -slope for each, (slope, _) in zip(system.observed, self.derivatives, strict=True)}
+        thetas = system.by_block(self.force)
+        thetas.update(iterate.thetas.items())
+        return Point(multipliers, system.by_block(iterate.means), thetas)
+
+
+def bend(curvature: Curvature, vector: Floats) -> Floats:
+    """Hessian @ vector."""
+    bent: Floats = curvature.blocks * vector if curvature.blocks.ndim == 1 else curvature.blocks @ vector
+    return bent if curvature.low_rank is None else bent - (curvature.low_rank @ vector) @ curvature.low_rank

@@ -1,0 +1,88 @@
+"""Rank-revealing factors: a Gram matrix G = A A' is U'U on its `basic` rows, and the others depend on those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, qr
+
+from maxentdsl.arrays import Floats, Ints
+
+ROW_TOLERANCE = 1e-11  # a row of length 1 that is nearer than this to the others' span depends on them
+GRAM_TOLERANCE = 1e-14  # the same for a squared distance, where only G is known
+LARGE = 150  # the rank from which QR is worth avoiding
+
+
+@dataclass(frozen=True, eq=False)
+class Rank:
+    basic: Ints
+    others: Ints
+    upper: Floats  # U
+    weights: Floats  # A[others] = weights' A[basic]
+
+    def lower_solve(self, vector: Floats) -> Floats:
+        """U'^-1 vector[basic]."""
+        return _triangular(self.upper, vector[self.basic], transposed=True)
+
+    def upper_solve(self, vector: Floats) -> Floats:
+        """U^-1 vector on the basic rows, and 0 on the others."""
+        result = np.zeros(len(self.basic) + len(self.others))
+        result[self.basic] = _triangular(self.upper, vector)
+        return result
+
+    def null(self) -> Floats:
+        """A basis of the combinations y with y'A = 0."""
+        basis = np.zeros((len(self.basic) + len(self.others), len(self.others)))
+        basis[self.basic], basis[self.others] = -self.weights, np.eye(len(self.others))
+        return basis
+
+    def null_part(self, vector: Floats, units: Floats) -> Floats:
+        """The projection of a vector on the span of `units * y`, over all y with y'A = 0."""
+        if len(self.others) == 0:
+            return np.zeros_like(vector)
+        if len(self.others) <= len(self.basic):
+            basis = orthonormal(units[:, None] * self.null())
+            return basis @ (vector @ basis)
+        span = np.zeros((len(vector), len(self.basic)))
+        span[self.basic], span[self.others] = np.eye(len(self.basic)), self.weights.T
+        basis = orthonormal(span / units[:, None])
+        return vector - basis @ (vector @ basis)
+
+
+def of_gram(gram: Floats) -> Rank:
+    """By pivoted Cholesky. The diagonal must be at most about 1."""
+    if not gram.size:
+        return _cut(gram, np.arange(0), 0)
+    tolerance = GRAM_TOLERANCE * np.sqrt(len(gram))
+    factor, order, rank, _ = lapack.dpstrf(gram, tol=tolerance)
+    return _cut(factor, order - 1, rank if gram.diagonal().max() > tolerance else 0)
+
+
+def of_rows(rows: Floats) -> tuple[Rank, Floats | None]:
+    """The factors of rows no longer than about 1, with Q = A[basic]' U^-1 unless that formula is itself accurate."""
+    if not rows.size:
+        return _cut(np.zeros((0, len(rows))), np.arange(len(rows)), 0), np.zeros((rows.shape[1], 0))
+    if min(rows.shape) > LARGE and len(rows) <= 2 * rows.shape[1]:
+        rank = of_gram(rows @ rows.T)
+        missed = rows[rank.others] - rank.weights.T @ rows[rank.basic]
+        if rank.upper.diagonal().min(initial=1) > 1e-4 and np.abs(missed).max(initial=0) < ROW_TOLERANCE:
+            return rank, None
+    basis, factor, order = qr(rows.T, mode="economic", pivoting=True, check_finite=False)
+    count = int(np.count_nonzero(np.abs(factor.diagonal()) > ROW_TOLERANCE))
+    return _cut(factor, order, count), basis[:, :count]
+
+
+def orthonormal(columns: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(columns)[0]) if columns.size else columns
+
+
+def _cut(factor: Floats, order: Ints, rank: int) -> Rank:
+    upper = np.asfortranarray(factor[:rank, :rank])
+    weights = _triangular(upper, factor[:rank, rank:])
+    weights[np.abs(weights) < 1e-13] = 0  # rounding, which a change of units would magnify
+    return Rank(order[:rank], order[rank:], upper, weights)
+
+
+def _triangular(upper: Floats, right: Floats, transposed: bool = False) -> Floats:
+    return np.asarray(lapack.dtrtrs(upper, right, trans=int(transposed))[0]) if right.size else right.copy()

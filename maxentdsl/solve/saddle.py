@@ -1,0 +1,148 @@
+"""The linear system of a QP whose rows are all equalities:
+
+    H z + residual = A' delta,        A z + miss + compliance * delta = 0.
+
+H may be singular and A may have redundant rows. The solution has the smallest delta, and no part along the `free`
+directions that neither H nor A sees. In coordinates where H is I or 0, one rank-revealing factor of A does it all.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.problem.terms import Curvature
+from maxentdsl.solve.qp import QP
+from maxentdsl.solve.rank import GRAM_TOLERANCE, of_gram, of_rows, orthonormal
+
+FEW = 100  # compliant rows that are kept as rows, rather than squared into H
+NOISE = 1e-4  # a row's scale is at least this share of its magnitude, so that its rounding has no rank
+
+
+class Whitening:
+    """z = T y + null f, where T' H T = I and H null = 0."""
+
+    def __init__(self, hessian: Floats, flat: Mask) -> None:
+        diagonal = hessian if hessian.ndim == 1 else hessian.diagonal()
+        self.held = diagonal > 0
+        self.units = 1 / np.sqrt(np.where(self.held, diagonal, 1))
+        if hessian.ndim == 1:
+            self.rank = None
+            self.null = (np.arange(len(diagonal))[:, None] == np.flatnonzero(~self.held)).astype(float)
+        else:
+            scaled = hessian * self.units * self.units[:, None]
+            scaled[~flat, ~flat] += 4 * GRAM_TOLERANCE * np.sqrt(len(flat))  # what has a prior keeps its rank
+            self.rank = of_gram(scaled)
+            self.null = self.units[:, None] * self.rank.null()
+
+    def whiten(self, forces: Floats) -> Floats:
+        """forces @ T."""
+        scaled = forces * self.units
+        return scaled[..., self.held] if self.rank is None else self.rank.lower_solve(scaled.T).T
+
+    def expand(self, white: Floats) -> Floats:
+        """T @ white."""
+        if self.rank is not None:
+            return self.units * self.rank.upper_solve(white)
+        step = np.zeros(len(self.units))
+        step[self.held] = white
+        return self.units * step
+
+
+class Saddle:
+    """The system for some rows of a QP. From each, the row `minus` is subtracted, where that is not negative."""
+
+    def __init__(self, qp: QP, hessian: Floats, rows: Ints, compliance: Floats, minus: Ints | None = None) -> None:
+        self.qp, self.rows, self.compliance = qp, rows, compliance
+        soft = compliance > 0
+        self.folded = soft & (np.count_nonzero(soft) > FEW)
+        self.kept = kept = ~self.folded
+        if self.folded.any():
+            hessian = plus(qp.matrix.gram(Curvature(self._spread(np.ones(len(rows))))), hessian)
+        self.whitening = Whitening(hessian, qp.flat)
+
+        matrix, magnitude = qp.matrix.array(rows[kept]), qp.magnitude[rows[kept]]
+        sizes = np.abs(matrix)
+        if minus is not None and (paired := minus[kept] >= 0).any():
+            subtracted = qp.matrix.array(minus[kept][paired])
+            matrix[paired] -= subtracted
+            sizes[paired] += np.abs(subtracted)
+        own = np.flatnonzero(soft[kept])  # each compliant row gets a coordinate of its own
+        slacks = np.zeros((len(matrix), len(own)))
+        slacks[own, np.arange(len(own))] = np.sqrt(compliance[kept][own])
+        held = np.concatenate([self.whitening.whiten(matrix), slacks], axis=1)
+        self.width = held.shape[1] - len(own)
+
+        sizes = sizes @ np.abs(self.whitening.null)
+        lengths = np.sqrt(np.einsum("ij,ij->i", held, held))
+        scale = np.where(lengths > 0, np.maximum(lengths, NOISE * magnitude), sizes.max(axis=1, initial=0))
+        self.scale = _positive(np.where(scale > 0, scale, NOISE * magnitude))
+        self.null = self.whitening.null / _positive((sizes / self.scale[:, None]).max(axis=0, initial=0))
+        self.matrix = np.concatenate([held, matrix @ self.null], axis=1) / self.scale[:, None]
+        self.rank, self.basis = of_rows(self.matrix)
+        self.floor = 1e-13 * float(np.linalg.norm(magnitude / self.scale))
+
+        self.first_null = held.shape[1]
+        self.coupling = self.rank.lower_solve(self.matrix[:, self.first_null :])
+        self.coupled, _ = of_rows(self.coupling.T)
+        self.free = orthonormal(self.null @ self.coupled.null())
+
+    def unmet(self, miss: Floats) -> Floats | None:
+        """Multipliers y with A'y = 0 and y . miss < 0, if the rows contradict each other by more than rounding."""
+        scaled = miss[self.kept] / self.scale
+        left = self.rank.null_part(scaled, np.ones(len(scaled)))
+        if np.linalg.norm(left) <= 1e-9 * (1 + 1e-3 * np.linalg.norm(scaled)) + self.floor:
+            return None
+        ray = np.zeros(len(miss))
+        ray[self.kept] = -np.where(np.abs(left) > 1e-13 * np.abs(scaled).max(), left, 0) / self.scale
+        return ray
+
+    def unopposed(self, residual: Floats, pull: Floats) -> Floats | None:
+        """A free direction of descent, if the force along one is more than rounding."""
+        force = residual @ self.free
+        return -self.free @ force if (np.abs(force) > 1e-9 * (pull @ np.abs(self.free))).any() else None
+
+    def solve(self, residual: Floats, miss: Floats) -> tuple[Floats, Floats]:
+        """(z, delta)."""
+        if self.folded.any():
+            residual = residual + self.qp.matrix.rmatvec(self._spread(miss))
+        force = np.zeros(self.matrix.shape[1])
+        force[: self.width], force[self.first_null :] = self.whitening.whiten(residual), residual @ self.null
+        scaled = miss[self.kept] / self.scale
+        scaled -= self.rank.null_part(scaled, np.ones(len(scaled)))
+
+        # Solve as if H were I on its null space too, then find the shift there that takes this force back.
+        along = self.rank.lower_solve(self.matrix @ force) if self.basis is None else force @ self.basis
+        along -= self.rank.lower_solve(scaled)
+        shift = self.coupled.upper_solve(self.coupled.lower_solve(along @ self.coupling - force[self.first_null :]))
+        along -= self.coupling @ shift
+        multipliers = self.rank.upper_solve(along)
+        white = (multipliers @ self.matrix if self.basis is None else self.basis @ along) - force
+        step = self.whitening.expand(white[: self.width]) + self.null @ (white[self.first_null :] + shift)
+        step -= self.free @ (step @ self.free)
+
+        multipliers /= self.scale
+        delta = np.zeros(len(miss))
+        delta[self.kept] = multipliers - self.rank.null_part(multipliers, 1 / self.scale)
+        if self.folded.any():
+            moved = self.qp.matrix.matvec(step)[self.rows] + miss
+            delta[self.folded] = -moved[self.folded] / self.compliance[self.folded]
+        return step, delta
+
+    def _spread(self, vector: Floats) -> Floats:
+        """vector / compliance on the folded rows, among all the QP's rows."""
+        weights = vector[self.folded] / self.compliance[self.folded]
+        return np.asarray(np.bincount(self.rows[self.folded], weights, self.qp.limits.size), dtype=float)
+
+
+def plus(matrix: Floats, hessian: Floats) -> Floats:
+    """Add a Hessian, or the vector of its diagonal, to a matrix in place."""
+    if hessian.ndim == 1:
+        matrix[np.diag_indices(len(hessian))] += hessian
+    else:
+        matrix += hessian
+    return matrix
+
+
+def _positive(scales: Floats) -> Floats:
+    return np.where(scales > 0, scales, 1.0)

@@ -1,0 +1,61 @@
+"""How much of a Newton step to take.
+
+The step d is optimal for a model that is exact but for the smooth parts, so the objective changes by at most
+D(t) - t d'Hd, where D is those parts' Bregman divergence. A length t is accepted if D(t) <= (1 - sigma) t d'Hd.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxentdsl.solve.model import Model, Step, bend
+from maxentdsl.solve.system import Iterate
+
+SIGMA = 0.2
+ROUNDING = 1e-14
+
+
+def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
+    """The next iterate and the step's length, unless no length will do."""
+    length, refused, cut = 1.0, 1.0, 0.5
+    while (reached := _attempt(model, step, length)) is None:
+        refused, length = length, length * cut
+        cut = max(cut**2, 1e-30) if length < 0.2 else cut  # where the curvature is tiny, a step may be 1e100 too long
+        if length < 1e-300:
+            return None
+    while refused > 2 * length:
+        middle = np.sqrt(refused) * np.sqrt(length)
+        if (further := _attempt(model, step, middle)) is None:
+            refused = middle
+        else:
+            reached, length = further, middle
+    if length == 1 and not reached.consistent:
+        expanded = model.system.expanded(reached.means, reached.multipliers, reached.thetas, reached.log_partitions)
+        reached = expanded or reached
+    return reached, length
+
+
+def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
+    system, old = model.system, model.iterate
+    means = old.means + length * step.means
+    divergence = float((length * step.means) ** 2 @ system.normal) / 2
+    thetas, log_partitions = {}, {}
+    for block, theta in old.thetas.items():
+        columns, before = system.columns[block], old.log_partitions[block]
+        thetas[block] = step.thetas[block] if length == 1 else theta + length * (step.thetas[block] - theta)
+        tilt = block.tilt(thetas[block])
+        if not (np.isfinite(tilt.value) and np.isfinite(tilt.mean).all()):
+            return None
+        log_partitions[block], means[columns] = tilt.value, tilt.mean
+        divergence += tilt.value - before - (thetas[block] - theta) @ old.means[columns]
+        divergence -= ROUNDING * (1 + abs(before) + np.abs(theta) @ model.sizes[columns])
+    etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
+    costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
+    for k, (slope, curvature) in enumerate(model.derivatives):
+        divergence += costs[k] - old.costs[k] - length * slope @ step.etas[k]
+        divergence -= ROUNDING * (len(slope) + abs(old.costs[k]) + abs(old.etas[k] @ bend(curvature, old.etas[k])))
+    if not -np.inf < divergence <= (1 - SIGMA) * length * (step.curved + step.rest):
+        return None
+    multipliers = step.multipliers if length == 1 else old.multipliers + length * (step.multipliers - old.multipliers)
+    consistent = old.consistent and not (thetas and etas)
+    return Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent)
