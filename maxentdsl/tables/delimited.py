@@ -23,6 +23,7 @@ from maxentdsl.tables.column import Arrow
 from maxentdsl.tables.layout import HEAD_ROWS, filled, find_header, lay_out, title_warnings
 from maxentdsl.tables.spelling import is_number
 from maxentdsl.tables.table import Dialect, Table
+from maxentdsl.tables.text import NO_NUMBER
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]  # in order of preference
@@ -82,7 +83,8 @@ def _split(lines: list[str], delimiter: str, name: str) -> tuple[list[list[str]]
 def _find_delimiter(lines: list[str], name: str) -> str:
     """The delimiter that gives the most rows one width. A single column gets one that it does not use."""
     texts = [line for line in lines if line.strip()]
-    if texts and not set(texts[0]) & set(DELIMITERS) and all(is_number(text) for text in texts[1:]):
+    numeric = all(is_number(text) or re.match(NO_NUMBER, text) for text in texts[1:])
+    if texts and numeric and not set(texts[0]) & set(DELIMITERS):
         return "\t" if any("," in text for text in texts) else ","
 
     def agreeing(delimiter: str) -> int:

@@ -16,7 +16,9 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from maxentdsl.errors import DataError
 from maxentdsl.tables.layout import HEAD_ROWS, find_header, lay_out, title_warnings
+from maxentdsl.tables.spelling import AMBIGUOUS
 from maxentdsl.tables.table import Dialect, Table
+from maxentdsl.tables.text import matches
 
 
 def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
@@ -28,7 +30,8 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
         errors = list(_error_cells(content, title))
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
         raise DataError(f"{name} cannot be read as a workbook: {error}") from None
-    grid = np.frompyfunc(_cell_text, 1, 1)(np.array(rows, dtype=object))
+    stored = np.array(rows, dtype=object)
+    grid = np.frompyfunc(_cell_text, 1, 1)(stored)
     for row, column, text in errors:
         if row < len(grid) and column < grid.shape[1]:
             grid[row, column] = text
@@ -37,6 +40,13 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
     columns = [pa.chunked_array([cells], pa.string()) for cells in grid[top + 1 :].T]
     table = lay_out(name, f"{name}, row", head[top], columns, np.arange(top + 1, len(grid)) + 1, Dialect())
     warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings
+    for position, cells in enumerate(columns):
+        dotted = np.flatnonzero(matches(cells, "[.]")) + top + 1
+        if dotted.size and matches(cells, AMBIGUOUS)[dotted - top - 1].all():
+            row, cell = dotted[0], stored[dotted[0], position]
+            if isinstance(cell, str):
+                doubt = f"the text `{cell}` in column `{head[top][position]}` could have a thousands separator"
+                warnings += (f"{name}, row {row + 1}: {doubt}, but is read as a decimal. Store it as a number.",)
     # Number cells were spelt with a point just now, so they and the text cells say nothing of each other's mark.
     return replace(table, dialect=Dialect(), warnings=warnings)
 

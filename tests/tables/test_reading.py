@@ -92,7 +92,7 @@ def test_short_files_keep_their_letters(read, word, encoding):
         ("id\n9007199254740993\n2\n", {"id": ["9007199254740993", "2"]}),
         ('"","x"\n"a",1\n"b",2\n', {"column1": ["a", "b"], "x": [1, 2]}),
         ('"x"\t"y"\n"a"\t1\t3\n"b"\t2\t4\n', {"column1": ["a", "b"], "x": [1, 2], "y": [3, 4]}),
-        ("x\n1,5\n2,25\n\n\n", {"x": [1.5, 2.25]}),
+        ("x\n1,5\nNA\n2,25\n\n\n", {"x": [1.5, None, 2.25]}),
         ("x\n1\n\n2\n", {"x": [1, None, 2]}),
         ("Title\nx,y\n1,2\n", {"x": [1], "y": [2]}),
         ("a,b,,\nx,y,,note\nz,w,,\n", {"a": ["x", "z"], "b": ["y", "w"], "column3": ["note", None]}),
@@ -211,6 +211,15 @@ def test_workbook(tmp_path):
     assert open_table(f"{path}#Cover", "b").names == ("About these data",)
     with pytest.raises(DataError, match="The sheets are Cover, Data"):
         open_table(f"{path}#Dta", "b")
+
+
+def test_a_sheet_warns_of_ambiguous_text_but_not_of_numbers(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "b.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([["number", "text"], [755, "755"], [4.421, "4.421"]]):
+            sheet.write_row(row, 0, cells)
+    (warning,) = open_table(tmp_path / "b.xlsx", "b.xlsx").warnings
+    assert warning.startswith("b.xlsx, row 3: the text `4.421` in column `text`")
 
 
 def test_parquet_parts_are_read_in_order(tmp_path):
