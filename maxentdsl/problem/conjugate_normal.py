@@ -1,4 +1,6 @@
-"""The conjugate Normal model: Normal-Wishart with n degrees of freedom. With G the weighted sum of z z', where z = (1, x),
+"""The conjugate Normal model: Normal-Wishart with n degrees of freedom.
+
+With G the weighted sum of z z', where z = (1, x),
 
     log Z = -(n/2) logdet G + c(n),  c(n) = (n - d)/2 log n + sum over j < d of lgamma((n - j)/2) - (n d/2) log pi.
 
@@ -38,7 +40,7 @@ class ConjugateNormal(Conjugate):
             raise self._improper(f"component {spread.argmin() + 1} is the same in every observation", "Leave it out.")
         self.centre = observations.mean(axis=0)
         centred = (observations - self.centre) / math.sqrt(n)
-        upper = np.linalg.qr(centred, mode="r")
+        upper = np.asarray(np.linalg.qr(centred, mode="r"))
         dependent = np.abs(np.diag(upper)) <= 1e-8 * np.linalg.norm(centred, axis=0)
         if dependent.any():
             cause = f"the observations are collinear: component {dependent.argmax() + 1} follows from those before it"
@@ -85,7 +87,10 @@ class ConjugateNormal(Conjugate):
         return n * float(log_diagonal(inverse)) + self._weight_term(n), gradient
 
     def factor(self, theta: Floats) -> Floats:
-        """Along D, with G = L L', the curvature is (n/2) |L^-1 D L^-T - I D_00 / n|^2 + (c'' - (d + 1)/(2 n)) D_00^2."""
+        """With G = L L', the curvature along D is
+
+        (n/2) |L^-1 D L^-T - I D_00 / n|^2 + (c'' - (d + 1)/(2 n)) D_00^2.
+        """
         sums, d = self.prior + theta, self.dimension
         n, halves = float(sums[0]), self._halves(sums[0])
         whitened = congruence(invert_lower(cholesky(self._unpacked(sums)))) * np.outer(self.stretch, self.stretch / 2)
@@ -100,7 +105,7 @@ class ConjugateNormal(Conjugate):
         n, lower = float(direction[0]), cholesky(self._unpacked(direction))
         if np.isnan(lower).any():
             return np.inf if direction.any() else 0.0
-        return -n * (float(log_diagonal(lower[1:, 1:])) + self.dimension * (1 + math.log(2 * math.pi / n)) / 2)
+        return -n * float(log_diagonal(lower[1:, 1:]) + self.dimension * (1 + math.log(2 * math.pi / n)) / 2)
 
     def _posterior_mean(self, sums: Floats, name: str) -> Floats:
         n, d, lower = float(sums[0]), self.dimension, cholesky(self._unpacked(sums))

@@ -103,7 +103,8 @@ class Rbf(Stationary):
         # The cap keeps exp, and later products of its values, away from slow subnormal numbers.
         np.minimum(squared, 600.0, out=squared)
         squared *= -0.5
-        return np.exp(squared, out=squared)
+        np.exp(squared, out=squared)
+        return squared
 
 
 class Matern32(Stationary):

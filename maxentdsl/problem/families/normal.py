@@ -149,7 +149,7 @@ class VectorNormal(Normal):
 
     @property
     def log_peak(self) -> Floats:
-        return log_diagonal(self.whitener) - self.whitener.shape[1] * LOG_TAU / 2
+        return np.asarray(log_diagonal(self.whitener) - self.whitener.shape[1] * LOG_TAU / 2)
 
     def _log_density(self, y: Floats) -> Floats:
         return np.asarray(self.log_peak - (apply(self.whitener, y - self.mean) ** 2).sum(axis=-1) / 2)
