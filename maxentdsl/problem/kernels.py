@@ -95,7 +95,7 @@ class Stationary(Kernel):
                 f"the kernel has {len(self.length)} lengths, but its input has {a.shape[1]} component(s)",
                 hint="Give one length, or one for each component.",
             )
-        return a / np.asarray(self.length, dtype=float)
+        return np.asarray(a / np.asarray(self.length))
 
 
 class Rbf(Stationary):

@@ -34,7 +34,9 @@ class BernoulliLikelihood(Likelihood):
 
     def value(self, rows: Floats) -> float:
         margins = self.signs * rows
-        return float(self.weight @ np.log1p(np.exp(-np.abs(margins))) - self.weight @ np.minimum(margins, 0))
+        linear = self.weight @ np.minimum(margins, 0)
+        np.copysign(margins, -1, out=margins)
+        return float(self.weight @ np.log1p(np.exp(margins, out=margins), out=margins) - linear)
 
     def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]:
         odds = np.exp(np.minimum(self.signs * rows, 700.0))  # of what was observed
