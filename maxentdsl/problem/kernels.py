@@ -79,7 +79,7 @@ class Stationary(Kernel):
             return result
         centre = b.mean(axis=0)
         distances = _squared_distances(self._in_lengths(a - centre), self._in_lengths(b - centre))
-        step = max(16, _CHUNK // len(b))
+        step = max(128, _CHUNK // len(b))
         for first in range(0, len(a), step):
             chunk = slice(first, first + step)
             result[chunk] = self.profile(distances(chunk))
