@@ -51,8 +51,11 @@ def _project(shards: Shards[Weighted], centre: Floats, directions: Floats) -> li
 
 def covariance_factor(shards: Shards[Weighted], centre: Floats, dense: int, outcomes: int) -> Floats:
     """R, with as many rows as the covariance has rank. `centre` is the weighted mean; `dense` features come first."""
+    return _factor(shards, centre, dense, dense == len(centre) and outcomes * dense * dense >= SINGLE_FROM)
+
+
+def _factor(shards: Shards[Weighted], centre: Floats, dense: int, single: bool) -> Floats:
     size = len(centre)
-    single = dense == size and outcomes * size * size >= SINGLE_FROM
     gram = np.sum(shards.map(_gram, centre, np.float32 if single else np.float64), axis=0)
     spread = np.sqrt(gram.diagonal())
     magnitude = np.abs(centre) + spread
@@ -70,6 +73,8 @@ def covariance_factor(shards: Shards[Weighted], centre: Floats, dense: int, outc
             factor, whitening = upper, np.zeros((size, len(kept)))
             whitening[kept] = inverse
             fitted = whitening @ upper[:, rest]
+        elif single and len(kept):  # not collinear, but too nearly so for single precision
+            return _factor(shards, centre, dense, False)
         else:
             whitened = residuals[:, kept] @ inverse
             factor, whitening = np.vstack([factor, upper @ loadings]), np.hstack([whitening, whitened])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -40,6 +40,9 @@ class Outcomes:
     def take(self, outcomes: Ints) -> Outcomes:
         bounds = tuple(bound.take(outcomes) for bound in self.bounds)
         return Outcomes(self.log_prior[outcomes], self.features.take(outcomes), bounds)
+
+    def without(self, names: Collection[str]) -> Outcomes:
+        return replace(self, bounds=tuple(bound for bound in self.bounds if bound.name not in names))
 
     @cached_property
     def limits(self) -> tuple[Floats, Floats]:

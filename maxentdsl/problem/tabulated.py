@@ -64,12 +64,14 @@ class Tabulated(Curved):
     shards: Shards[Outcomes]
     normalise: bool = True
     faces: tuple[Face, ...] = ()
+    log_total: float | None = None  # of the prior's mass, if the outcomes hold only a part of it
     _latest: list[_Tilted] = field(default_factory=list, init=False, repr=False)  # a factor follows its tilt
 
     @cached_property
     def _summary(self) -> _Summary:
         parts = self.shards.map(_summarise)
         log_total = float(np.logaddexp.reduce([part.log_total for part in parts]))
+        log_total = log_total if self.log_total is None else self.log_total
         return replace(parts[0], outcomes=sum(part.outcomes for part in parts), log_total=log_total)
 
     @cached_property
@@ -95,7 +97,7 @@ class Tabulated(Curved):
 
     def without(self, names: Collection[str]) -> Tabulated:
         """The block without the ratio bounds of these names."""
-        return replace(self, shards=self.shards.derive(_unbind, frozenset(names)))
+        return replace(self, shards=self.shards.derive(Outcomes.without, frozenset(names)))
 
     def bounds_fault(self) -> str | None:
         """Why the ratio bounds alone are impossible, if they are."""
@@ -180,8 +182,8 @@ class Tabulated(Curved):
         """
         at = self._tilted(theta)
         face = Face(step.copy(), float(step @ at.centre) - FACE_FALL)
-        count, mass, floors = np.sum(at.scored.map(_off_face, face, at.nu, self._summary.log_total), axis=0)
-        return replace(self, faces=(*self.faces, face)) if count and mass <= FACE_MASS and not floors else None
+        count, mass, doubts = np.sum(at.scored.map(_off_face, face, at.nu, self._summary.log_total), axis=0)
+        return replace(self, faces=(*self.faces, face)) if count and mass <= FACE_MASS and not doubts else None
 
     def subsample(self) -> Tabulated | None:
         """A random part of a big block, whose solution is a good start for the whole."""
@@ -252,10 +254,6 @@ def _possible(outcomes: Outcomes) -> Outcomes:
     return outcomes if live.all() else outcomes.take(np.flatnonzero(live))
 
 
-def _unbind(outcomes: Outcomes, names: frozenset[str]) -> Outcomes:
-    return replace(outcomes, bounds=tuple(bound for bound in outcomes.bounds if bound.name not in names))
-
-
 def _score_and_sum(outcomes: Outcomes, theta: Floats) -> tuple[Scored, Sums]:
     with np.errstate(over="ignore", invalid="ignore"):
         scores, sums = outcomes.features.tilted(theta, outcomes.log_prior)
@@ -293,11 +291,12 @@ def _greatest_score(outcomes: Outcomes, direction: Floats) -> float:
 
 
 def _off_face(shard: Scored, face: Face, nu: float, log_total: float) -> tuple[float, float, float]:
-    """How many outcomes the face drops, their mass, and how many of them have a floor."""
+    """How many outcomes the face drops, their mass, and how many have a floor or fall too little to be on either side."""
     outcomes = shard.outcomes
-    off = (face.excludes(outcomes.features) < 0) & (outcomes.log_prior > -np.inf)
+    height = np.where(outcomes.log_prior > -np.inf, outcomes.features.scores(face.direction) - face.threshold, np.inf)
+    off = height < 0
     mass = clipping.clipped(shard, nu, log_total)[0] @ off
-    return float(off.sum()), float(mass), float(np.sum(off & (outcomes.limits[0] > 0)))
+    return float(off.sum()), float(mass), float(np.sum(np.where(off, outcomes.limits[0] > 0, height < FACE_FALL / 2)))
 
 
 def _absolute_sums(outcomes: Outcomes, share: float) -> Sums:

@@ -1,0 +1,311 @@
+"""Adaptive quadrature of a density, and of the density times each of some integrands, on up to two lines.
+
+A panel is cut where a switch changes sign, and split while its two rules differ by more than a tolerance of any one
+integral. All is done in logarithms, so a density may lie anywhere in the range of floats. With two lines the integral
+is iterated: each node of the outer line is a strand, with panels and crossings of its own along the inner line.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.errors import Inaccurate
+from maxentdsl.problem.crossings import crossings
+from maxentdsl.problem.panels import ASCENDING, COARSE, EPSILON, FAR, FINE, NODES, Finite, Line, Panels
+
+TOLERANCE = 1e-10
+MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
+MAX_ROUNDS = 80
+REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
+SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """At each point: the log density, the integrands, their absolute sizes, and the density's relative rounding."""
+
+    logs: Floats
+    values: Floats
+    sizes: Floats
+    noise: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Breaks to start from: `breaks` for each `strand` of the first line, and `shared` by all strands of each line."""
+
+    strand: Ints
+    breaks: Floats
+    shared: tuple[Floats, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Trouble:
+    """Where an integral would not settle, along which coordinate, and the share of it that is in doubt."""
+
+    point: Floats
+    axis: int
+    share: float
+    far: bool  # the integrand has not fallen off where the floats end
+    overflow: bool  # beside the point, the integrand is not finite
+
+
+class Diverges(Exception):
+    def __init__(self, trouble: Trouble) -> None:
+        self.trouble = trouble
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Nodes in order along the last line. `shares` is the most that a node's panel gives to any of the integrals."""
+
+    points: Floats
+    log_weights: Floats
+    log_density: Floats
+    shares: Floats
+    grid: Grid
+    trouble: Trouble | None
+    undefined: Floats | None  # a point of real mass at which an integrand is not finite
+
+    def __getitem__(self, chosen: Mask) -> Rule:
+        parts = self.log_weights[chosen], self.log_density[chosen], self.shares[chosen]
+        return Rule(self.points[:, chosen], *parts, self.grid, self.trouble, self.undefined)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """Each array has a last axis of panels. Integrals are over exp(`shift`), and the first is the density's own."""
+
+    shift: Floats
+    values: Floats
+    sizes: Floats
+    errors: Floats
+    rims: Floats  # what may lie beyond the last node at which the integrand is finite
+    noise: Floats
+    hidden: Floats  # the log of the mass that a peak between two nodes may have
+    lost: Floats  # the log density at nodes where an integrand is not finite
+    logs: Floats
+    places: Floats
+    weights: Floats
+    scanned: Mask
+
+    def replacing(self, kept: Mask, new: _Sums) -> _Sums:
+        pairs = ((getattr(self, part.name)[..., kept], getattr(new, part.name)) for part in fields(self))
+        return _Sums(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Strands:
+    """Points whose later lines are still open, with their weights and what is known of the integrals' logs."""
+
+    points: Floats
+    log_weights: Floats
+    known: Floats | float = -np.inf
+
+    def at(self, strand: Ints, axis: int, places: Floats) -> Floats:
+        points = self.points[:, strand]
+        points[axis] = places
+        return points
+
+
+@dataclass(frozen=True, eq=False)
+class Quadrature:
+    """Within a `window`, a pair of ends for each line, the integral is cut off there and not graded towards poles."""
+
+    coordinates: tuple[Line | Finite, ...]
+    sample: Callable[[Floats], Sample]
+    switches: Callable[[Floats], Floats]
+    grid: Grid
+    window: Floats | None = None
+
+    @property
+    def lines(self) -> list[tuple[int, Line]]:
+        return [(axis, line) for axis, line in enumerate(self.coordinates) if isinstance(line, Line)]
+
+    def rule(self) -> Rule:
+        """Raises Diverges if an integral has not fallen off where the floats end."""
+        sizes = [each.size if isinstance(each, Finite) else 1 for each in self.coordinates]
+        _limit(int(np.prod(sizes, dtype=float)) * NODES)
+        points = np.indices(sizes, dtype=float).reshape(len(sizes), -1)
+        strands, grid, troubles = _Strands(points, np.zeros(points.shape[1])), self.grid, []
+        with np.errstate(all="ignore"):
+            for level, (axis, _) in enumerate(self.lines):
+                panels, sums, totals, trouble = self._adapt(level, strands)
+                troubles += [trouble] if trouble else []
+                if level == 0:
+                    grid = replace(grid, strand=panels.strand, breaks=panels.left)
+                order = np.lexsort((panels.left, panels.strand))
+                shares = _share(sums.sizes, sums.shift + strands.log_weights[panels.strand], totals)[order].repeat(FINE)
+                places, weights, logs = (part[:, order].T.ravel() for part in (sums.places, sums.weights, sums.logs))
+                real = weights > 0
+                strand = panels.strand[order].repeat(FINE)[real]
+                log_weights = strands.log_weights[strand] + np.log(weights[real])
+                strands = _Strands(strands.at(strand, axis, places[real]), log_weights)
+            lost = np.nan_to_num(sums.lost[:, order].T.ravel()[real], nan=-np.inf) + strands.log_weights
+        worst = max(troubles, key=lambda trouble: trouble.share, default=None)
+        undefined = strands.points[:, lost.argmax()] if np.any(lost > totals[0] + np.log(100 * TOLERANCE)) else None
+        return Rule(strands.points, strands.log_weights, logs[real], shares[real], grid, worst, undefined)
+
+    def _ends(self, level: int) -> tuple[float, float]:
+        return self.lines[level][1].ends if self.window is None else tuple(self.window[level])
+
+    def _first_panels(self, level: int, count: int) -> Panels:
+        line, ends = self.lines[level][1], self._ends(level)
+        shared = np.unique(np.clip(np.concatenate([line.skeleton, self.grid.shared[level]]), *ends))
+        _limit(count * len(shared) * NODES)
+        strand, breaks = np.arange(count).repeat(len(shared)), np.tile(shared, count)
+        if level == 0:
+            strand, breaks = np.r_[strand, self.grid.strand], np.r_[breaks, np.clip(self.grid.breaks, *ends)]
+        return Panels.between(line, strand, breaks)
+
+    def _adapt(self, level: int, strands: _Strands) -> tuple[Panels, _Sums, Floats, Trouble | None]:
+        axis = self.lines[level][0]
+        panels = self._first_panels(level, len(strands.log_weights))
+        for _ in range(SURE_ROUNDS):
+            panel, places = self._crossings(level, strands, panels)
+            if not len(panel):
+                break
+            panels = panels.cut(panel, places)
+        sums = replace(self._measure(level, strands, panels), scanned=np.full(len(panels), not len(panel)))
+        tolerance = TOLERANCE * 10 ** (len(self.lines) - 1 - level)  # an outer line sees the inner one's errors
+        for round_ in itertools.count():
+            shift = sums.shift + strands.log_weights[panels.strand]
+            totals = np.logaddexp(_log_sum(np.log(sums.sizes) + shift), strands.known)
+            errors, rims = _share(sums.errors, shift, totals), _share(sums.rims, shift, totals)
+            doubt = np.maximum(errors, rims)
+            runaway = np.where(panels.extent > REMOTE, rims, 0)
+            if runaway.max() > 1e-3 and self.window is None:
+                raise Diverges(_trouble(strands, axis, panels, sums, runaway, rims))
+            hidden = sums.hidden + strands.log_weights[panels.strand] > totals[0] - 30
+            allowed = panels.divisible & (panels.extent < FAR) | (errors > tolerance) & panels.divisible
+            if self.window is not None:
+                allowed &= ~panels.touches_pole
+            split = ((doubt > tolerance) | hidden) & allowed
+            scan = np.flatnonzero(~sums.scanned & (_share(sums.sizes, shift, totals) > 1e-3 * tolerance))
+            panel, places = self._crossings(level, strands, panels[scan])
+            sums.scanned[scan], crossed = True, scan[panel]
+            split[crossed] = False
+            halved, middles = panels[split].divisions()
+            cuts = np.r_[crossed, np.flatnonzero(split)[halved]]
+            if not len(cuts) or round_ == MAX_ROUNDS:
+                break
+            split[crossed] = True
+            pieces = panels[split].cut((np.cumsum(split) - 1)[cuts], np.r_[places, middles])
+            _limit((len(panels) + len(pieces)) * NODES)
+            # The integrals may yet shrink, so the inner line is told only of the panels that are kept.
+            known = _log_sum(np.log(sums.sizes[:, ~split]) + shift[~split])
+            sums = sums.replacing(~split, self._measure(level, replace(strands, known=known), pieces))
+            panels = panels[~split].join(pieces)
+        trouble = _trouble(strands, axis, panels, sums, doubt, rims) if doubt.max() > tolerance else None
+        return panels, sums, totals, trouble
+
+    def _crossings(self, level: int, strands: _Strands, panels: Panels) -> tuple[Ints, Floats]:
+        axis, line = self.lines[level]
+
+        def switches(strand: Ints, places: Floats) -> Floats:
+            points = strands.at(strand, axis, places)
+            if level + 1 == len(self.lines):
+                return self.switches(points)
+            inner, other = self.lines[level + 1]  # the inner integral has kinks where crossings meet its poles
+            probes = np.tile(points, len(other.poles))
+            probes[inner] = np.clip(other.poles, other.lower, other.upper).repeat(len(places))
+            return self.switches(probes).reshape(-1, len(places))
+
+        open_ = np.flatnonzero(panels.divisible)
+        if not len(open_):
+            return open_, np.zeros(0)
+        panel, places = crossings(switches, panels.strand[open_], panels[open_].nodes()[0][:, ASCENDING])
+        if line.integer:  # the nearest integer gets a panel of its own
+            return open_[np.r_[panel, panel]], np.r_[np.rint(places) - 0.5, np.rint(places) + 0.5]
+        return open_[panel], places
+
+    def _sample(self, level: int, strands: _Strands) -> Sample:
+        """The integrands at these points, integrated over any line from `level` on."""
+        if level == len(self.lines):
+            return self.sample(strands.points)
+        panels, sums, _, _ = self._adapt(level, strands)
+        count, logs = len(strands.log_weights), sums.shift + np.log(sums.sizes[0])
+        peaks = np.full(count, -np.inf)
+        np.maximum.at(peaks, panels.strand, logs)
+        scales = np.where(logs > -np.inf, np.exp(sums.shift - peaks[panels.strand]), 0)
+        values, sizes, noise = (
+            np.array([np.bincount(panels.strand, row * scales, count) for row in rows])
+            for rows in (sums.values, sums.sizes, [sums.noise * sums.sizes[0]])
+        )
+        mass = np.where(sizes[0] > 0, sizes[0], 1)
+        return Sample(peaks + np.log(mass), values[1:] / mass, sizes[1:] / mass, noise[0] / mass)
+
+    def _measure(self, level: int, strands: _Strands, panels: Panels) -> _Sums:
+        places, weights = (np.ascontiguousarray(part.T) for part in panels.nodes())
+        strand = np.tile(panels.strand, NODES)
+        points = strands.at(strand, self.lines[level][0], places.ravel())
+        log_weights = strands.log_weights[strand] + np.log(weights.ravel())
+        sample = self._sample(level + 1, _Strands(points, log_weights, strands.known))
+
+        logs, noise = sample.logs.reshape(places.shape), sample.noise.reshape(places.shape)
+        values, sizes = (part.reshape(-1, *places.shape) for part in (sample.values, sample.sizes))
+        dead = ~((logs < np.inf) & np.isfinite(sizes).all(axis=0))
+        edge, lost = dead & (logs != -np.inf), np.where(dead[:FINE], logs[:FINE], -np.inf)
+        if dead.any():
+            logs, noise = np.where(dead, -np.inf, logs), np.where(dead, 0, noise)
+            values, sizes = np.where(dead, 0, values), np.where(dead, 0, sizes)
+        distance = np.abs(places - panels.pole)
+        scale = np.log(panels.width)
+        peak = np.maximum(logs.max(axis=0), -1e300)
+        density = np.exp(logs - peak)
+
+        def integrals(weights: Floats, integrands: Floats) -> Floats:
+            masses = density * (weights / panels.width)
+            return np.vstack([masses.sum(axis=0), np.einsum("knp,np->kp", integrands, masses)])
+
+        rule = np.repeat([1, -1, 0], [FINE, COARSE, 2])[:, None]
+        fine, fine_sizes = integrals(weights * (rule > 0), values), integrals(weights * (rule > 0), sizes)
+        rounding = np.sum(noise * density, axis=0) / np.maximum(density.sum(axis=0), 1)
+        blur = rounding + np.where(panels.touches_pole, 0, 8 * EPSILON * panels.extent / panels.width)
+        errors = np.maximum(np.abs(integrals(weights * rule, values)) - blur * fine_sizes, 0) * ~panels.exact
+
+        beside = np.zeros_like(dead)
+        beside[ASCENDING[1:]] |= edge[ASCENDING[:-1]]
+        beside[ASCENDING[:-1]] |= edge[ASCENDING[1:]]
+        beside[-2] |= panels.left == -FAR
+        beside[-1] |= panels.right == FAR
+        rims = integrals(distance * beside, sizes) if beside.any() else np.zeros_like(fine)
+
+        top, columns = np.clip(logs[:FINE].argmax(axis=0), 1, FINE - 2), np.arange(len(panels))
+        rise = logs[top, columns] - np.array([logs[top - 1, columns], logs[top + 1, columns]])
+        steep = (rise.min(axis=0) >= 0) & (rise.max(axis=0) > 8) & (rise.max(axis=0) < np.inf)
+        hidden = np.where(steep & (rounding < 1), peak + scale + rise.max(axis=0) / 4, -np.inf)
+        nodes = lost, logs[:FINE], places[:FINE], weights[:FINE]
+        return _Sums(
+            peak + scale, fine, fine_sizes, errors, rims, rounding, hidden, *nodes, np.zeros(len(panels), bool)
+        )
+
+
+def _limit(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise Inaccurate(f"the integral needs more than {MAX_NODES:,} points; a smaller domain would need fewer")
+
+
+def _log_sum(logs: Floats) -> Floats:
+    peak = logs.max(axis=1, initial=-1e300)
+    total: Floats = peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1))
+    return total
+
+
+def _share(parts: Floats, shift: Floats, totals: Floats) -> Floats:
+    """For each panel, the greatest of its parts of the integrals."""
+    share: Floats = np.exp(np.fmax.reduce(np.log(parts) + (shift - totals[:, None]), axis=0, initial=-np.inf))
+    return share
+
+
+def _trouble(strands: _Strands, axis: int, panels: Panels, sums: _Sums, doubt: Floats, rims: Floats) -> Trouble:
+    worst = int(doubt.argmax())
+    place = sums.places[sums.logs[:, worst].argmax(), worst]
+    point = strands.at(panels.strand[[worst]], axis, np.array([place]))[:, 0]
+    rim, far = bool(rims[worst] >= doubt[worst]), bool(panels.extent[worst] > REMOTE)
+    return Trouble(point, axis, float(doubt.sum()), rim and far, rim and not far and not panels.touches_pole[worst])
