@@ -87,10 +87,6 @@ class Curved(Block):
         """The block without the outcomes that Newton's steps are driving to probability 0, if there are any."""
         return None
 
-    def recedes(self, direction: Floats) -> bool:
-        """Whether KL falls without limit as the moments move along this direction."""
-        return False
-
     def subsample(self) -> Curved | None:
         """A much cheaper block with nearly the same A, if this one is costly."""
         return None

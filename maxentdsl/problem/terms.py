@@ -43,6 +43,10 @@ class Curvature:
     blocks: Floats | Sparse
     low_rank: Sparse | None = None
 
+    def times(self, vector: Floats) -> Floats:
+        product: Floats = self.blocks * vector if self.blocks.ndim == 1 else self.blocks @ vector
+        return product if self.low_rank is None else product - (self.low_rank @ vector) @ self.low_rank
+
 
 class Likelihood(ABC):
     """A smooth convex cost: minus the log-likelihood, with all constants, of observations at natural parameters r."""

@@ -15,7 +15,7 @@ from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.solve.limits import HARD, Limits, padded
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
 from maxentdsl.solve.rank import of_rows, orthonormal
-from maxentdsl.solve.saddle import Saddle, Whitening
+from maxentdsl.solve.saddle import Saddle
 
 PASSES = 10
 ROUNDING = 1e-13
@@ -141,7 +141,7 @@ def _centred(qp: QP, step: Floats, forces: Floats, room: Floats) -> Floats:
     limits = qp.limits
     if not qp.flat.any() or limits.matrices:
         return step
-    directions = Whitening(qp.hessian, qp.flat).null
+    directions = qp.whitening.null
     if not directions.size:
         return step
     moves = np.stack([qp.matrix.matvec(direction) for direction in directions.T], axis=1)

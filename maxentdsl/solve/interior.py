@@ -20,8 +20,10 @@ from maxentdsl.solve.cones import Orthant, Semidefinite
 from maxentdsl.solve.limits import HARD, consecutive, join, padded
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
 from maxentdsl.solve.saddle import Saddle, plus
+from maxentdsl.solve.screening import screen
 
 ITERATIONS = 150
+BOOSTS = (1.0, 1e3, 1e7, 1e12)
 FINISH = 1e-6  # the error from which the active-set method is tried
 CENTRE = 1e-11  # the gap at which matrices are centred, since off the central path the error is the gap's root
 
@@ -30,7 +32,18 @@ def solve_qp(qp: QP) -> Answer | NoAnswer:
     answer = settle(qp, last_guess(qp))
     if isinstance(answer, Answer) or answer.farkas is not None or not (len(qp.limits.row) or qp.limits.matrices):
         return answer
-    return Interior(qp).run()
+    if (guess := screen(qp, _from_afar)) and isinstance(answer := settle(qp, guess), Answer):
+        return answer
+    return _from_afar(qp)
+
+
+def _from_afar(qp: QP) -> Answer | NoAnswer:
+    """The method jams if it starts much nearer to 0 than the solution is, so it may start again from further out."""
+    method = Interior(qp)
+    for boost in BOOSTS:
+        if answer := method.run(boost, patient=boost == BOOSTS[-1]):
+            return answer
+    return NoAnswer("the interior-point method does not converge")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +74,7 @@ class Interior:
         owners = np.concatenate(
             [limits.slack, self.positive, *(np.repeat(m.slack, m.side**2) for m in limits.matrices)]
         )
-        self.owner = np.where(self.identity > 0, owners, HARD)
+        self.slack, self.owner = owners, np.where(self.identity > 0, owners, HARD)
         self.barrier = np.zeros(len(self.owner))
         self.barrier[self.floors] = limits.barrier[self.positive]
         self.vanishing = (self.barrier == 0).astype(float)
@@ -91,7 +104,7 @@ class Interior:
         """J' dual."""
         return np.asarray(np.bincount(self.owner + 1, dual, len(self.limits.price) + 1)[1:], dtype=float)
 
-    def start(self) -> State:
+    def start(self, boost: float) -> State:
         """A point well inside the cones, with each entry on its own scale."""
         qp, limits = self.qp, self.limits
         size = len(qp.residual)
@@ -107,17 +120,19 @@ class Interior:
         members = self.load(np.ones(len(scale)))
         slacks = self.load(scale) / np.maximum(members - (limits.price > 0), 1)
         slacks += 2 * limits.barrier / np.where(limits.barrier > 0, limits.price, 1)
-        primal = scale + self.share(slacks)
+        slacks *= boost
+        primal = boost * scale + self.share(slacks)
         distance = np.maximum(-self.constant * self.identity, 0)[reach > 0] / reach[reach > 0]
         mu = max(1.0, float(distance.max(initial=0)) ** 2, float(np.abs(self.gradient) @ units) / self.degree)
         priced = self.share(limits.price / np.maximum(members, 1))
-        dual = np.where(priced > 0, priced, mu / primal)
+        dual = np.where(priced > 0, priced, boost**2 * mu / primal)
         return State(np.zeros(size), slacks, primal * self.identity, dual * self.identity, 0 * limits.targets)
 
-    def run(self) -> Answer | NoAnswer:
+    def run(self, boost: float, patient: bool) -> Answer | None:
         qp, limits = self.qp, self.limits
-        state = previous = self.start()
+        state = previous = self.start(boost)
         best, least, waited, left, tried = state, np.inf, 0, 1.0, b""
+        lengths: list[float] = []
         for _ in range(ITERATIONS):
             values = qp.matrix.matvec(state.step)
             curved = qp.curve(state.step)
@@ -133,7 +148,7 @@ class Interior:
             cost = float(state.step @ curved + np.abs(self.gradient @ state.step) + limits.price @ state.slacks)
             cost += float(limits.stiffness @ state.slacks**2)
             bent = float(np.abs(products - self.barrier) @ (1 - self.vanishing))
-            error = max((gap + bent) / max(cost, 1), left)  # `left` is the share of the first residuals that remains
+            error = max((gap + bent) / max(cost, 1), left * boost)  # `left` is the first residuals' remaining share
             if not np.isfinite(error) or time.monotonic() > qp.deadline:
                 break
             waited = 0 if error < 0.9 * least else waited + 1
@@ -145,7 +160,7 @@ class Interior:
                     tried = pattern
                     if isinstance(answer := settle(qp, guess), Answer):
                         return answer
-            if error < 1e-22 or waited > (4 if least < FINISH else 30):
+            if error < 1e-22 or waited > (4 if least < FINISH else 20):
                 break
             floor = CENTRE * max(cost, 1) / self.degree if limits.matrices else 0.0
             try:
@@ -153,9 +168,13 @@ class Interior:
             except np.linalg.LinAlgError:
                 break
             previous, state, left = state, state.moved(direction, length), left * (1 - length)
+            lengths.append(length)
+            if not patient and left > FINISH and len(lengths) >= 4 and sum(lengths[-4:]) < 0.3:
+                return None
         if least < FINISH:
-            return Answer(best.step, self.multipliers(best.dual, best.free))
-        return NoAnswer("the interior-point method does not converge")
+            excess = np.where(limits.kinked, np.maximum(self.load(best.dual) / limits.price, 1) - 1, 0)
+            return Answer(best.step, self.multipliers(best.dual / (1 + padded(excess)[self.slack]), best.free))
+        return None
 
     def guess(self, previous: State, state: State) -> Guess:
         """Of each pair s and f, the one that fell faster is taken to vanish."""

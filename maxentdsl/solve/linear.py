@@ -15,7 +15,7 @@ from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.terms import Curvature
 
-CHUNK = 2**17  # entries that stay in the cache between a scaling and its product
+CHUNK = 2**16  # entries that stay in the cache between a scaling and its product
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 
 
@@ -58,7 +58,7 @@ class Dense:
             gram = self.entries.T @ (weights.blocks @ self.entries)
         if weights.low_rank is not None:
             reduced = weights.low_rank @ self.entries
-            gram -= reduced.T @ reduced
+            return _less(gram, reduced.T @ reduced)
         return gram
 
     def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
@@ -115,23 +115,20 @@ class Factored:
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different pieces, unless those have all their rows in common."""
         blocks = sparse.diags_array(weights.blocks, format="csr") if weights.blocks.ndim == 1 else weights.blocks
-        gram = np.zeros((self.shape[1],) * 2)
+        gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
         for start, stop in {(piece.rows.start, piece.rows.stop) for piece in self.pieces}:
             pieces = [piece for piece in self.pieces if piece.rows == slice(start, stop)]
             own = sparse.csr_array(blocks)[start:stop, start:stop]
             low_rank = None if weights.low_rank is None else sparse.csr_array(weights.low_rank)[:, start:stop]
             transposed = [piece.design.mix.T.tocsr() for piece in pieces]
             weighted = [own @ piece.design.mix for piece in pieces]
-            reduced = [] if low_rank is None else [low_rank @ piece.design.mix for piece in pieces]
+            reduced = [] if low_rank is None else [_times(low_rank @ p.design.mix, p.design.basis) for p in pieces]
             for i, j in combinations_with_replacement(range(len(pieces)), 2):
                 left, right = pieces[i].design.basis, pieces[j].design.basis
-                block = _sandwich(left, transposed[i] @ weighted[j], right)
+                _add(gram, pieces[i], pieces[j], _sandwich(left, transposed[i] @ weighted[j], right))
                 if reduced:
-                    block -= _dense(_times(reduced[i], left).T @ _times(reduced[j], right))
-                gram[pieces[i].columns, pieces[j].columns] += block
-                if i != j:
-                    gram[pieces[j].columns, pieces[i].columns] += block.T
-        return gram
+                    _add(removed, pieces[i], pieces[j], _dense(reduced[i].T @ reduced[j]))
+        return gram if weights.low_rank is None else _less(gram, removed)
 
     def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> LinearMap:
         by_start = {(old.start, old.stop): (new, block) for old, new, block in maps}
@@ -161,6 +158,20 @@ def _scaled_gram(matrix: Floats, weights: Floats) -> Floats:
         chunk = matrix[start : start + height] * roots[start : start + height]
         gram += chunk.T @ chunk
     return gram
+
+
+def _less(gram: Floats, removed: Floats) -> Floats:
+    """gram - removed, with exact zeros for the columns of which only rounding is left."""
+    left = gram - removed
+    gone = left.diagonal() <= 1e-14 * gram.diagonal()
+    left[gone] = left[:, gone] = 0
+    return left
+
+
+def _add(gram: Floats, first: Piece, second: Piece, block: Floats) -> None:
+    gram[first.columns, second.columns] += block
+    if first is not second:
+        gram[second.columns, first.columns] += block.T
 
 
 def _sandwich(left: Floats | Sparse | None, middle: Sparse, right: Floats | Sparse | None) -> Floats:

@@ -14,11 +14,12 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Curved
-from maxentdsl.problem.terms import Curvature
+from maxentdsl.solve.collinear import separating
 from maxentdsl.solve.limits import consecutive
-from maxentdsl.solve.linear import LinearMap
+from maxentdsl.solve.linear import Dense, LinearMap
 from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp import QP, Answer
+from maxentdsl.solve.rank import Whitening
 from maxentdsl.solve.saddle import plus
 from maxentdsl.solve.system import Iterate, System
 
@@ -33,6 +34,12 @@ class Step:
     etas: Sequence[Floats]
     curved: float  # the step's squared length in the Hessian's norm, over the Curved blocks
     rest: float  # and over the likelihoods and Normal priors
+
+
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    whitening: Whitening
+    change: Floats | None = None  # from the variables in which it is stated to u and the steps
 
 
 class Model:
@@ -71,7 +78,7 @@ class Model:
         """M' lambda over all the terms, with each likelihood's multipliers at `eta + move`."""
         force = self.system.matrix.rmatvec(multipliers) + self.system.reward
         for k, (each, (slope, curvature)) in enumerate(zip(self.system.observed, self.derivatives, strict=True)):
-            force -= each.matrix.rmatvec(slope if moves is None else slope + bend(curvature, moves[k]))
+            force -= each.matrix.rmatvec(slope if moves is None else slope + curvature.times(moves[k]))
         return force
 
     @cached_property
@@ -113,25 +120,50 @@ class Model:
         return result
 
     def qp(self, deadline: float = np.inf) -> QP:
-        system = self.system
-        flat, residual = self._gather(system.flat.astype(float)) > 0, self._gather(self.imbalance)
+        system, whitening, change = self.system, self.hessian.whitening, self.hessian.change
+        residual = self._gather(self.imbalance)
         for columns, own, lift in self.maps:
             if lift is not None:
                 residual[own] = self.imbalance[columns] @ lift
-        hessian = ~flat + self._gather(self.ridge)
-        for each, (_, curvature) in zip(system.observed, self.derivatives, strict=True):
-            hessian = plus(self._restate(each.matrix).gram(curvature), hessian)
-        pull = self._gather(self.pull + 1e-6 / self.units) if flat.any() else np.zeros(self.width)
-        position = self._gather(self.iterate.means * system.flat)
-        matrix, multipliers = self._restate(system.matrix), self.iterate.multipliers
+        pull = self._gather(self.pull + 1e-6 / self.units) if system.flat.any() else np.zeros(self.width)
+        position, matrix = self._gather(self.iterate.means * system.flat), self._restate(system.matrix)
+        if change is not None:
+            residual, pull, matrix = residual @ change, pull @ np.abs(change), Dense(matrix.array() @ change)
+            position = np.linalg.solve(change, position)
+        multipliers = self.iterate.multipliers
         return QP(
-            hessian, residual, matrix, self.values, system.limits, multipliers, flat, position, self.magnitude, pull,
+            whitening,
+            residual,
+            matrix,
+            self.values,
+            system.limits,
+            multipliers,
+            position,
+            self.magnitude,
+            pull,
             deadline,
-        )  # fmt: skip
+        )
+
+    @cached_property
+    def hessian(self) -> Hessian:
+        """The true one, unless a cheaper one has been assigned."""
+        system = self.system
+        flat = self._gather(system.flat.astype(float)) > 0
+        hessian = prior = ~flat + self._gather(self.ridge)
+        rows = [(self._restate(each.matrix), w) for each, (_, w) in zip(system.observed, self.derivatives, strict=True)]
+        for matrix, weights in rows:
+            hessian = plus(matrix.gram(weights), hessian)
+        change = separating(hessian, prior, rows) if rows and np.isfinite(hessian).all() else None
+        if change is not None:
+            hessian = (change.T * prior) @ change
+            for matrix, weights in rows:
+                hessian += Dense(matrix.array() @ change).gram(weights)
+        return Hessian(Whitening(hessian, flat), change)
 
     def lift(self, step: Floats) -> Floats:
         """The change in the means that a step of the QP's variables makes."""
-        means = np.empty(self.system.size)
+        means, change = np.empty(self.system.size), self.hessian.change
+        step = step if change is None else change @ step
         for columns, own, lift in self.maps:
             means[columns] = step[own] if lift is None else lift @ step[own]
         return means
@@ -141,7 +173,7 @@ class Model:
         etas = [each.matrix.matvec(means) + lag for each, lag in zip(system.observed, self.lags, strict=True)]
         rest = float(means**2 @ (system.normal + self.ridge))
         rest += sum(
-            float(eta @ bend(curvature, eta)) for eta, (_, curvature) in zip(etas, self.derivatives, strict=True)
+            float(eta @ curvature.times(eta)) for eta, (_, curvature) in zip(etas, self.derivatives, strict=True)
         )
         thetas, curved = {}, 0.0
         if self.factors:
@@ -158,9 +190,3 @@ class Model:
         thetas = system.by_block(self.force)
         thetas.update(iterate.thetas.items())
         return Point(multipliers, system.by_block(iterate.means), thetas)
-
-
-def bend(curvature: Curvature, vector: Floats) -> Floats:
-    """Hessian @ vector."""
-    bent: Floats = curvature.blocks * vector if curvature.blocks.ndim == 1 else curvature.blocks @ vector
-    return bent if curvature.low_rank is None else bent - (curvature.low_rank @ vector) @ curvature.low_rank

@@ -8,20 +8,18 @@ certificate, with a ray, or with neither.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Curved
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
-from maxentdsl.solve import interior, rays
-from maxentdsl.solve.certificate import certify, divergences, measure
+from maxentdsl.solve import boundary, interior, rays
+from maxentdsl.solve.certificate import divergences, measure
 from maxentdsl.solve.model import Model, Step
 from maxentdsl.solve.outcome import Certificate, Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.qp import QP, NoAnswer, QPSolver
+from maxentdsl.solve.reuse import Modeller
 from maxentdsl.solve.search import search
 from maxentdsl.solve.substitution import substitute
 from maxentdsl.solve.system import Iterate, System
@@ -31,7 +29,6 @@ TARGET = 1e-9  # iterate to this error, where rounding allows
 NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
-COSTLY = 200  # the size of a block from which its factor is worth reusing
 
 
 def newton(
@@ -48,98 +45,64 @@ class _Run:
     settings: Settings
     guest: QPSolver | None = None
     limit: int = ITERATIONS
+    face_tried_at: float = np.inf  # the decrement at the last try
+    cone_searched: bool = False
     iterations: int = 0
     guest_steps: int = 0
-    costly: set[Curved] = field(default_factory=set)
-    first: Model | None = None
-    face_tried_at: float = np.inf
-    cone_searched: bool = False
+    best: Solved | None = None
+    least_error: float = np.inf
+    waited: int = 0  # measured points since the error last fell
 
     def solve(self, start: Point | None) -> Outcome:
-        system, settings = self.system, self.settings
-        iterate = self.begin(start)
+        system = self.system
+        iterate, modeller = self.begin(start)
         if not np.isfinite([*iterate.log_partitions.values(), *iterate.costs]).all():
             impossible = any(block.support(np.zeros(block.size)) == -np.inf for block in system.curved)
             return Refuted({}) if impossible else Stalled(Point(), "the cost is not finite at the start")
-        factors: dict[Curved, Floats] = {}
-        best: Solved | None = None
-        reason, last, waited, ridge = f"no convergence in {self.limit} iterations", np.inf, 0, False
+        reason, last, ridge = f"no convergence in {self.limit} iterations", np.inf, False
         for _ in range(self.limit):
-            if time.monotonic() > settings.deadline:
-                return best or Stalled(Point(), "the time limit was reached")
-            factors = {
-                block: factors[block] if block in factors else block.factor(theta)
-                for block, theta in iterate.thetas.items()
-            }
-            model = Model(system, iterate, factors, ridge)
-            self.first = self.first or model
+            if time.monotonic() > self.settings.deadline:
+                return self.best or Stalled(Point(), "the time limit was reached")
+            model = modeller.model(iterate, ridge)
             step = self.step(model)
-            if isinstance(step, Refuted | Divergent):
+            if isinstance(step, Step):
+                decrement = self.decrement(iterate, step)
+                self.settings.progress(f"Newton step {self.iterations + 1}: decrement {decrement:.1e}")
+                if self.guest and (decrement < 10 * NEAR or self.iterations >= 50):
+                    self.guest = None
+                    continue
+                if outcome := self.conclude(model, step, decrement, slow=not decrement < SLOW * last, exact=not ridge):
+                    return outcome
+                if found := search(model, step):
+                    iterate, length = found
+                    self.iterations += 1
+                    self.guest_steps += self.guest is not None
+                    modeller.stepped(length, decrement, last)
+                    last, ridge = decrement, length < 1e-4 and not ridge
+                    continue
+                step = NoAnswer("no step along Newton's direction lowers the cost")
+            if not isinstance(step, NoAnswer):
                 return step
-            if isinstance(step, NoAnswer):
-                if ridge or not (system.curved or system.observed):
-                    reason = step.reason
-                    break
-                ridge, factors = True, {block: factors[block] for block in factors.keys() - self.costly}
-                continue
-            decrement = float(np.sqrt(step.curved + step.rest / self.size(iterate)))
-            slow = not decrement < SLOW * last
-            settings.progress(f"Newton step {self.iterations + 1}: decrement {decrement:.1e}")
+            if ridge or not (system.curved or system.observed):
+                reason = step.reason
+                break
+            ridge = True
+        return self.give_up(model, reason)
 
-            if self.guest and (decrement < 10 * NEAR or self.iterations > 50):
-                self.guest = None
-                continue
-            if decrement < max(NEAR, settings.tolerance) and not ridge:
-                if slow and (solved := self.on_face(model, step, decrement)):
-                    return solved
-                if decrement <= min(TARGET, settings.tolerance) or slow or not (system.curved or system.observed):
-                    certificate = measure(model, step)
-                    waited = 0 if best is None or certificate.error < 0.8 * best.certificate.error else waited + 1
-                    if certificate.error <= (best.certificate.error if best else settings.tolerance):
-                        best = self.solved(model, certificate)
-                    if best and (best.certificate.error <= TARGET or waited >= PATIENCE):
-                        return best
-                    if decrement == 0 == last:
-                        reason = f"rounding stops progress at an error of {certificate.error:.1e}"
-                        break
-            if slow and not best and (proof := self.disprove(model, step, decrement)):
-                return proof
-
-            if (found := search(model, step)) is None:
-                if ridge:
-                    reason = "no step along Newton's direction lowers the cost"
-                    break
-                ridge = True
-                continue
-            iterate, length = found
-            self.iterations += 1
-            self.guest_steps += self.guest is not None
-            quick = length == 1 and decrement < 0.1 * min(last, 1)
-            factors = {block: factors[block] for block in self.costly if quick}
-            last, ridge = decrement, length < 1e-4 and not ridge
-        return best or self.search_cone() or Stalled(model.point(), reason)
-
-    def begin(self, start: Point | None) -> Iterate:
+    def begin(self, start: Point | None) -> tuple[Iterate, Modeller]:
         """With no start, a huge block's comes from a subsample, if that represents it well."""
         system = self.system
         samples = {block: sample for block in system.curved if (sample := block.subsample())}
-        self.costly = {block for block in system.curved if block in samples or block.size >= COSTLY}
-        if start is None and samples:
+        modeller = Modeller(system, set(samples))
+        if start is None and samples and not self.guest:
             small = substitute(system.problem, samples)
             outcome = _Run(System(small.problem), self.settings, limit=25, face_tried_at=0).solve(None)
             if isinstance(outcome, Solved):
                 iterate = system.begin(small.lift_point(outcome.point))
-                errors = [
-                    sample.tilt(iterate.thetas[block]).value - iterate.log_partitions[block]
-                    for block, sample in samples.items()
-                ]
-                if all(-0.5 < error < 0.5 for error in errors):
-                    return iterate
-        return system.begin(start or Point())
-
-    def size(self, iterate: Iterate) -> float:
-        """Roughly the objective, which sets the rounding error of the likelihoods and Normal priors."""
-        return max(1.0, abs(sum(iterate.costs) + float(iterate.means**2 @ self.system.normal) / 2))
+                sampled = {block: sample.tilt(iterate.thetas[block]).value for block, sample in samples.items()}
+                if all(abs(value - iterate.log_partitions[block]) < 0.5 for block, value in sampled.items()):
+                    return iterate, modeller
+        return system.begin(start or Point()), modeller
 
     def step(self, model: Model) -> Step | Refuted | Divergent | NoAnswer:
         qp = model.qp(self.settings.deadline)
@@ -150,6 +113,41 @@ class _Run:
             return self.explain(model, qp, answer) or answer
         step = model.step(answer)
         return step if np.isfinite(step.curved + step.rest) else NoAnswer("the step overflows")
+
+    def decrement(self, iterate: Iterate, step: Step) -> float:
+        """As in the certificate, with a rough objective."""
+        size = max(1.0, abs(sum(iterate.costs) + float(iterate.means**2 @ self.system.normal) / 2))
+        return float(np.sqrt(step.curved + step.rest / size))
+
+    def conclude(self, model: Model, step: Step, decrement: float, slow: bool, exact: bool) -> Outcome | None:
+        """The outcome, if this iterate and the step from it settle it."""
+        system, tolerance = self.system, self.settings.tolerance
+        target = min(TARGET, tolerance)
+        if exact and decrement < max(NEAR, tolerance):
+            if slow and (solved := self.on_face(model, step, decrement)):
+                return solved
+            if decrement <= target or slow or not (system.curved or system.observed):
+                certificate = measure(model, step)
+                self.waited = 0 if certificate.error < 0.8 * self.least_error else self.waited + 1
+                if certificate.error <= min(max(self.least_error, target), tolerance):
+                    self.best = self.solved(model, certificate)
+                self.least_error = min(self.least_error, certificate.error)
+                centred = self.iterations > 0 or not step.means[system.flat].any()
+                if self.best and centred and (self.least_error <= target or self.waited >= PATIENCE):
+                    return self.best
+                if self.waited >= (60 if system.curved else 2 * PATIENCE):  # an outlier takes long to lose its mass
+                    return self.give_up(model, f"rounding stops progress at an error of {self.least_error:.1e}")
+        return self.disprove(model, step, decrement) if slow and not self.best else None
+
+    def on_face(self, model: Model, step: Step, decrement: float) -> Solved | None:
+        if not (decrement < self.face_tried_at / 100 and (faces := boundary.faces_ahead(model, step))):
+            return None
+        self.face_tried_at, settings = decrement, self.settings
+        solved = boundary.solve_on(faces, model, step, lambda face: newton(face, settings), settings.tolerance)
+        if solved is None:
+            return None
+        steps = self.iterations + solved.iterations
+        return replace(solved, iterations=steps, polish=steps - self.guest_steps)
 
     def explain(self, model: Model, qp: QP, failure: NoAnswer) -> Refuted | Divergent | None:
         """A ray of the problem, from a QP that has no solution."""
@@ -181,50 +179,13 @@ class _Run:
         ray = rays.steepest_ray(self.system, self.settings.deadline)
         return None if ray is None else rays.diverge(self.system, ray)
 
-    def on_face(self, model: Model, step: Step, decrement: float) -> Solved | None:
-        """The solution without the outcomes that the steps are removing, if leaving them out costs nothing."""
-        problem, thetas = self.system.problem, model.iterate.thetas
-        if not decrement < self.face_tried_at / 100:
-            return None
-        faces = {
-            block: face for block, theta in thetas.items() if (face := block.face(theta, step.thetas[block] - theta))
-        }
-        if not faces:
-            return None
-        self.face_tried_at = decrement
-        smaller = substitute(problem, faces)
-        outcome = _Run(System(smaller.problem), self.settings, limit=self.limit).solve(None)
-        if not isinstance(outcome, Solved):
-            return None
-        outcome = smaller.lift(outcome)
-        steps = self.iterations + outcome.iterations
-        outcome = replace(outcome, iterations=steps, polish=steps - self.guest_steps)
-        whole = certify(problem, outcome.point)
-        if whole.error <= min(max(TARGET, 10 * outcome.certificate.error), self.settings.tolerance):
-            return replace(outcome, certificate=whole, restricted={}, warnings=())  # outliers, which theta removes
-        here = measure(model, step)
-        excess = (outcome.certificate.objective - here.objective) / max(1.0, abs(here.objective))
-        if not (excess <= 10 * here.gap + TARGET and excess + here.gap <= self.settings.tolerance):
-            return None
-        return replace(outcome, warnings=(self.edge_warning(model, step, faces), *outcome.warnings))
-
-    def edge_warning(self, model: Model, step: Step, faces: Mapping[Curved, Curved]) -> str:
-        """Names the rows whose multipliers run away: those that have stopped varying, if any have."""
-        assert self.first
-        before, now = (np.linalg.norm(each.qp().matrix.array(), axis=1) for each in (self.first, model))
-        running = np.abs(step.multipliers - model.iterate.multipliers) * before
-        edge = running > 1e-3 * running.max(initial=0)
-        frozen = edge & (now < 1e-2 * before)
-        marked = self.system.by_term((frozen if frozen.any() else edge).astype(float))
-        names = list(
-            dict.fromkeys(
-                term.origin.instance(row) for term in marked for row in np.flatnonzero(marked[term])[:6].tolist()
-            )
-        )
-        return (
-            f"{', '.join(names[:5])}{', ...' if len(names) > 5 else ''}: the target is on the boundary of what is "
-            f"reachable, so some outcomes of {', '.join(f'`{block.name}`' for block in faces)} get probability exactly 0"
-        )
+    def give_up(self, model: Model, reason: str) -> Outcome:
+        if time.monotonic() > self.settings.deadline:
+            reason = "the time limit was reached"
+        elif not model.iterate.consistent:
+            names = ", ".join(dict.fromkeys(f"`{each.term.origin.name}`" for each in self.system.observed))
+            reason = f"no values of the unknowns were found that give valid parameters in {names}"
+        return self.best or self.search_cone() or Stalled(model.point(), reason)
 
     def solved(self, model: Model, certificate: Certificate) -> Solved:
         system, iterate = self.system, model.iterate

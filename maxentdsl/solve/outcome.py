@@ -51,6 +51,7 @@ class Solved:
     iterations: int
     restricted: Mapping[Block, Block] = field(default_factory=dict)  # the face or grid on which a block was solved
     warnings: tuple[str, ...] = ()
+    solver: str = "newton"
     polish: int = 0  # of the iterations, those taken after another solver had done its part
 
 

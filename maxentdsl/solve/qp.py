@@ -16,23 +16,33 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.solve.limits import Limits
 from maxentdsl.solve.linear import LinearMap
+from maxentdsl.solve.rank import Whitening
 
 
 @dataclass(frozen=True, eq=False)
 class QP:
     """`limits.bounds[k]` is the cost of the rows `limits.slices[k]`. `matrix.array()` is the dense matrix."""
 
-    hessian: Floats  # positive semidefinite, or the vector of its diagonal
+    whitening: Whitening
     residual: Floats  # gradient - matrix' @ multipliers, computed without that cancellation
     matrix: LinearMap
     values: Floats
     limits: Limits
     multipliers: Floats  # the last ones
-    flat: Mask  # the coordinates that no prior holds
-    position: Floats  # the point from which z is a step, for those coordinates
+    position: Floats  # the point from which z is a step, for the flat coordinates
     magnitude: Floats  # the size of what each value sums, which sets its rounding error
     pull: Floats  # the same for the residual's flat entries
     deadline: float = float("inf")
+
+    @property
+    def hessian(self) -> Floats:
+        """Positive semidefinite, or the vector of its diagonal."""
+        return self.whitening.hessian
+
+    @property
+    def flat(self) -> Mask:
+        """The coordinates that no prior holds."""
+        return self.whitening.flat
 
     @property
     def gradient(self) -> Floats:

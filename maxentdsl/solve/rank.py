@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Mask
 
 ROW_TOLERANCE = 1e-11  # a row of length 1 that is nearer than this to the others' span depends on them
-GRAM_TOLERANCE = 1e-14  # the same for a squared distance, where only G is known
+GRAM_TOLERANCE = 1e-13  # the same for a squared distance, where only G is known
 LARGE = 150  # the rank from which QR is worth avoiding
 
 
@@ -50,11 +51,53 @@ class Rank:
         return vector - basis @ (vector @ basis)
 
 
-def of_gram(gram: Floats) -> Rank:
-    """By pivoted Cholesky. The diagonal must be at most about 1."""
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    """z = T y + null f, where T' H T = I and H null = 0. Only `flat` coordinates can lose their rank."""
+
+    hessian: Floats  # or the vector of its diagonal
+    flat: Mask
+
+    @cached_property
+    def units(self) -> Floats:
+        if self.hessian.ndim == 1:
+            return 1 / np.sqrt(np.where(self.hessian > 0, self.hessian, 1))
+        diagonal = self.hessian.diagonal()
+        return np.where(self.flat, 1, 8) / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+
+    @cached_property
+    def _rank(self) -> Rank:
+        """What has a prior is magnified by its unit, and lifted just above the tolerance."""
+        scaled = self.hessian * self.units
+        scaled *= self.units[:, None]
+        scaled[~self.flat, ~self.flat] += 2 * GRAM_TOLERANCE * np.sqrt(len(scaled))
+        return of_gram(scaled)
+
+    @cached_property
+    def null(self) -> Floats:
+        if self.hessian.ndim == 1:
+            return np.asarray(np.arange(len(self.flat))[:, None] == np.flatnonzero(self.hessian <= 0), dtype=float)
+        return self.units[:, None] * self._rank.null()
+
+    def whiten(self, forces: Floats) -> Floats:
+        """forces @ T."""
+        scaled = forces * self.units
+        return scaled[..., self.hessian > 0] if self.hessian.ndim == 1 else self._rank.lower_solve(scaled.T).T
+
+    def expand(self, white: Floats) -> Floats:
+        """T @ white."""
+        if self.hessian.ndim > 1:
+            return self.units * self._rank.upper_solve(white)
+        step = np.zeros(len(self.flat))
+        step[self.hessian > 0] = white
+        return self.units * step
+
+
+def of_gram(gram: Floats, tolerance: float = GRAM_TOLERANCE) -> Rank:
+    """By pivoted Cholesky. The diagonal should be about 1."""
     if not gram.size:
         return _cut(gram, np.arange(0), 0)
-    tolerance = GRAM_TOLERANCE * np.sqrt(len(gram))
+    tolerance *= np.sqrt(len(gram))
     factor, order, rank, _ = lapack.dpstrf(gram, tol=tolerance)
     return _cut(factor, order - 1, rank if gram.diagonal().max() > tolerance else 0)
 

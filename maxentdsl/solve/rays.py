@@ -13,6 +13,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.problem.blocks import Curved
 from maxentdsl.problem.design import Design
+from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.penalties import Linear, Quadratic
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
 from maxentdsl.solve.certificate import misses_of, worst_of_groups
@@ -21,6 +22,7 @@ from maxentdsl.solve.limits import Limits
 from maxentdsl.solve.model import Model
 from maxentdsl.solve.outcome import Divergent, Point, Refuted
 from maxentdsl.solve.qp import QP, Answer
+from maxentdsl.solve.rank import Whitening
 from maxentdsl.solve.system import System
 
 CANCELLED = 1e-9  # a sum this small beside its terms counts as 0
@@ -65,22 +67,26 @@ def least_miss(qp: QP) -> Floats | None:
         for each, rows in zip(limits.bounds, limits.slices, strict=True)
     ]
     nothing = np.zeros(size)
-    qp = replace(qp, limits=Limits(elastic), multipliers=np.zeros(limits.size), flat=nothing == 0)
-    answer = solve_qp(replace(qp, hessian=nothing, residual=nothing, position=nothing, pull=1e-3 / units))
+    qp = replace(
+        qp, limits=Limits(elastic), multipliers=np.zeros(limits.size), whitening=Whitening(nothing, nothing == 0)
+    )
+    answer = solve_qp(replace(qp, residual=nothing, position=nothing, pull=1e-3 / units))
     return answer.multipliers if isinstance(answer, Answer) else None
 
 
 def diverge(system: System, direction: Floats) -> Divergent | None:
     """Checks a direction of the means. Its entries are dropped where a prior holds the mean back."""
     movable = system.flat.copy()
-    for block in system.curved:
-        movable[system.columns[block]] = block.recedes(direction[system.columns[block]])
+    gaussians = [block for block in system.curved if isinstance(block, Gaussian)]
+    for block in gaussians:
+        movable[system.columns[block]][block.dimension :] = True
     effect = np.abs(direction) * movable * np.where(system.norms > 0, system.norms, 1)
     if not 0 < effect.max(initial=0) < np.inf:
         return None
     ray = np.where(effect > CANCELLED * effect.max(), direction / effect.max(), 0)
 
     slope, size = -float(system.reward @ ray), float(np.abs(system.reward) @ np.abs(ray))
+    slope += sum(_spreading_cost(block, ray[system.columns[block]]) for block in gaussians)
     moves, sizes = system.matrix.matvec(ray), system.matrix.absolute.matvec(np.abs(ray))
     for bounds, rows in zip(system.limits.bounds, system.limits.slices, strict=True):
         misses = _beyond_rounding(_through_zero(bounds), moves[rows], sizes[rows])
@@ -103,7 +109,7 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
     moved = {block: part for block, part in system.by_block(ray).items() if part.any()}
     names = _listed([block.name for block in moved])
     if slope < -CANCELLED * size:
-        cause = f"the reward grows without limit along {names}, and no prior or constraint holds it back"
+        cause = f"the reward grows without limit along {names}, faster than any prior or constraint holds it back"
     elif slope > CANCELLED * size:
         return None
     elif rising:
@@ -141,12 +147,22 @@ def steepest_ray(system: System, deadline: float) -> Floats | None:
     cone = System(Problem(blocks, tuple(terms)))
     qp = Model(cone, cone.begin(Point()), {}).qp(deadline)
     metric = np.where(cone.norms > 0, cone.norms, 1) ** 2
-    answer = solve_qp(replace(qp, hessian=metric, flat=~qp.flat))
+    answer = solve_qp(replace(qp, whitening=Whitening(metric, ~qp.flat)))
     if not isinstance(answer, Answer):
         return None
     direction = np.zeros(system.size)
     direction[system.flat] = answer.step
     return direction
+
+
+def _spreading_cost(block: Gaussian, ray: Floats) -> float:
+    """The final slope of KL as the second moments grow along a ray. Where it is 0, KL falls like a logarithm."""
+    growth = np.zeros((block.dimension,) * 2)
+    growth[np.triu_indices(block.dimension)] = ray[block.dimension :]
+    growth += np.triu(growth, 1).T
+    if np.linalg.eigvalsh(growth)[0] < -10 * CANCELLED * np.abs(growth).max():
+        return np.inf
+    return 0.0 if block.prior is None else float(np.trace(np.linalg.solve(block.prior[1], growth))) / 2
 
 
 def _combined(term: Term, mix: Sparse, cost: Bounds | Reward) -> Term:

@@ -10,43 +10,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.qp import QP
-from maxentdsl.solve.rank import GRAM_TOLERANCE, of_gram, of_rows, orthonormal
+from maxentdsl.solve.rank import Whitening, of_rows, orthonormal
 
 FEW = 100  # compliant rows that are kept as rows, rather than squared into H
+HUGE = 1e3  # how many times their magnitude a coordinate's standard deviation may move the rows
 NOISE = 1e-4  # a row's scale is at least this share of its magnitude, so that its rounding has no rank
-
-
-class Whitening:
-    """z = T y + null f, where T' H T = I and H null = 0."""
-
-    def __init__(self, hessian: Floats, flat: Mask) -> None:
-        diagonal = hessian if hessian.ndim == 1 else hessian.diagonal()
-        self.held = diagonal > 0
-        self.units = 1 / np.sqrt(np.where(self.held, diagonal, 1))
-        if hessian.ndim == 1:
-            self.rank = None
-            self.null = (np.arange(len(diagonal))[:, None] == np.flatnonzero(~self.held)).astype(float)
-        else:
-            scaled = hessian * self.units * self.units[:, None]
-            scaled[~flat, ~flat] += 4 * GRAM_TOLERANCE * np.sqrt(len(flat))  # what has a prior keeps its rank
-            self.rank = of_gram(scaled)
-            self.null = self.units[:, None] * self.rank.null()
-
-    def whiten(self, forces: Floats) -> Floats:
-        """forces @ T."""
-        scaled = forces * self.units
-        return scaled[..., self.held] if self.rank is None else self.rank.lower_solve(scaled.T).T
-
-    def expand(self, white: Floats) -> Floats:
-        """T @ white."""
-        if self.rank is not None:
-            return self.units * self.rank.upper_solve(white)
-        step = np.zeros(len(self.units))
-        step[self.held] = white
-        return self.units * step
 
 
 class Saddle:
@@ -59,7 +30,7 @@ class Saddle:
         self.kept = kept = ~self.folded
         if self.folded.any():
             hessian = plus(qp.matrix.gram(Curvature(self._spread(np.ones(len(rows))))), hessian)
-        self.whitening = Whitening(hessian, qp.flat)
+        self.whitening = qp.whitening if hessian is qp.hessian else Whitening(hessian, qp.flat)
 
         matrix, magnitude = qp.matrix.array(rows[kept]), qp.magnitude[rows[kept]]
         sizes = np.abs(matrix)
@@ -70,21 +41,28 @@ class Saddle:
         own = np.flatnonzero(soft[kept])  # each compliant row gets a coordinate of its own
         slacks = np.zeros((len(matrix), len(own)))
         slacks[own, np.arange(len(own))] = np.sqrt(compliance[kept][own])
-        held = np.concatenate([self.whitening.whiten(matrix), slacks], axis=1)
-        self.width = held.shape[1] - len(own)
+        white, null = self.whitening.whiten(matrix), self.whitening.null
+        # Beside a huge feature the others would have no rank, so it is rescaled as if it had no prior.
+        self.held = np.linalg.norm(white, axis=0) <= HUGE * (np.linalg.norm(magnitude) or np.inf)
+        if not self.held.all():
+            null = np.concatenate([self.whitening.whiten(np.eye(len(null)))[:, ~self.held], null], axis=1)
+        held = np.concatenate([white[:, self.held], slacks], axis=1)
+        self.width, self.first_null, huge = held.shape[1] - len(own), held.shape[1], np.count_nonzero(~self.held)
 
-        sizes = sizes @ np.abs(self.whitening.null)
+        sizes = sizes @ np.abs(null)
         lengths = np.sqrt(np.einsum("ij,ij->i", held, held))
-        scale = np.where(lengths > 0, np.maximum(lengths, NOISE * magnitude), sizes.max(axis=1, initial=0))
-        self.scale = _positive(np.where(scale > 0, scale, NOISE * magnitude))
-        self.null = self.whitening.null / _positive((sizes / self.scale[:, None]).max(axis=0, initial=0))
+        scale = np.where(lengths > 0, lengths, sizes.max(axis=1, initial=0))
+        self.scale = _positive(np.maximum(scale, NOISE * magnitude))
+        shrink = _positive((sizes / self.scale[:, None]).max(axis=0, initial=0))
+        shrink[:huge] = np.maximum(shrink[:huge], 2)
+        self.null = null / shrink
         self.matrix = np.concatenate([held, matrix @ self.null], axis=1) / self.scale[:, None]
         self.rank, self.basis = of_rows(self.matrix)
         self.floor = 1e-13 * float(np.linalg.norm(magnitude / self.scale))
 
-        self.first_null = held.shape[1]
         self.coupling = self.rank.lower_solve(self.matrix[:, self.first_null :])
-        self.coupled, _ = of_rows(self.coupling.T)
+        priors = np.eye(len(shrink), huge) / np.sqrt(shrink[:huge] ** 2 - 1)
+        self.coupled, _ = of_rows(np.concatenate([self.coupling.T, priors], axis=1))
         self.free = orthonormal(self.null @ self.coupled.null())
 
     def unmet(self, miss: Floats) -> Floats | None:
@@ -100,14 +78,16 @@ class Saddle:
     def unopposed(self, residual: Floats, pull: Floats) -> Floats | None:
         """A free direction of descent, if the force along one is more than rounding."""
         force = residual @ self.free
-        return -self.free @ force if (np.abs(force) > 1e-9 * (pull @ np.abs(self.free))).any() else None
+        rounding = (1e-12 * pull + 1e-6 * np.abs(residual)) @ np.abs(self.free)
+        return -self.free @ force if (np.abs(force) > rounding).any() else None
 
     def solve(self, residual: Floats, miss: Floats) -> tuple[Floats, Floats]:
         """(z, delta)."""
         if self.folded.any():
             residual = residual + self.qp.matrix.rmatvec(self._spread(miss))
         force = np.zeros(self.matrix.shape[1])
-        force[: self.width], force[self.first_null :] = self.whitening.whiten(residual), residual @ self.null
+        force[: self.width] = self.whitening.whiten(residual)[self.held]
+        force[self.first_null :] = residual @ self.null
         scaled = miss[self.kept] / self.scale
         scaled -= self.rank.null_part(scaled, np.ones(len(scaled)))
 
@@ -118,7 +98,9 @@ class Saddle:
         along -= self.coupling @ shift
         multipliers = self.rank.upper_solve(along)
         white = (multipliers @ self.matrix if self.basis is None else self.basis @ along) - force
-        step = self.whitening.expand(white[: self.width]) + self.null @ (white[self.first_null :] + shift)
+        held = np.zeros(len(self.held))
+        held[self.held] = white[: self.width]
+        step = self.whitening.expand(held) + self.null @ (white[self.first_null :] + shift)
         step -= self.free @ (step @ self.free)
 
         multipliers /= self.scale

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from maxentdsl.solve.model import Model, Step, bend
+from maxentdsl.solve.model import Model, Step
 from maxentdsl.solve.system import Iterate
 
 SIGMA = 0.2
@@ -53,7 +53,7 @@ def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
     costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
     for k, (slope, curvature) in enumerate(model.derivatives):
         divergence += costs[k] - old.costs[k] - length * slope @ step.etas[k]
-        divergence -= ROUNDING * (len(slope) + abs(old.costs[k]) + abs(old.etas[k] @ bend(curvature, old.etas[k])))
+        divergence -= ROUNDING * (len(slope) + abs(old.costs[k]) + abs(old.etas[k] @ curvature.times(old.etas[k])))
     if not -np.inf < divergence <= (1 - SIGMA) * length * (step.curved + step.rest):
         return None
     multipliers = step.multipliers if length == 1 else old.multipliers + length * (step.multipliers - old.multipliers)

@@ -1,4 +1,4 @@
-"""A problem with some blocks replaced by others that have the same moments, and the way back."""
+"""A problem with some blocks replaced by others, and the way back."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.terms import Problem, Term
-from maxentdsl.solve.outcome import Point, Solved
+from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Stalled
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -28,21 +29,41 @@ class Substitution:
             _rekeyed(point.thetas, self.blocks),
         )
 
-    def lift(self, solved: Solved) -> Solved:
-        used = {old: solved.restricted.get(new, new) for new, old in self.blocks.items()}
+    def lift(self, outcome: Outcome) -> Outcome:
+        match outcome:
+            case Refuted(ray):
+                return Refuted(_rekeyed(ray, self.terms))
+            case Divergent(cause, ray):
+                return Divergent(cause, _rekeyed(ray, self.blocks))
+            case Stalled(point, reason):
+                return Stalled(self.lift_point(point), reason)
+        used = {old: outcome.restricted.get(new, new) for new, old in self.blocks.items()}
         return replace(
-            solved,
-            point=self.lift_point(solved.point),
-            values=_rekeyed(solved.values, self.terms),
-            divergences=_rekeyed(solved.divergences, self.blocks),
+            outcome,
+            point=self.lift_point(outcome.point),
+            values=_rekeyed(outcome.values, self.terms),
+            divergences=_rekeyed(outcome.divergences, self.blocks),
             restricted={old: new for old, new in used.items() if new is not old},
         )
 
 
-def substitute(problem: Problem, replacements: Mapping[Old, Block]) -> Substitution:
+def substitute(
+    problem: Problem, replacements: Mapping[Old, Block], bases: Mapping[Block, Floats] | None = None
+) -> Substitution:
+    """A replacement has the same moments, or else the old ones are `bases[old] @ new`, and are not lifted."""
     new: dict[Block, Block] = {block: block for block in problem.blocks}
     new.update(replacements.items())
-    terms = {replace(t, designs={new[block]: design for block, design in t.designs.items()}): t for t in problem.terms}
+
+    def restated(term: Term) -> Term:
+        if not any(block in replacements for block in term.designs):
+            return term
+        designs = {
+            new[block]: design.through(bases[block]) if bases and block in bases else design
+            for block, design in term.designs.items()
+        }
+        return replace(term, designs=designs)
+
+    terms = {restated(term): term for term in problem.terms}
     return Substitution(Problem(tuple(new.values()), tuple(terms)), {now: old for old, now in new.items()}, terms)
 
 

@@ -94,7 +94,9 @@ class System:
             return iterate
         etas = [each.cost.start() for each in self.observed]
         costs = [each.cost.value(eta) for each, eta in zip(self.observed, etas, strict=True)]
-        return Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent=not etas)
+        at_offsets = all(np.array_equal(each.term.offset, eta) for each, eta in zip(self.observed, etas, strict=True))
+        consistent = not etas or (at_offsets and not means.any())
+        return Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent)
 
     def expanded(
         self,

@@ -1,0 +1,118 @@
+"""From a problem to a certified fit: split it into parts, reduce each, run a back end, and gather the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
+from maxentdsl.problem.blocks import Block, Cone, Curved
+from maxentdsl.problem.fit import BlockFit, Fit, Settings
+from maxentdsl.problem.process import Process
+from maxentdsl.problem.terms import Bounds, Event, Likelihood, Problem
+from maxentdsl.solve.backends import attempt
+from maxentdsl.solve.outcome import Divergent, Refuted, Solved, Stalled
+from maxentdsl.solve.parts import Part, split
+
+
+def solve(problem: Problem, settings: Settings) -> Fit:
+    """The certified optimum. Raises Infeasible, Unbounded or Inaccurate."""
+    parts = split(problem)
+    solutions, failures = [], []
+    for part in parts:
+        outcome = attempt(part.problem, settings)
+        if isinstance(outcome, Refuted):
+            raise Infeasible("the constraints cannot hold together", [term.origin.name for term in outcome.ray])
+        if isinstance(outcome, Solved):
+            solutions.append(outcome)
+        else:
+            failures.append(outcome)  # a later part may yet be infeasible, which says more
+    for failure in failures:
+        if isinstance(failure, Divergent):
+            raise Unbounded(failure.cause)
+    for failure in failures:
+        if isinstance(failure, Stalled):
+            raise Inaccurate(f"no solver reached the tolerance {settings.tolerance:g}: {failure.reason}")
+    fit = _gather(problem, parts, solutions)
+    if fit.gap > settings.tolerance:
+        raise Inaccurate(f"the gaps of the {len(parts):,} independent parts add up to {fit.gap:.1e}")
+    for event in problem.events:
+        _require_possible(problem, event, fit, settings)
+    return fit
+
+
+def _gather(problem: Problem, parts: Sequence[Part], solutions: Sequence[Solved]) -> Fit:
+    values = {term: np.zeros(term.size) for term in problem.terms}
+    multipliers = {term: np.zeros(term.size) for term in problem.terms}
+    blocks = {}
+    for part, solved in zip(parts, solutions, strict=True):
+        for term, (source, rows) in part.sources.items():
+            values[source][rows] += solved.values[term]
+            multipliers[source][rows] = solved.point.multipliers[term]
+        blocks |= {block: _block_fit(block, part.problem, solved) for block in part.problem.blocks}
+    certificates = [solved.certificate for solved in solutions]
+    objective = sum(each.objective for each in certificates)
+    return Fit(
+        {block: blocks[block] for block in problem.blocks},
+        values,
+        multipliers,
+        objective,
+        gap=sum(each.gap * max(1, abs(each.objective)) for each in certificates) / max(1, abs(objective)),
+        violation=max(each.violation for each in certificates),
+        cone=cone_of(problem),
+        solver=", ".join(dict.fromkeys(solved.solver for solved in solutions)),
+        iterations=max(solved.iterations for solved in solutions),
+        polish=max(solved.polish if solved.solver != "newton" else 0 for solved in solutions),
+        warnings=tuple(dict.fromkeys(warning for solved in solutions for warning in solved.warnings)),
+    )
+
+
+def _block_fit(block: Block, problem: Problem, solved: Solved) -> BlockFit:
+    mean, theta = solved.point.means[block], solved.point.thetas[block]
+    if isinstance(block, Process):
+        terms = [term for term in problem.terms if block in term.designs]
+        forces = (term.designs[block].rmatvec(solved.point.multipliers[term]) for term in terms)
+        return block.fit(mean, sum(forces, np.zeros(block.size)))
+    used = solved.restricted.get(block, block)
+    return BlockFit(mean, theta, solved.divergences[block], used.state(theta) if isinstance(used, Curved) else {})
+
+
+def _require_possible(problem: Problem, event: Event, fit: Fit, settings: Settings) -> None:
+    """A conditional expectation must not be met by giving its condition probability 0."""
+    rows = _impossible(event, fit)
+    if not rows:
+        return
+    name = event.origin.name
+    kept = list(dict.fromkeys(term.origin.name for term in problem.terms))
+    for dropped in [each for each in kept if each != name]:
+        terms = tuple(term for term in problem.terms if term.origin.name in kept and term.origin.name != dropped)
+        try:
+            if _impossible(event, solve(replace(problem, terms=terms, events=()), settings)):
+                kept.remove(dropped)
+        except (Inaccurate, Unbounded):
+            continue
+    others = "".join(f", given `{each}`" for each in kept if each != name)
+    raise Infeasible(
+        f"{event.origin.instance(rows[0])} can hold only if its condition has probability 0{others}", kept or [name]
+    )
+
+
+def _impossible(event: Event, fit: Fit) -> list[int]:
+    values, sizes = event.offset.copy(), np.abs(event.offset)
+    for block, design in event.designs.items():
+        values += design.matvec(fit.blocks[block].mean)
+        sizes += design.absolute().matvec(np.abs(fit.blocks[block].mean))
+    return [int(row) for row in np.flatnonzero(values <= 1e-14 * sizes)]
+
+
+def cone_of(problem: Problem) -> Cone:
+    cones = {block.cone for block in problem.blocks}
+    for term in problem.terms:
+        if isinstance(term.cost, Bounds):
+            cones |= {"sdp" if term.cost.side > 1 else "qp", term.cost.penalty.cone if term.cost.penalty else "qp"}
+        elif isinstance(term.cost, Likelihood):
+            cones.add(term.cost.cone)
+    return max(cones, key=get_args(Cone).index, default="qp")

@@ -1,0 +1,64 @@
+"""The covariance of Normal and Flat unknowns that were fitted to observations: the objective's inverse Hessian."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import Unbounded
+from maxentdsl.problem.blocks import Block, NormalMean
+from maxentdsl.problem.fit import Fit
+from maxentdsl.problem.process import Process
+from maxentdsl.problem.terms import Bounds, Curvature, Likelihood, Problem, Term
+from maxentdsl.solve.backends import reduced
+from maxentdsl.solve.parts import split
+from maxentdsl.solve.rank import Whitening
+from maxentdsl.solve.saddle import plus
+from maxentdsl.solve.system import System
+
+
+def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, ...], Floats] | None:
+    """The Normal and Process blocks of the part that holds `block`, and the covariance of their whitened coordinates.
+
+    The Hessian is that of their priors, the likelihoods and the quadratic softenings. None if there is no likelihood.
+    """
+    part = next(part for part in split(problem) if block in part.problem.blocks)
+    if not any(isinstance(term.cost, Likelihood) for term in part.problem.terms):
+        return None
+    blocks = tuple(each for each in part.problem.blocks if isinstance(each, NormalMean | Process))
+    curvatures = {}
+    for term, (source, rows) in part.sources.items():
+        if (curvature := _curvature(term, fit.values[source][rows], fit.multipliers[source][rows])) is not None:
+            designs = {each: design for each, design in term.designs.items() if each in blocks}
+            curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
+    reduction = reduced(Problem(blocks, tuple(curvatures)))
+    system = System(Problem(reduction.problem.blocks, ()))
+    hessian = np.diag(system.normal.astype(float))
+    for term, original in reduction.terms.items():
+        hessian = plus(system.stack([term]).gram(curvatures[original]), hessian)
+
+    whitening = Whitening(hessian, system.flat)
+    if whitening.null.size:
+        loose = np.abs(whitening.null / whitening.units[:, None]).max(axis=1) > 1e-6
+        names = dict.fromkeys(f"`{each.name}`" for each, columns in system.columns.items() if loose[columns].any())
+        raise Unbounded(
+            f"the observations do not determine {', '.join(names)} in every direction, so its variance is infinite",
+            hint="Drop a redundant feature, or use a Normal prior in place of Flat.",
+        )
+    root = whitening.whiten(np.eye(system.size))
+    return blocks, root @ root.T
+
+
+def _curvature(term: Term, values: Floats, multipliers: Floats) -> Curvature | None:
+    cost = term.cost
+    if isinstance(cost, Likelihood):
+        return cost.derivatives(values)[1]
+    if not isinstance(cost, Bounds) or cost.penalty is None or cost.side > 1:
+        return None
+    stiffness = cost.penalty.coefficients()[1]
+    if not stiffness.any():
+        return None
+    if cost.groups is None:
+        return Curvature(stiffness * ((multipliers != 0) | (cost.lower == cost.upper)))
+    loads = np.bincount(cost.groups, multipliers)[cost.groups]  # tied rows share their slack's curvature
+    return Curvature(stiffness[cost.groups] * multipliers / np.where(loads > 0, loads, 1))
