@@ -12,13 +12,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.problem.blocks import Block, Cone
+from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import LocalShards, Outcomes
-from maxentdsl.problem.panels import EPSILON, Finite, Line
-from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule, Sample, Trouble
+from maxentdsl.problem.panels import EPSILON, Finite, Line, some_point
+from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule, Trouble
 from maxentdsl.problem.tabulated import Face, Tabulated, log_ratio, log_sum_exp
 
 __all__ = ["Continuum", "Finite", "Line", "fitted_log_density", "fitted_nodes", "prior_fit"]
@@ -101,8 +102,7 @@ class Continuum(Block):
 
     @cached_property
     def bound_names(self) -> tuple[str, ...]:
-        inside = [np.clip(0, each.lower, each.upper) if isinstance(each, Line) else 0 for each in self.coordinates]
-        return tuple(dict.fromkeys(bound.name for bound in self.at(np.array(inside, dtype=float)[:, None]).bounds))
+        return tuple(dict.fromkeys(bound.name for bound in self.at(some_point(self.coordinates)).bounds))
 
     def without(self, names: Collection[str]) -> Continuum:
         """The block without the ratio bounds of these names."""
@@ -127,6 +127,15 @@ class Gridded(Tabulated):
 
     def subsample(self) -> None:
         """A sample of the nodes is no rule."""
+
+    def masses(self, theta: Floats) -> Floats:
+        return np.exp(self.nodes.log_prior + log_ratio(theta, self.state(theta), self.nodes))
+
+    def deviations(self, theta: Floats, chosen: Mask | bool = True) -> Floats:
+        """The chosen nodes' part in each feature's mean absolute deviation, which no speck of mass can swell."""
+        centred = np.abs(self.nodes.features.dense - self.tilt(theta).mean[:, None])
+        deviations: Floats = centred @ (self.masses(theta) * chosen)
+        return deviations
 
     def state(self, theta: Floats) -> State:
         return {**super().state(theta), **_grid_state(self.rule.grid), "clipped": np.array(1.0)}

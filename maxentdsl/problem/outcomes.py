@@ -78,5 +78,5 @@ class LocalShards(Generic[Shard]):
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         return [function(shard, *args) for shard in self.shards]
 
-    def derive(self, function: Callable[..., Result], *args: Any) -> LocalShards[Result]:
+    def derive(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
         return LocalShards(self.map(function, *args))

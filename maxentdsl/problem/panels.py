@@ -55,16 +55,20 @@ class Line:
     def nearest_pole(self, places: Floats) -> Floats:
         return self.poles[np.searchsorted((self.poles[1:] + self.poles[:-1]) / 2, places)]
 
-    @cached_property
-    def skeleton(self) -> Floats:
+    def skeleton(self, sparing: bool) -> Floats:
         """Breaks that span the whole line in a few panels."""
-        powers = [*range(4, 32, 2), 32, 64, 128] if self.integer else [0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128]
+        powers = [0, 2, 4, 9, 31] if sparing else [0, 1, 2, 3, 4, 6, 9, 15, 31, 63]
+        powers = [*range(4, 33, 2), 63] if self.integer else powers
         steps = np.outer([-1, 1], 2.0 ** np.array(powers)).ravel()
         around = [(pole + steps)[self.nearest_pole(pole + steps) == pole] for pole in self.poles]
         return np.concatenate([self.ends, self.poles, (self.poles[1:] + self.poles[:-1]) / 2, *around])
 
     def snap(self, breaks: Floats) -> Floats:
         return np.floor(breaks) + 0.5 if self.integer else breaks
+
+
+def some_point(coordinates: tuple[Line | Finite, ...]) -> Floats:
+    return np.array([[np.clip(1, x.lower, x.upper) if isinstance(x, Line) else 0] for x in coordinates], dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +103,8 @@ class Panels:
         return Panels(self.line, self.strand[chosen], self.left[chosen], self.right[chosen])
 
     def join(self, other: Panels) -> Panels:
-        pairs = (self.strand, other.strand), (self.left, other.left), (self.right, other.right)
-        return Panels(self.line, *map(np.concatenate, pairs))
+        left, right = np.concatenate([self.left, other.left]), np.concatenate([self.right, other.right])
+        return Panels(self.line, np.concatenate([self.strand, other.strand]), left, right)
 
     @cached_property
     def width(self) -> Floats:
@@ -168,7 +172,7 @@ class Panels:
         """Where to cut each panel to refine it: in the middle, and ever closer to a pole that it touches."""
         middles, graded = self._spread(np.array([0.5]))[0][:, 0], np.flatnonzero(self.touches_pole)
         pole, reach = self.pole[graded, None], (middles - self.pole)[graded, None]
-        depths = np.maximum(2.0 ** -np.array([2, 6, 14, 30]), 2048 * EPSILON * np.abs(pole / reach))
+        depths = np.maximum(3.0 ** -np.array([1, 4, 9, 19]), 2048 * EPSILON * np.abs(pole / reach))
         closer = pole + reach * np.minimum(depths, 1)
         return np.r_[np.arange(len(self)), graded.repeat(4)], np.r_[middles, closer.ravel()]
 

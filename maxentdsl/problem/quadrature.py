@@ -9,30 +9,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.crossings import crossings
-from maxentdsl.problem.panels import ASCENDING, COARSE, EPSILON, FAR, FINE, NODES, Finite, Line, Panels
+from maxentdsl.problem.estimates import Estimates, Sample, measure
+from maxentdsl.problem.panels import ASCENDING, FAR, FINE, NODES, Finite, Line, Panels, some_point
 
 TOLERANCE = 1e-10
 MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
 MAX_ROUNDS = 80
 REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """At each point: the log density, the integrands, their absolute sizes, and the density's relative rounding."""
-
-    logs: Floats
-    values: Floats
-    sizes: Floats
-    noise: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,28 +70,6 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sums:
-    """Each array has a last axis of panels. Integrals are over exp(`shift`), and the first is the density's own."""
-
-    shift: Floats
-    values: Floats
-    sizes: Floats
-    errors: Floats
-    rims: Floats  # what may lie beyond the last node at which the integrand is finite
-    noise: Floats
-    hidden: Floats  # the log of the mass that a peak between two nodes may have
-    lost: Floats  # the log density at nodes where an integrand is not finite
-    logs: Floats
-    places: Floats
-    weights: Floats
-    scanned: Mask
-
-    def replacing(self, kept: Mask, new: _Sums) -> _Sums:
-        pairs = ((getattr(self, part.name)[..., kept], getattr(new, part.name)) for part in fields(self))
-        return _Sums(*(np.concatenate(pair, axis=-1) for pair in pairs))
-
-
-@dataclass(frozen=True, eq=False)
 class _Strands:
     """Points whose later lines are still open, with their weights and what is known of the integrals' logs."""
 
@@ -123,9 +93,13 @@ class Quadrature:
     grid: Grid
     window: Floats | None = None
 
-    @property
+    @cached_property
     def lines(self) -> list[tuple[int, Line]]:
         return [(axis, line) for axis, line in enumerate(self.coordinates) if isinstance(line, Line)]
+
+    @cached_property
+    def _switched(self) -> bool:
+        return len(self.switches(some_point(self.coordinates))) > 0
 
     def rule(self) -> Rule:
         """Raises Diverges if an integral has not fallen off where the floats end."""
@@ -156,14 +130,16 @@ class Quadrature:
 
     def _first_panels(self, level: int, count: int) -> Panels:
         line, ends = self.lines[level][1], self._ends(level)
-        shared = np.unique(np.clip(np.concatenate([line.skeleton, self.grid.shared[level]]), *ends))
+        shared = np.unique(
+            np.clip(np.concatenate([line.skeleton(len(self.lines) > 1), self.grid.shared[level]]), *ends)
+        )
         _limit(count * len(shared) * NODES)
         strand, breaks = np.arange(count).repeat(len(shared)), np.tile(shared, count)
         if level == 0:
             strand, breaks = np.r_[strand, self.grid.strand], np.r_[breaks, np.clip(self.grid.breaks, *ends)]
         return Panels.between(line, strand, breaks)
 
-    def _adapt(self, level: int, strands: _Strands) -> tuple[Panels, _Sums, Floats, Trouble | None]:
+    def _adapt(self, level: int, strands: _Strands) -> tuple[Panels, Estimates, Floats, Trouble | None]:
         axis = self.lines[level][0]
         panels = self._first_panels(level, len(strands.log_weights))
         for _ in range(SURE_ROUNDS):
@@ -201,6 +177,7 @@ class Quadrature:
             known = _log_sum(np.log(sums.sizes[:, ~split]) + shift[~split])
             sums = sums.replacing(~split, self._measure(level, replace(strands, known=known), pieces))
             panels = panels[~split].join(pieces)
+        doubt = np.maximum(doubt, _share(sums.sizes, shift, totals) * (sums.noise > 0.1))  # all rounding
         trouble = _trouble(strands, axis, panels, sums, doubt, rims) if doubt.max() > tolerance else None
         return panels, sums, totals, trouble
 
@@ -217,8 +194,8 @@ class Quadrature:
             return self.switches(probes).reshape(-1, len(places))
 
         open_ = np.flatnonzero(panels.divisible)
-        if not len(open_):
-            return open_, np.zeros(0)
+        if not (len(open_) and self._switched):
+            return open_[:0], np.zeros(0)
         panel, places = crossings(switches, panels.strand[open_], panels[open_].nodes()[0][:, ASCENDING])
         if line.integer:  # the nearest integer gets a panel of its own
             return open_[np.r_[panel, panel]], np.r_[np.rint(places) - 0.5, np.rint(places) + 0.5]
@@ -240,50 +217,14 @@ class Quadrature:
         mass = np.where(sizes[0] > 0, sizes[0], 1)
         return Sample(peaks + np.log(mass), values[1:] / mass, sizes[1:] / mass, noise[0] / mass)
 
-    def _measure(self, level: int, strands: _Strands, panels: Panels) -> _Sums:
+    def _measure(self, level: int, strands: _Strands, panels: Panels) -> Estimates:
         places, weights = (np.ascontiguousarray(part.T) for part in panels.nodes())
         strand = np.tile(panels.strand, NODES)
         points = strands.at(strand, self.lines[level][0], places.ravel())
         log_weights = strands.log_weights[strand] + np.log(weights.ravel())
         sample = self._sample(level + 1, _Strands(points, log_weights, strands.known))
 
-        logs, noise = sample.logs.reshape(places.shape), sample.noise.reshape(places.shape)
-        values, sizes = (part.reshape(-1, *places.shape) for part in (sample.values, sample.sizes))
-        dead = ~((logs < np.inf) & np.isfinite(sizes).all(axis=0))
-        edge, lost = dead & (logs != -np.inf), np.where(dead[:FINE], logs[:FINE], -np.inf)
-        if dead.any():
-            logs, noise = np.where(dead, -np.inf, logs), np.where(dead, 0, noise)
-            values, sizes = np.where(dead, 0, values), np.where(dead, 0, sizes)
-        distance = np.abs(places - panels.pole)
-        scale = np.log(panels.width)
-        peak = np.maximum(logs.max(axis=0), -1e300)
-        density = np.exp(logs - peak)
-
-        def integrals(weights: Floats, integrands: Floats) -> Floats:
-            masses = density * (weights / panels.width)
-            return np.vstack([masses.sum(axis=0), np.einsum("knp,np->kp", integrands, masses)])
-
-        rule = np.repeat([1, -1, 0], [FINE, COARSE, 2])[:, None]
-        fine, fine_sizes = integrals(weights * (rule > 0), values), integrals(weights * (rule > 0), sizes)
-        rounding = np.sum(noise * density, axis=0) / np.maximum(density.sum(axis=0), 1)
-        blur = rounding + np.where(panels.touches_pole, 0, 8 * EPSILON * panels.extent / panels.width)
-        errors = np.maximum(np.abs(integrals(weights * rule, values)) - blur * fine_sizes, 0) * ~panels.exact
-
-        beside = np.zeros_like(dead)
-        beside[ASCENDING[1:]] |= edge[ASCENDING[:-1]]
-        beside[ASCENDING[:-1]] |= edge[ASCENDING[1:]]
-        beside[-2] |= panels.left == -FAR
-        beside[-1] |= panels.right == FAR
-        rims = integrals(distance * beside, sizes) if beside.any() else np.zeros_like(fine)
-
-        top, columns = np.clip(logs[:FINE].argmax(axis=0), 1, FINE - 2), np.arange(len(panels))
-        rise = logs[top, columns] - np.array([logs[top - 1, columns], logs[top + 1, columns]])
-        steep = (rise.min(axis=0) >= 0) & (rise.max(axis=0) > 8) & (rise.max(axis=0) < np.inf)
-        hidden = np.where(steep & (rounding < 1), peak + scale + rise.max(axis=0) / 4, -np.inf)
-        nodes = lost, logs[:FINE], places[:FINE], weights[:FINE]
-        return _Sums(
-            peak + scale, fine, fine_sizes, errors, rims, rounding, hidden, *nodes, np.zeros(len(panels), bool)
-        )
+        return measure(panels, places, weights, sample)
 
 
 def _limit(nodes: int) -> None:
@@ -303,9 +244,10 @@ def _share(parts: Floats, shift: Floats, totals: Floats) -> Floats:
     return share
 
 
-def _trouble(strands: _Strands, axis: int, panels: Panels, sums: _Sums, doubt: Floats, rims: Floats) -> Trouble:
+def _trouble(strands: _Strands, axis: int, panels: Panels, sums: Estimates, doubt: Floats, rims: Floats) -> Trouble:
     worst = int(doubt.argmax())
-    place = sums.places[sums.logs[:, worst].argmax(), worst]
-    point = strands.at(panels.strand[[worst]], axis, np.array([place]))[:, 0]
     rim, far = bool(rims[worst] >= doubt[worst]), bool(panels.extent[worst] > REMOTE)
+    places, logs = sums.places[:, worst], sums.logs[:, worst]
+    node = np.argmax(np.abs(places) * (logs > -np.inf) if rim and far else logs)
+    point = strands.at(panels.strand[[worst]], axis, places[[node]])[:, 0]
     return Trouble(point, axis, float(doubt.sum()), rim and far, rim and not far and not panels.touches_pole[worst])

@@ -291,7 +291,7 @@ def _greatest_score(outcomes: Outcomes, direction: Floats) -> float:
 
 
 def _off_face(shard: Scored, face: Face, nu: float, log_total: float) -> tuple[float, float, float]:
-    """How many outcomes the face drops, their mass, and how many have a floor or fall too little to be on either side."""
+    """How many outcomes the face drops, their mass, and how many have a floor or are on neither side clearly."""
     outcomes = shard.outcomes
     height = np.where(outcomes.log_prior > -np.inf, outcomes.features.scores(face.direction) - face.threshold, np.inf)
     off = height < 0

@@ -14,8 +14,8 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.continuum import DIVERGENT, NEGLIGIBLE, Continuum, Density, Gridded, prior_fit, tabulate
-from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule, Sample
-from maxentdsl.problem.tabulated import log_ratio
+from maxentdsl.problem.estimates import Sample
+from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule
 
 FIRST_REACH = 8.0
 PERSISTENT = 1e-7  # a share of a feature's spread, held at the edge
@@ -31,7 +31,7 @@ class Chart:
     window: Floats
     table: Gridded
     streak: int = 0
-    escape: str = ""  # where that share is going
+    escape: str = "outwards"  # where that share is going
     focused: bool = False
 
     @property
@@ -41,11 +41,12 @@ class Chart:
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """How far a grid's solution is from the continuum's, the theta to report, and the chart to try next."""
+    """How far a grid's solution is from the one on the `wide` grid, the theta to report, and the chart to try next."""
 
     error: float
     theta: Floats
     chart: Chart
+    wide: Gridded | None = None
     hopeless: bool = False
 
 
@@ -157,13 +158,16 @@ def review(chart: Chart, solved: Gridded, theta: Floats, tolerance: float) -> Re
                     raise not_finite(block, point)
             else:
                 window = _covering(chart, rule)
-                wide = tabulate(block, rule[within(window, places_of(block, rule.points))], solved.faces)
+                wide = tabulate(block, _cropped(block, rule, window), solved.faces)
                 error = _disagreement(solved, theta, factor, wide, tried)
                 point, diverges = rule.points[:, np.argmax(rule.log_weights + rule.log_density)], False
                 beyond = ~within(chart.window, places_of(block, rule.points))
-                if error < 3 or rule.shares.max(initial=0, where=beyond) < 0.1:
-                    following = Chart(block, window, replace(wide, faces=()), focused=chart.focused)
-                    return Review(max(error, doubt), tried, following)
+                contained = error < 3 or rule.shares.max(initial=0, where=beyond) < 0.1
+                if contained and (first is None or error < 1e-3):
+                    following = replace(chart, window=window, table=replace(wide, faces=()), streak=0)
+                    return Review(max(error, doubt), tried, following, wide)
+                if contained:
+                    break
                 point = rule.points[:, np.argmax(np.where(beyond, rule.shares, 0))]
         first = first or (point, diverges)
         cleaned = _without_leader(theta, tried, factor, block.at(point[:, None]).features.dense[:, 0])
@@ -171,7 +175,7 @@ def review(chart: Chart, solved: Gridded, theta: Floats, tolerance: float) -> Re
             break
         tried = cleaned
     assert first is not None
-    return _escape(chart, solved, theta, np.linalg.norm(factor, axis=0), *first)
+    return _escape(chart, solved, theta, *first)
 
 
 def _without_leader(theta: Floats, tried: Floats, factor: Floats, features: Floats) -> Floats | None:
@@ -197,6 +201,12 @@ def _covering(chart: Chart, rule: Rule) -> Floats:
     return fit_window(chart.block, low - pad * (low < chart.window[:, 0]), high + pad * (high > chart.window[:, 1]))
 
 
+def _cropped(block: Continuum, rule: Rule, window: Floats) -> Rule:
+    grid, kept = rule.grid, within(window[:1], rule.grid.breaks[None])
+    grid = replace(grid, strand=grid.strand[kept], breaks=grid.breaks[kept])
+    return replace(rule[within(window, places_of(block, rule.points))], grid=grid)
+
+
 def _disagreement(solved: Gridded, theta: Floats, factor: Floats, wide: Gridded, tried: Floats) -> float:
     """The greatest change: in KL, in a moment over its spread, or in the moments in the Hessian's inverse norm."""
     before, after = solved.tilt(theta), wide.tilt(tried)
@@ -205,18 +215,19 @@ def _disagreement(solved: Gridded, theta: Floats, factor: Floats, wide: Gridded,
     change, spread = after.mean - before.mean, np.linalg.norm(factor, axis=0)
     rounding = 16 * np.finfo(float).eps * (np.abs(before.mean) + spread)
     change = np.where(np.abs(change) > rounding, change, 0)
-    if np.any(flat := (spread == 0) & (change != 0)):
-        spread[flat] = np.linalg.norm(wide.factor(tried), axis=0)[flat] + np.abs(after.mean[flat])
+    # A speck of mass at the edge of either grid can swell a spread, so a change is measured by the smaller.
+    spreads = np.array([spread, np.linalg.norm(wide.factor(tried), axis=0)])
+    spread = np.where(spreads.all(axis=0), spreads.min(axis=0), spreads.max(axis=0) + np.abs(after.mean))
     spread[spread == 0] = 1
     decrement = np.linalg.norm(np.linalg.lstsq((factor / spread).T, (after.mean - before.mean) / spread)[0])
     cost = abs(after.value - before.value - (tried - theta) @ before.mean) - np.abs(theta) @ rounding
     return float(max(cost, np.abs(change / spread).max(initial=0), decrement if change.any() else 0))
 
 
-def _escape(chart: Chart, solved: Gridded, theta: Floats, spread: Floats, point: Floats, diverges: bool) -> Review:
+def _escape(chart: Chart, solved: Gridded, theta: Floats, point: Floats, diverges: bool) -> Review:
     """Follow a density that gathers at `point`: outside the window, or closer to a pole than the grid reaches."""
     block, places, target = chart.block, chart.places, places_of(chart.block, point)
-    masses = np.exp(solved.nodes.log_prior + log_ratio(theta, solved.state(theta), solved.nodes))
+    masses = solved.masses(theta)
     outside = (target < chart.window[:, 0]) | (target > chart.window[:, 1])
     centre, radius = chart.window.mean(axis=1), (chart.window[:, 1] - chart.window[:, 0]) / 2
     if outside.any():
@@ -232,9 +243,8 @@ def _escape(chart: Chart, solved: Gridded, theta: Floats, spread: Floats, point:
         distances = np.abs(places[level] - poles[level])
         edge, escape = distances <= 256 * distances.min(), f"into the point {poles[level]:.6g}"
 
-    centred = np.abs(solved.nodes.features.dense[:, edge] - solved.tilt(theta).mean[:, None])
     mass = float(masses[edge].sum())
-    share = max(mass, np.max(centred @ masses[edge] / np.where(spread > 0, spread, np.inf), initial=0))
+    share = np.max(solved.deviations(theta, edge) / (solved.deviations(theta) + 1e-300), initial=mass)
     streak = chart.streak + 1 if diverges and share > PERSISTENT else 0
     if streak >= LONGEST_STREAK or (streak >= LEAST_STREAK and mass < VANISHING):
         return Review(np.inf, theta, replace(chart, streak=streak, escape=escape), hopeless=True)

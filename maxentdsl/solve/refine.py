@@ -15,7 +15,8 @@ from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.continuum import Continuum, Gridded
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Bounds, Problem, Term
-from maxentdsl.solve.charts import LEAST_STREAK, Chart, first_chart, review, sharpened
+from maxentdsl.solve.certificate import misses_of
+from maxentdsl.solve.charts import LEAST_STREAK, Chart, Review, first_chart, review, sharpened
 from maxentdsl.solve.newton import newton
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.peaks import Survey, reaching
@@ -68,6 +69,7 @@ def _tabulated(problem: Problem, charts: Charts) -> Substitution:
 
 def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settings) -> tuple[Outcome, Charts]:
     start: Point | None = None
+    scales = {block: chart.table.deviations(np.zeros(block.size)) for block, chart in charts.items()}
     stalls, near_misses, reason = 0, 0, "every grid is refuted, but no proof holds for the whole domain"
     for _ in range(ROUNDS):
         if time.monotonic() > settings.deadline:
@@ -100,14 +102,41 @@ def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settin
                 error = max(each.error for each in reviews.values())
                 near_misses += error <= settings.tolerance
                 if error <= min(settings.tolerance, GOAL if near_misses < PATIENCE else np.inf):
-                    thetas = {**point.thetas, **{block: each.theta for block, each in reviews.items()}}
-                    certificate = replace(outcome.certificate, violation=max(outcome.certificate.violation, error))
-                    return replace(outcome, point=replace(point, thetas=thetas), certificate=certificate), charts
+                    return _concluded(outcome, reviews, scales, settings), charts
                 following = {block: each.chart for block, each in reviews.items()}
                 charts = {b: following[b] if reviews[b].error > GOAL / 10 else c for b, c in charts.items()}
                 start, stalls = _calmed(point, tables, charts), 0
                 reason = f"ever finer and wider grids keep disagreeing, the last two by {error:.1e}"
     return Stalled(Point(), reason), charts
+
+
+def _concluded(
+    solved: Solved, reviews: Mapping[Continuum, Review], scales: Mapping[Continuum, Floats], settings: Settings
+) -> Outcome:
+    """The solution, if its hard rows also hold on the wide grids, by a measure that a far speck of mass cannot fool."""
+    point, violation = solved.point, max(solved.certificate.violation, *(each.error for each in reviews.values()))
+    for term, values in solved.values.items():
+        if isinstance(term.cost, Bounds) and term.cost.penalty is None and term.cost.side == 1:
+            scale = np.zeros(term.size)
+            for block, design in term.designs.items():
+                size = np.abs(point.means[block])
+                if isinstance(block, Continuum) and (wide := reviews[block].wide):
+                    theta = reviews[block].theta
+                    values = values + design.matvec(wide.tilt(theta).mean - point.means[block])
+                    size = wide.deviations(theta) + 1e-6 * (scales[block] + np.abs(wide.tilt(theta).mean))
+                    scale += design.absolute().matvec(size)
+                else:
+                    scale += design.absolute().matvec(1 + size)
+            if any(block in reviews for block in term.designs):
+                violation = np.max(misses_of(term.cost, values) / np.where(scale > 0, scale, 1), initial=violation)
+    if violation > settings.tolerance:
+        # With a multiplier held at the edge of those that give a density, a constraint is still unmet.
+        held = [each.chart for block, each in reviews.items() if not np.array_equal(each.theta, point.thetas[block])]
+        return _no_maximiser(held[0]) if held else Stalled(point, f"on a finer grid a row misses by {violation:.1e}")
+    thetas = dict(point.thetas)
+    thetas.update((block, each.theta) for block, each in reviews.items())
+    certificate = replace(solved.certificate, violation=float(violation))
+    return replace(solved, point=replace(point, thetas=thetas), certificate=certificate)
 
 
 def _table_of(solved: Solved, block: Continuum) -> Gridded:

@@ -282,6 +282,7 @@ def test_a_finite_coordinate_beside_a_line():
         (POSITIVE, lambda x: [np.log(x)], [0], None),
         (REALS, lambda x: [x**3], [0.5], normal),
         (REALS, lambda x: [np.exp(x)], [3], normal),
+        (REALS, lambda x: [np.exp(2 * x)], [20], normal),
         (REALS, powers(1), [1], lambda x: -np.log1p(x**2)),
         (POSITIVE, lambda x: [1 / x], [2], lambda x: 2 * np.log(x) - x),
         ((REALS, REALS), lambda x, y: [x**2], [1], None),
@@ -330,3 +331,7 @@ def test_expectations_under_the_prior():
         prior_fit(continuum(REALS, nothing))
     with pytest.raises(SpecError, match="no finite total"):
         solve(POSITIVE, powers(1), [1], prior=lambda x: -np.log(x))
+
+
+def test_a_speck_of_mass_that_swells_a_spread_certifies_nothing():
+    assert not isinstance(solve(REALS, lambda x: [np.exp(x**2 / 4)], [2], prior=normal)[1], Solved | Refuted)
