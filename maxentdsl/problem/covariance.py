@@ -37,8 +37,7 @@ class Weighted:
 
 
 def _gram(shard: Weighted, centre: Floats, precision: type[np.floating]) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return shard.features.gram(shard.weights, centre, precision)
+    return shard.features.gram(shard.weights, centre, precision)
 
 
 def _projected_gram(shard: Weighted, centre: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:

@@ -5,19 +5,45 @@ Every pass over the dense part goes in chunks that stay in the processor's cache
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 
-CHUNK = 1 << 17  # entries
+Result = TypeVar("Result")
+
+CHUNK = 1 << 18  # entries
+THREADED_FROM = 16  # chunks
+_PASS = threading.Lock()  # one threaded pass at a time: each takes every core, and changes BLAS's global setting
 
 
 def chunks(outcomes: int, height: int) -> list[slice]:
-    width = max(256, CHUNK // max(height, 4))
+    width = max(1024, CHUNK // max(height, 4))
     return [slice(start, start + width) for start in range(0, outcomes, width)]
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _in_threads(function: Callable[[list[slice]], Result], pieces: list[slice]) -> list[Result]:
+    """Share the chunks among as many threads as BLAS may use, which is faster than BLAS threading each chunk."""
+    run = np.errstate(over="ignore", invalid="ignore")(function)
+    count = 1 if len(pieces) < THREADED_FROM else min((each["num_threads"] for each in _blas().info()), default=1)
+    if count == 1:
+        return [run(pieces)]
+    with _PASS, _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, [pieces[first::count] for first in range(count)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +95,9 @@ class Features:
 
     def sums(self, weights: Floats) -> Floats:
         """F weights."""
-        dense: Floats = self.dense @ weights
+        dense: Floats = (
+            np.dot(self.dense, weights) if self.dense.flags.forc else self.dense @ weights
+        )  # dot frees the GIL
         return dense if self.sparse is None else np.concatenate([dense, self.sparse @ weights])
 
     def tilted(self, theta: Floats, log_prior: Floats) -> tuple[Floats, Sums]:
@@ -77,12 +105,17 @@ class Features:
         if self.sparse is not None or self.dense.size <= CHUNK:
             scores = self.scores(theta)
             return scores, self._exponential_sums(log_prior + scores)
-        scores, parts = np.empty(self.outcomes), []
-        for chunk in chunks(self.outcomes, self.size):
-            part = Features(self.dense[:, chunk])
-            scores[chunk] = theta @ part.dense
-            parts.append(part._exponential_sums(log_prior[chunk] + scores[chunk]))
-        return scores, Sums.merge(parts, self.size)
+        scores = np.empty(self.outcomes)
+
+        def add_up(pieces: list[slice]) -> Sums:
+            parts = []
+            for chunk in pieces:
+                part = Features(self.dense[:, chunk])
+                np.matmul(theta, part.dense, out=scores[chunk])
+                parts.append(part._exponential_sums(log_prior[chunk] + scores[chunk]))
+            return Sums.merge(parts, self.size)
+
+        return scores, Sums.merge(_in_threads(add_up, chunks(self.outcomes, self.size)), self.size)
 
     def _exponential_sums(self, logs: Floats) -> Sums:
         shift = float(logs.max(initial=-np.inf))
@@ -94,13 +127,18 @@ class Features:
 
     def gram(self, weights: Floats, centre: Floats, precision: type[np.floating] = np.float64) -> Floats:
         """The sum of weight * g g', where g is an outcome's features less `centre` in the dense part only."""
-        split, roots = len(self.dense), np.sqrt(weights)
-        gram = np.zeros((self.size, self.size))
-        for chunk in chunks(self.outcomes if split else 0, split):
-            dense = self.dense[:, chunk]
-            scaled = np.subtract(dense, centre[:split, None], out=np.empty_like(dense, dtype=precision))
-            scaled *= roots[chunk].astype(precision, copy=False)
-            gram[:split, :split] += scaled @ scaled.T
+        split, gram = len(self.dense), np.zeros((self.size, self.size))
+
+        def add_up(pieces: list[slice]) -> Floats:
+            total = np.zeros((split, split))
+            for chunk in pieces:
+                dense = self.dense[:, chunk]
+                scaled = np.subtract(dense, centre[:split, None], out=np.empty_like(dense, dtype=precision))
+                scaled *= np.sqrt(weights[chunk]).astype(precision, copy=False)
+                total += np.dot(scaled, scaled.T)
+            return total
+
+        gram[:split, :split] = sum(_in_threads(add_up, chunks(self.outcomes if split else 0, split)))
         if self.sparse is not None:
             for row in range(split):
                 gram[row, split:] = gram[split:, row] = self.sparse @ (weights * (self.dense[row] - centre[row]))

@@ -164,11 +164,14 @@ def test_full_sets_of_dummies_lose_exactly_their_rank(margins):
     assert np.abs(factor.reshape(-1, margins, 7).sum(axis=2)).max() < 1e-11
 
 
-def test_chunked_passes_and_subsamples_of_a_big_block():
+def test_chunked_passes_and_subsamples_of_a_big_block(monkeypatch):
+    monkeypatch.setattr("maxentdsl.problem.features.CHUNK", 1 << 12)
     features = np.random.default_rng(4).normal(size=(100_000, 3)).T
     log_prior = np.where(np.arange(100_000) < 40_000, -np.inf, 0.0)
     block, theta = block_of(features, log_prior), np.array([0.3, -0.2, 0.1])
     assert block.tilt(theta).mean == pytest.approx(features @ softmax(log_prior + theta @ features), abs=1e-13)
+    factor, p = block.factor(theta), softmax(log_prior + theta @ features)
+    assert factor.T @ factor == pytest.approx(np.cov(features, aweights=p, bias=True), abs=1e-12)
     assert block.subsample().outcomes == 10_000
     assert block.subsample().tilt(theta).mean == pytest.approx(theta, abs=0.06)
     assert block.magnitude() == pytest.approx(np.sqrt(2 / np.pi), abs=0.05)
