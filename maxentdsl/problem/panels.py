@@ -50,7 +50,7 @@ class Line:
     @cached_property
     def poles(self) -> Floats:
         places = [end for end in self.ends if abs(end) < FAR]
-        return np.array(sorted(places + [0.0] * (self.lower < 0 < self.upper)))
+        return np.array(sorted(places + ([0.0] if self.lower < 0 < self.upper else [])))
 
     def nearest_pole(self, places: Floats) -> Floats:
         return self.poles[np.searchsorted((self.poles[1:] + self.poles[:-1]) / 2, places)]

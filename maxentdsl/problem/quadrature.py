@@ -24,6 +24,7 @@ TOLERANCE = 1e-10
 MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
 MAX_ROUNDS = 80
 REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
+EVERY_INTEGER = 2**14 + 1, 2**8 + 1  # up to which sums miss no term, on one line and on two; a period may hide in them
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
 
 
@@ -161,8 +162,10 @@ class Quadrature:
             allowed = panels.divisible & (panels.extent < FAR) | (errors > tolerance) & panels.divisible
             if self.window is not None:
                 allowed &= ~panels.touches_pole
-            split = ((doubt > tolerance) | hidden) & allowed
-            scan = np.flatnonzero(~sums.scanned & (_share(sums.sizes, shift, totals) > 1e-3 * tolerance))
+            matters = _share(sums.sizes, shift, totals) > 1e-3 * tolerance
+            summable = matters & panels.line.integer & (panels.extent < EVERY_INTEGER[len(self.lines) - 1])
+            split = ((doubt > tolerance) | hidden | summable) & allowed
+            scan = np.flatnonzero(~sums.scanned & matters)
             panel, places = self._crossings(level, strands, panels[scan])
             sums.scanned[scan], crossed = True, scan[panel]
             split[crossed] = False

@@ -135,7 +135,13 @@ def _adapted(density: Density, grid: Grid, support: Floats | None = None, window
 
 
 def sharpened(chart: Chart, solved: Gridded, theta: Floats, window: Floats) -> Chart:
-    """The chart on a new window, with its grid adapted to the density in the old one."""
+    """The chart on a new window, with its grid adapted to the density in the old one.
+
+    The first windows are blind to the distribution's scale, so one that proves far too wide is first drawn in.
+    """
+    bulk = _around(chart.block, chart.places, solved.masses(theta))
+    if not chart.focused and np.all(np.diff(bulk) > 0) and np.any(np.diff(bulk) < np.diff(chart.window) / 8):
+        window, chart = bulk, replace(chart, streak=0, focused=True)
     density = Density(chart.block, theta, solved.state(theta))
     rule = _adapted(density, chart.table.rule.grid, chart.window, window)
     return replace(chart, window=window, table=tabulate(chart.block, rule))
@@ -253,9 +259,7 @@ def _escape(chart: Chart, solved: Gridded, theta: Floats, point: Floats, diverge
     growth = 8.0 * 2**streak if mass > 1e-2 and diverges else 2.0
     if outside.any():
         reach = np.where(outside, growth, 1) * radius
-        window, bulk = fit_window(block, centre - reach, centre + reach), _around(block, places, masses)
-        if not chart.focused and np.any(np.diff(bulk) < np.diff(chart.window) / 64) and np.all(np.diff(bulk) > 0):
-            window, chart = bulk, replace(chart, streak=0, focused=True)  # the first window was blind to the scale
+        window = fit_window(block, centre - reach, centre + reach)
         return Review(np.inf, theta, sharpened(chart, solved, theta, window))
     breaks = [np.zeros(0)] * len(block.lines)
     breaks[level] = poles[level] + np.outer([-1, 1], distances.min() / growth ** np.arange(2)).ravel()

@@ -199,6 +199,7 @@ def test_a_staircase():
 def test_parity_is_summed_term_by_term():
     fitted = fit(COUNTS, powers(1), [200])[0]
     assert expect(fitted, lambda n: n % 2) == pytest.approx(200 / 401, abs=1e-9)
+    assert expect(fitted, lambda n: n % 500 == 0) == pytest.approx(1 / 201 / (1 - (200 / 201) ** 500), abs=1e-10)
     assert expect(fitted, lambda n: n == 777, lambda n: [n - 777]) == pytest.approx(stats.geom(1 / 201).pmf(778))
 
 
