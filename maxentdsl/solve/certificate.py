@@ -109,7 +109,7 @@ def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) 
     if bounds.penalty is None:
         return 0.0, float(np.abs(leans).sum()), np.repeat(misses, bounds.side**2)
     if bounds.groups is not None:
-        leans, loads = (np.bincount(bounds.groups, each, len(bounds.penalty.strength)) for each in (leans, loads))
+        leans, loads = (np.bincount(bounds.groups, each).astype(float) for each in (leans, loads))
     costs = bounds.penalty.value(worst_of_groups(bounds, misses))
     residuals = costs + bounds.penalty.conjugate(loads) + leans
     return float(costs.sum()), float(np.abs(residuals).sum()), np.zeros(len(values))

@@ -7,21 +7,38 @@ what the others leave of it, computed from the columns themselves.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.terms import Curvature
-from maxentdsl.solve.linear import LinearMap
+from maxentdsl.solve.linear import Dense, LinearMap
 from maxentdsl.solve.rank import of_gram
+from maxentdsl.solve.saddle import plus
 
 SUSPECT = 1e-8  # the share of a column's squared length below which the rest of it is recomputed
 MAX_COLUMNS = 500
 MAX_ENTRIES = 50_000_000  # of the dense matrices that the change makes
 
 
-def separating(hessian: Floats, prior: Floats, rows: Sequence[tuple[LinearMap, Curvature]]) -> Floats | None:
-    """T such that T' H T is well conditioned, for H = diag(prior) + sum of A' W A; None if I will do."""
+Rows: TypeAlias = Sequence[tuple[LinearMap, Curvature]]
+
+
+def conditioned_hessian(prior: Floats, rows: Rows) -> tuple[Floats, Floats | None]:
+    """(T' H T, T) for H = diag(prior) + sum of A' W A, where T is None if H itself will do."""
+    hessian = prior
+    for matrix, weights in rows:
+        hessian = plus(matrix.gram(weights), hessian)
+    change = _separating(hessian, prior, rows) if rows and np.isfinite(hessian).all() else None
+    if change is not None:
+        hessian = np.asarray((change.T * prior) @ change, dtype=float)
+        for matrix, weights in rows:
+            hessian += Dense(matrix.array() @ change).gram(weights)
+    return hessian, change
+
+
+def _separating(hessian: Floats, prior: Floats, rows: Rows) -> Floats | None:
     size = len(prior)
     if size > MAX_COLUMNS or size * sum(matrix.shape[0] for matrix, _ in rows) > MAX_ENTRIES:
         return None

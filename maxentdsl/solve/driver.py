@@ -47,7 +47,7 @@ def solve(problem: Problem, settings: Settings) -> Fit:
 def _gather(problem: Problem, parts: Sequence[Part], solutions: Sequence[Solved]) -> Fit:
     values = {term: np.zeros(term.size) for term in problem.terms}
     multipliers = {term: np.zeros(term.size) for term in problem.terms}
-    blocks = {}
+    blocks: dict[Block, BlockFit] = {}
     for part, solved in zip(parts, solutions, strict=True):
         for term, (source, rows) in part.sources.items():
             values[source][rows] += solved.values[term]

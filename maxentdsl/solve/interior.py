@@ -15,7 +15,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.terms import Curvature
-from maxentdsl.solve.active import Guess, last_guess, settle
+from maxentdsl.solve.active import ROUNDING, Guess, last_guess, settle
 from maxentdsl.solve.cones import Orthant, Semidefinite
 from maxentdsl.solve.limits import HARD, consecutive, join, padded
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
@@ -80,7 +80,7 @@ class Interior:
         self.vanishing = (self.barrier == 0).astype(float)
         self.degree = float(self.identity @ self.vanishing)
         self.constant = self.pick(qp.values)
-        self.constant[self.sides] = limits.room(qp.values)
+        self.constant[self.sides] = limits.room(qp.values) + ROUNDING * qp.magnitude[limits.row]  # leaves an interior
 
     def pick(self, rows: Floats) -> Floats:
         """E rows."""
@@ -90,8 +90,7 @@ class Interior:
 
     def multipliers(self, dual: Floats, free: Floats | float = 0.0) -> Floats:
         """E' dual, with the equalities' multipliers."""
-        rows = self.limits.to_rows(dual[self.sides])
-        rows[self.limits.equalities] = free
+        rows = self.limits.to_rows(dual[self.sides], free)
         for batch, entries in zip(self.limits.matrices, self.batches, strict=True):
             rows[batch.rows] = dual[entries]
         return rows
@@ -119,7 +118,7 @@ class Interior:
         scale[self.floors] = 0
         members = self.load(np.ones(len(scale)))
         slacks = self.load(scale) / np.maximum(members - (limits.price > 0), 1)
-        slacks += 2 * limits.barrier / np.where(limits.barrier > 0, limits.price, 1)
+        slacks += 2 * limits.rest
         slacks *= boost
         primal = boost * scale + self.share(slacks)
         distance = np.maximum(-self.constant * self.identity, 0)[reach > 0] / reach[reach > 0]
@@ -182,7 +181,8 @@ class Interior:
         binds = state.primal[entries] * previous.dual[entries] < state.dual[entries] * previous.primal[entries]
         saturated = self.limits.kinked.copy()
         saturated[self.positive] &= ~binds[self.floors]
-        return Guess(self.multipliers(state.dual, state.free), binds[self.sides], saturated, state.slacks)
+        forces = self.limits.to_sides(self.multipliers(state.dual))  # net, where a row has two sides
+        return Guess(forces, state.free, binds[self.sides] & (forces > 0), saturated, state.slacks)
 
     def direction(self, state: State, residuals: State, mu: float, floor: float) -> tuple[State, float]:
         """The predictor's step as corrected, and how much of it to take."""

@@ -11,9 +11,9 @@ from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.process import Process
 from maxentdsl.problem.terms import Bounds, Curvature, Likelihood, Problem, Term
 from maxentdsl.solve.backends import reduced
+from maxentdsl.solve.collinear import conditioned_hessian
 from maxentdsl.solve.parts import split
 from maxentdsl.solve.rank import Whitening
-from maxentdsl.solve.saddle import plus
 from maxentdsl.solve.system import System
 
 
@@ -25,17 +25,16 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, .
     part = next(part for part in split(problem) if block in part.problem.blocks)
     if not any(isinstance(term.cost, Likelihood) for term in part.problem.terms):
         return None
-    blocks = tuple(each for each in part.problem.blocks if isinstance(each, NormalMean | Process))
+    blocks: tuple[Block, ...] = tuple(each for each in part.problem.blocks if isinstance(each, NormalMean | Process))
     curvatures = {}
     for term, (source, rows) in part.sources.items():
         if (curvature := _curvature(term, fit.values[source][rows], fit.multipliers[source][rows])) is not None:
-            designs = {each: design for each, design in term.designs.items() if each in blocks}
+            designs = {each: term.designs[each] for each in blocks if each in term.designs}
             curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
     reduction = reduced(Problem(blocks, tuple(curvatures)))
     system = System(Problem(reduction.problem.blocks, ()))
-    hessian = np.diag(system.normal.astype(float))
-    for term, original in reduction.terms.items():
-        hessian = plus(system.stack([term]).gram(curvatures[original]), hessian)
+    rows = [(system.stack([term]), curvatures[original]) for term, original in reduction.terms.items()]
+    hessian, change = conditioned_hessian(system.normal.astype(float), rows)
 
     whitening = Whitening(hessian, system.flat)
     if whitening.null.size:
@@ -45,7 +44,7 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, .
             f"the observations do not determine {', '.join(names)} in every direction, so its variance is infinite",
             hint="Drop a redundant feature, or use a Normal prior in place of Flat.",
         )
-    root = whitening.whiten(np.eye(system.size))
+    root = whitening.whiten(np.eye(system.size) if change is None else change)
     return blocks, root @ root.T
 
 

@@ -75,15 +75,27 @@ class Limits:
         self.slack = slacks[which, self.row]
         self.price, self.stiffness, self.barrier = np.concatenate(costs, axis=1)
         self.kinked = (self.stiffness == 0) & (self.barrier == 0)
+        self.rest = self.barrier / np.where(self.barrier > 0, self.price, 1)  # each slack under no load
         self.shared = any(each.groups is not None and each.penalty is not None for each in bounds)
 
     def room(self, values: Floats) -> Floats:
         """How far each side is inside its bound, before any slack."""
         return self.sign * (values[self.row] - self.bound)
 
-    def to_rows(self, forces: Floats) -> Floats:
-        """The rows' multipliers, from the sides'."""
-        return np.bincount(self.row, self.sign * forces, self.size).astype(float, copy=False)
+    def to_rows(self, forces: Floats, free: Floats | float = 0.0) -> Floats:
+        """The rows' multipliers, from the sides' and the equalities'."""
+        multipliers = np.bincount(self.row, self.sign * forces, self.size).astype(float, copy=False)
+        multipliers[self.equalities] = free
+        return multipliers
+
+    def leaders(self, binding: Mask, forces: Floats) -> Ints:
+        """For each slack, its binding side with the largest multiplier, or -1."""
+        sides = np.flatnonzero(binding & (self.slack != HARD))
+        if self.shared:
+            sides = sides[np.argsort(forces[sides])]
+        leaders = np.full(len(self.price), -1)
+        np.put(leaders, self.slack[sides], sides)
+        return leaders
 
     def to_sides(self, multipliers: Floats) -> Floats:
         return np.maximum(self.sign * multipliers[self.row], 0)

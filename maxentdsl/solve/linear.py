@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.terms import Curvature
+from maxentdsl.solve.limits import consecutive
 
 CHUNK = 2**16  # entries that stay in the cache between a scaling and its product
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
@@ -113,22 +113,43 @@ class Factored:
         return np.sqrt(squares)
 
     def gram(self, weights: Curvature) -> Floats:
-        """The weights must not join the rows of different pieces, unless those have all their rows in common."""
-        blocks = sparse.diags_array(weights.blocks, format="csr") if weights.blocks.ndim == 1 else weights.blocks
+        """The weights must not join the rows of different terms."""
+        blocks = sparse.diags_array(weights.blocks) if weights.blocks.ndim == 1 else weights.blocks
         gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
-        for start, stop in {(piece.rows.start, piece.rows.stop) for piece in self.pieces}:
-            pieces = [piece for piece in self.pieces if piece.rows == slice(start, stop)]
-            own = sparse.csr_array(blocks)[start:stop, start:stop]
-            low_rank = None if weights.low_rank is None else sparse.csr_array(weights.low_rank)[:, start:stop]
-            transposed = [piece.design.mix.T.tocsr() for piece in pieces]
-            weighted = [own @ piece.design.mix for piece in pieces]
-            reduced = [] if low_rank is None else [_times(low_rank @ p.design.mix, p.design.basis) for p in pieces]
-            for i, j in combinations_with_replacement(range(len(pieces)), 2):
-                left, right = pieces[i].design.basis, pieces[j].design.basis
-                _add(gram, pieces[i], pieces[j], _sandwich(left, transposed[i] @ weighted[j], right))
-                if reduced:
-                    _add(removed, pieces[i], pieces[j], _dense(reduced[i].T @ reduced[j]))
+        for rows, pieces, mix, spans in self._terms:
+            middle = mix.T.tocsr() @ (sparse.csr_array(blocks)[rows, rows] @ mix)
+            for k, (piece, span) in enumerate(zip(pieces, spans, strict=True)):
+                half = _times(middle[span, span.start :].T, piece.design.basis)
+                for other, part in zip(pieces[k:], spans[k:], strict=True):
+                    basis, right = other.design.basis, half[part.start - span.start : part.stop - span.start]
+                    block = _dense(right if basis is None else basis.T @ right)
+                    gram[other.columns, piece.columns] += block
+                    if other is not piece:
+                        gram[piece.columns, other.columns] += block.T
+            if weights.low_rank is not None:
+                low_rank = (sparse.csr_array(weights.low_rank)[:, rows] @ mix).tocsc()
+                parts = [_times(low_rank[:, span], p.design.basis) for p, span in zip(pieces, spans, strict=True)]
+                dense = sum(part.size for part in parts) * 8 > low_rank.shape[0] * self.shape[1]
+                reduced = (
+                    np.hstack([_dense(part) for part in parts])
+                    if dense
+                    else sparse.hstack([sparse.csr_array(part) for part in parts])
+                )
+                columns = np.r_[tuple(piece.columns for piece in pieces)]
+                removed[np.ix_(columns, columns)] += _dense(reduced.T @ reduced)
         return gram if weights.low_rank is None else _less(gram, removed)
+
+    @cached_property
+    def _terms(self) -> list[tuple[slice, list[Piece], Sparse, list[slice]]]:
+        """For each range of rows: its pieces, their mixes side by side, and where each mix is."""
+        grouped: dict[tuple[int, int], list[Piece]] = {}
+        for piece in self.pieces:
+            grouped.setdefault((piece.rows.start, piece.rows.stop), []).append(piece)
+        mixes = {rows: [piece.design.mix for piece in pieces] for rows, pieces in grouped.items()}
+        return [
+            (slice(*rows), grouped[rows], sparse.hstack(own, format="csr"), consecutive([mix.shape[1] for mix in own]))
+            for rows, own in mixes.items()
+        ]
 
     def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> LinearMap:
         by_start = {(old.start, old.stop): (new, block) for old, new, block in maps}
@@ -166,17 +187,6 @@ def _less(gram: Floats, removed: Floats) -> Floats:
     gone = left.diagonal() <= 1e-14 * gram.diagonal()
     left[gone] = left[:, gone] = 0
     return left
-
-
-def _add(gram: Floats, first: Piece, second: Piece, block: Floats) -> None:
-    gram[first.columns, second.columns] += block
-    if first is not second:
-        gram[second.columns, first.columns] += block.T
-
-
-def _sandwich(left: Floats | Sparse | None, middle: Sparse, right: Floats | Sparse | None) -> Floats:
-    product = _times(middle, right)
-    return _dense(product if left is None else left.T @ product)
 
 
 def _times(mix: Sparse, basis: Floats | Sparse | None) -> Floats | Sparse:

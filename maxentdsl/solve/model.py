@@ -14,16 +14,13 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Curved
-from maxentdsl.solve.collinear import separating
+from maxentdsl.solve.collinear import conditioned_hessian
 from maxentdsl.solve.limits import consecutive
 from maxentdsl.solve.linear import Dense, LinearMap
 from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp import QP, Answer
 from maxentdsl.solve.rank import Whitening
-from maxentdsl.solve.saddle import plus
 from maxentdsl.solve.system import Iterate, System
-
-RIDGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +40,9 @@ class Hessian:
 
 
 class Model:
-    """With `ridge`, a little curvature is added everywhere, for where the true one has vanished."""
+    """For where curvature has vanished, `ridge` adds that of a spread of this share of each mean's size."""
 
-    def __init__(self, system: System, iterate: Iterate, factors: Mapping[Curved, Floats], ridge: bool = False) -> None:
+    def __init__(self, system: System, iterate: Iterate, factors: Mapping[Curved, Floats], ridge: float = 0.0) -> None:
         self.system, self.iterate, self.factors = system, iterate, dict(factors)
         self.values = system.matrix.matvec(iterate.means) + system.offset
         self.sizes = np.abs(iterate.means)  # of the means, for rounding errors
@@ -57,9 +54,9 @@ class Model:
             miss = np.abs(self.values - np.clip(self.values, limits.lower, limits.upper))
             wanted = matrix.absolute.rmatvec(miss) / np.where(matrix.column_norms > 0, matrix.column_norms**2, 1)
             for block, factor in factors.items():
-                extra = RIDGE * (self.sizes + wanted)[system.columns[block]]
+                extra = ridge * (self.sizes + wanted)[system.columns[block]]
                 self.factors[block] = np.concatenate([factor, np.diag(extra)])
-            self.ridge = system.flat * (RIDGE * system.norms) ** 2 * bool(system.observed)
+            self.ridge = system.flat * (ridge * system.norms) ** 2 * bool(system.observed)
 
         self.derivatives = [each.cost.derivatives(eta) for each, eta in zip(system.observed, iterate.etas, strict=True)]
         self.lags = [
@@ -149,15 +146,8 @@ class Model:
         """The true one, unless a cheaper one has been assigned."""
         system = self.system
         flat = self._gather(system.flat.astype(float)) > 0
-        hessian = prior = ~flat + self._gather(self.ridge)
         rows = [(self._restate(each.matrix), w) for each, (_, w) in zip(system.observed, self.derivatives, strict=True)]
-        for matrix, weights in rows:
-            hessian = plus(matrix.gram(weights), hessian)
-        change = separating(hessian, prior, rows) if rows and np.isfinite(hessian).all() else None
-        if change is not None:
-            hessian = (change.T * prior) @ change
-            for matrix, weights in rows:
-                hessian += Dense(matrix.array() @ change).gram(weights)
+        hessian, change = conditioned_hessian(~flat + self._gather(self.ridge), rows)
         return Hessian(Whitening(hessian, flat), change)
 
     def lift(self, step: Floats) -> Floats:

@@ -28,6 +28,7 @@ ITERATIONS = 300
 TARGET = 1e-9  # iterate to this error, where rounding allows
 NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
+RIDGE = 1e-3
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
 
 
@@ -59,7 +60,8 @@ class _Run:
         if not np.isfinite([*iterate.log_partitions.values(), *iterate.costs]).all():
             impossible = any(block.support(np.zeros(block.size)) == -np.inf for block in system.curved)
             return Refuted({}) if impossible else Stalled(Point(), "the cost is not finite at the start")
-        reason, last, ridge = f"no convergence in {self.limit} iterations", np.inf, False
+        reason, last, ridge = f"no convergence in {self.limit} iterations", np.inf, 0.0
+        next_ridge = RIDGE
         for _ in range(self.limit):
             if time.monotonic() > self.settings.deadline:
                 return self.best or Stalled(Point(), "the time limit was reached")
@@ -78,7 +80,9 @@ class _Run:
                     self.iterations += 1
                     self.guest_steps += self.guest is not None
                     modeller.stepped(length, decrement, last)
-                    last, ridge = decrement, length < 1e-4 and not ridge
+                    if ridge:  # the next one is smaller if this one held the step back
+                        next_ridge = max(ridge / 4, 1e-10) if length == 1 else min(4 * ridge, RIDGE)
+                    last, ridge = decrement, next_ridge if length < 1e-4 and not ridge else 0.0
                     continue
                 step = NoAnswer("no step along Newton's direction lowers the cost")
             if not isinstance(step, NoAnswer):
@@ -86,7 +90,7 @@ class _Run:
             if ridge or not (system.curved or system.observed):
                 reason = step.reason
                 break
-            ridge = True
+            ridge = next_ridge
         return self.give_up(model, reason)
 
     def begin(self, start: Point | None) -> tuple[Iterate, Modeller]:

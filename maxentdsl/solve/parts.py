@@ -73,7 +73,7 @@ def _links(term: Term, number: Mapping[Block, int]) -> tuple[Ints, list[tuple[in
     if isinstance(term.cost, Likelihood) or len(indices) == 1:
         return np.full(term.size, indices[0]), [(indices[0], other) for other in indices[1:]]
     assert isinstance(term.cost, Bounds)
-    unit = np.arange(term.size) // term.cost.side**2
+    unit: Ints = np.arange(term.size) // term.cost.side**2
     if term.cost.groups is not None:
         unit = term.cost.groups[unit]
     owner, links = np.full(term.size, -1), []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,17 +39,25 @@ class Rank:
         basis[self.basic], basis[self.others] = -self.weights, np.eye(len(self.others))
         return basis
 
-    def null_part(self, vector: Floats, units: Floats) -> Floats:
-        """The projection of a vector on the span of `units * y`, over all y with y'A = 0."""
-        if len(self.others) == 0:
-            return np.zeros_like(vector)
-        if len(self.others) <= len(self.basic):
-            basis = orthonormal(units[:, None] * self.null())
-            return basis @ (vector @ basis)
-        span = np.zeros((len(vector), len(self.basic)))
-        span[self.basic], span[self.others] = np.eye(len(self.basic)), self.weights.T
-        basis = orthonormal(span / units[:, None])
-        return vector - basis @ (vector @ basis)
+    def null_projection(self, units: Floats) -> Callable[[Floats], Floats]:
+        """Onto the span of `units * y`, over all y with y'A = 0."""
+        if not len(self.others):
+            return np.zeros_like
+        used, tied = self.weights.any(axis=1), self.weights.any(axis=0)
+        weights, rows = self.weights[used][:, tied], np.concatenate([self.basic[used], self.others[tied]])
+        few = weights.shape[1] <= weights.shape[0]  # then a basis of the span is smaller than one of its complement
+        if few:
+            basis = orthonormal(np.concatenate([-weights, np.eye(weights.shape[1])]) * units[rows, None])
+        else:
+            basis = orthonormal(np.concatenate([np.eye(len(weights)), weights.T]) / units[rows, None])
+
+        def project(vector: Floats) -> Floats:
+            part, inside = np.zeros(len(vector)), basis @ (vector[rows] @ basis)
+            part[self.others] = vector[self.others]
+            part[rows] = inside if few else vector[rows] - inside
+            return part
+
+        return project
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ class Modeller:
         self.last: Model | None = None
         self.keep = False
 
-    def model(self, iterate: Iterate, ridge: bool) -> Model:
+    def model(self, iterate: Iterate, ridge: float) -> Model:
         kept = self.last if self.keep and not ridge else None
         factors: dict[Curved, Floats] = {
             block: kept.factors[block] if kept and block in self.costly else block.factor(theta)

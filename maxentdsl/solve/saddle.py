@@ -47,7 +47,7 @@ class Saddle:
         if not self.held.all():
             null = np.concatenate([self.whitening.whiten(np.eye(len(null)))[:, ~self.held], null], axis=1)
         held = np.concatenate([white[:, self.held], slacks], axis=1)
-        self.width, self.first_null, huge = held.shape[1] - len(own), held.shape[1], np.count_nonzero(~self.held)
+        self.width, self.first_null, huge = held.shape[1] - len(own), held.shape[1], int((~self.held).sum())
 
         sizes = sizes @ np.abs(null)
         lengths = np.sqrt(np.einsum("ij,ij->i", held, held))
@@ -58,6 +58,8 @@ class Saddle:
         self.null = null / shrink
         self.matrix = np.concatenate([held, matrix @ self.null], axis=1) / self.scale[:, None]
         self.rank, self.basis = of_rows(self.matrix)
+        self._unreachable = self.rank.null_projection(np.ones(len(matrix)))
+        self._idle = self.rank.null_projection(1 / self.scale)
         self.floor = 1e-13 * float(np.linalg.norm(magnitude / self.scale))
 
         self.coupling = self.rank.lower_solve(self.matrix[:, self.first_null :])
@@ -68,7 +70,7 @@ class Saddle:
     def unmet(self, miss: Floats) -> Floats | None:
         """Multipliers y with A'y = 0 and y . miss < 0, if the rows contradict each other by more than rounding."""
         scaled = miss[self.kept] / self.scale
-        left = self.rank.null_part(scaled, np.ones(len(scaled)))
+        left = self._unreachable(scaled)
         if np.linalg.norm(left) <= 1e-9 * (1 + 1e-3 * np.linalg.norm(scaled)) + self.floor:
             return None
         ray = np.zeros(len(miss))
@@ -89,7 +91,7 @@ class Saddle:
         force[: self.width] = self.whitening.whiten(residual)[self.held]
         force[self.first_null :] = residual @ self.null
         scaled = miss[self.kept] / self.scale
-        scaled -= self.rank.null_part(scaled, np.ones(len(scaled)))
+        scaled -= self._unreachable(scaled)
 
         # Solve as if H were I on its null space too, then find the shift there that takes this force back.
         along = self.rank.lower_solve(self.matrix @ force) if self.basis is None else force @ self.basis
@@ -103,13 +105,19 @@ class Saddle:
         step = self.whitening.expand(held) + self.null @ (white[self.first_null :] + shift)
         step -= self.free @ (step @ self.free)
 
-        multipliers /= self.scale
         delta = np.zeros(len(miss))
-        delta[self.kept] = multipliers - self.rank.null_part(multipliers, 1 / self.scale)
+        delta[self.kept] = multipliers / self.scale
+        delta -= self.redundant(delta)
         if self.folded.any():
             moved = self.qp.matrix.matvec(step)[self.rows] + miss
             delta[self.folded] = -moved[self.folded] / self.compliance[self.folded]
         return step, delta
+
+    def redundant(self, multipliers: Floats) -> Floats:
+        """The part of these multipliers that exerts no force."""
+        part = np.zeros(len(multipliers))
+        part[self.kept] = self._idle(multipliers[self.kept])
+        return part
 
     def _spread(self, vector: Floats) -> Floats:
         """vector / compliance on the folded rows, among all the QP's rows."""

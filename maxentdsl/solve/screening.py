@@ -51,7 +51,7 @@ def screen(qp: QP, solve_small: QPSolver) -> Guess | None:
         wrong = ~working & np.where(missed, room > 0, room < 0)
         if not wrong.any():
             saturated = limits.load(forces) >= limits.price * (1 - 1e-12)
-            return Guess(limits.to_rows(forces), forces > 0, saturated, np.zeros(len(saturated)))
+            return Guess(forces, np.zeros(0), forces > 0, saturated, np.zeros(len(saturated)))
         if wrong.sum() < size or not soft.any():
             near = room
             working |= wrong & soft

@@ -12,12 +12,14 @@ from maxentdsl.solve.model import Model, Step
 from maxentdsl.solve.system import Iterate
 
 SIGMA = 0.2
+GROWTH = 30.0
 ROUNDING = 1e-14
 
 
 def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
     """The next iterate and the step's length, unless no length will do."""
-    length, refused, cut = 1.0, 1.0, 0.5
+    length = refused = _longest(model, step)
+    cut = 0.5
     while (reached := _attempt(model, step, length)) is None:
         refused, length = length, length * cut
         cut = max(cut**2, 1e-30) if length < 0.2 else cut  # where the curvature is tiny, a step may be 1e100 too long
@@ -35,6 +37,16 @@ def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
     return reached, length
 
 
+def _longest(model: Model, step: Step) -> float:
+    """Thetas may grow only so fast. Where A is nearly linear, a leap would pass the test and lose all their digits."""
+    length = 1.0
+    for block, theta in model.iterate.thetas.items():
+        sizes = model.sizes[model.system.columns[block]]
+        allowed, wanted = GROWTH * (GROWTH + np.abs(theta) @ sizes), np.abs(step.thetas[block] - theta) @ sizes
+        length = min(length, float(allowed / max(wanted, allowed)))
+    return length
+
+
 def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
     system, old = model.system, model.iterate
     means = old.means + length * step.means
@@ -47,13 +59,15 @@ def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
         if not (np.isfinite(tilt.value) and np.isfinite(tilt.mean).all()):
             return None
         log_partitions[block], means[columns] = tilt.value, tilt.mean
-        divergence += tilt.value - before - (thetas[block] - theta) @ old.means[columns]
-        divergence -= ROUNDING * (1 + abs(before) + np.abs(theta) @ model.sizes[columns])
+        divergence += tilt.value - before - float((thetas[block] - theta) @ old.means[columns])
+        divergence -= ROUNDING * (1 + abs(before) + float(np.abs(theta) @ model.sizes[columns]))
     etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
     costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
     for k, (slope, curvature) in enumerate(model.derivatives):
-        divergence += costs[k] - old.costs[k] - length * slope @ step.etas[k]
-        divergence -= ROUNDING * (len(slope) + abs(old.costs[k]) + abs(old.etas[k] @ curvature.times(old.etas[k])))
+        divergence += costs[k] - old.costs[k] - length * float(slope @ step.etas[k])
+        divergence -= ROUNDING * (
+            len(slope) + abs(old.costs[k]) + abs(float(old.etas[k] @ curvature.times(old.etas[k])))
+        )
     if not -np.inf < divergence <= (1 - SIGMA) * length * (step.curved + step.rest):
         return None
     multipliers = step.multipliers if length == 1 else old.multipliers + length * (step.multipliers - old.multipliers)
