@@ -20,6 +20,7 @@ from maxentdsl.solve.system import System
 
 ROUNDING = 4e-15  # of a sum, relative to the size of its terms
 STILL = 1e-6  # the scale of a row that cannot move, relative to its magnitude
+MAGNIFIED = 1e4  # times the step, when asking which outcomes it lowers
 FAILED = Certificate(np.nan, np.inf, np.inf, np.inf, np.inf)
 
 
@@ -118,14 +119,14 @@ def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) 
 def _scales(model: Model, step: Step) -> Floats:
     """Each row's spread under the Curved blocks, plus the size of what it takes from the others.
 
-    A far outlier of negligible mass can make up all of a spread, so those that the step is removing do not count.
+    A far outlier of negligible mass can make up all of a spread, so those that the step still lowers do not count.
     """
     system, maps, width = model.system, [], 0
     for block, columns in system.columns.items():
         lift = np.zeros((block.size, 0))
         if isinstance(block, Curved):
             theta = model.iterate.thetas[block]
-            face = block.face(theta, step.thetas[block] - theta)
+            face = block.face(theta, MAGNIFIED * (step.thetas[block] - theta))
             lift = (model.factors[block] if face is None else face.factor(theta)).T
         maps.append((columns, slice(width, width := width + lift.shape[1]), lift))
     scales = np.linalg.norm(system.matrix.through(maps, width).array(), axis=1) + STILL * model.magnitude

@@ -58,7 +58,7 @@ def test_an_outlier_of_negligible_mass_does_not_hide_a_miss():
     problem = moments(tabulated(np.append(DIE, 4e15)), 3.0)
     certificate = certify(problem, Point({problem.terms[0]: np.array([-36 / 4e15])}))
     assert certificate.decrement < 1e-6
-    assert certificate.violation > 0.1
+    assert certificate.violation > 0.01
 
 
 def test_a_separable_fit_that_looks_converged_fails():

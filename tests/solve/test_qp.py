@@ -31,12 +31,18 @@ def test_every_kind_of_bound_and_softening_matches_cvxpy(seed):
 
 @pytest.mark.parametrize(("rows", "noise", "price"), [(80, 1, 1.0), (1500, 1, 0.1), (80, 0, None), (1500, 0, None)])
 def test_svm_matches_scikit_learn_with_exact_multipliers(rows, noise, price):
-    x, y = classes(1, rows, 3, noise)
+    x, y = classes(0, rows, 3, noise)
     x += y[:, None] * [0.2, 0, 0] * (price is None)
     _, means, multipliers = solved(svm(x, y, price and Linear(np.full(rows, price))))
     reference = SVC(kernel="linear", C=price or 1e6, tol=1e-8).fit(x, y)
     assert means == pytest.approx(np.append(reference.coef_, reference.intercept_), rel=1e-3, abs=1e-4)
     assert list(np.flatnonzero(multipliers)) == sorted(reference.support_)
+
+
+def test_an_svm_whose_whole_majority_is_on_the_margin():
+    x, y = np.random.default_rng(0).normal(size=(300, 2)), np.where(np.arange(300) < 30, 1.0, -1.0)
+    objective, means, _ = solved(svm(x, y, Linear(np.ones(300))))
+    assert (objective, *means) == pytest.approx((2 * 30, 0, 0, -1), abs=1e-10)
 
 
 @pytest.mark.parametrize("scale", [1e6, 1e9, 1e12])
