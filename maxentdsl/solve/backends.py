@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import time
+from dataclasses import replace
+
 from maxentdsl.problem.blocks import Block, NormalMean
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.process import Process
@@ -9,15 +12,37 @@ from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.cells import collapse
 from maxentdsl.solve.newton import newton
-from maxentdsl.solve.outcome import Outcome
+from maxentdsl.solve.outcome import Outcome, Stalled
 from maxentdsl.solve.refine import refine
 from maxentdsl.solve.substitution import Substitution, substitute
+
+FALLBACK_ENTRIES = 2_000_000  # the largest problem on which a cone solver is worth a try
+FALLBACK_SECONDS = 20.0
 
 
 def attempt(problem: Problem, settings: Settings) -> Outcome:
     """In the outcome, the mean of a Process is in the coordinates of its features."""
     reduction = reduced(problem)
-    return reduction.lift(refine(reduction.problem, lambda each, start: newton(each, settings, start), settings))
+    outcome = _run(reduction.problem, settings)
+    stalled = isinstance(outcome, Stalled) and time.monotonic() < settings.deadline
+    if stalled and settings.solver == "auto" and _entries(reduction.problem) <= FALLBACK_ENTRIES:
+        deadline = min(settings.deadline, time.monotonic() + FALLBACK_SECONDS)
+        second = _run(reduction.problem, replace(settings, solver="clarabel", deadline=deadline))
+        outcome = outcome if isinstance(second, Stalled) else second
+    return reduction.lift(outcome)
+
+
+def _run(problem: Problem, settings: Settings) -> Outcome:
+    if settings.solver in ("auto", "newton"):
+        return refine(problem, lambda tabulated, start: newton(tabulated, settings, start), settings)
+    from maxentdsl.solve.conic import solve_conic
+
+    return refine(problem, lambda tabulated, _: solve_conic(tabulated, settings), settings)
+
+
+def _entries(problem: Problem) -> int:
+    tables = sum(block.outcomes * block.size for block in problem.blocks if isinstance(block, Tabulated))
+    return tables + sum(term.size * block.size for term in problem.terms for block in term.designs)
 
 
 def reduced(problem: Problem) -> Substitution:

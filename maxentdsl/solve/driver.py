@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 
 from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
-from maxentdsl.problem.blocks import Block, Cone, Curved
+from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.fit import BlockFit, Fit, Settings
 from maxentdsl.problem.process import Process
-from maxentdsl.problem.terms import Bounds, Event, Likelihood, Problem
+from maxentdsl.problem.terms import Event, Problem
 from maxentdsl.solve.backends import attempt
+from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.outcome import Divergent, Refuted, Solved, Stalled
 from maxentdsl.solve.parts import Part, split
 
@@ -106,13 +106,3 @@ def _impossible(event: Event, fit: Fit) -> list[int]:
         values += design.matvec(fit.blocks[block].mean)
         sizes += design.absolute().matvec(np.abs(fit.blocks[block].mean))
     return [int(row) for row in np.flatnonzero(values <= 1e-14 * sizes)]
-
-
-def cone_of(problem: Problem) -> Cone:
-    cones = {block.cone for block in problem.blocks}
-    for term in problem.terms:
-        if isinstance(term.cost, Bounds):
-            cones |= {"sdp" if term.cost.side > 1 else "qp", term.cost.penalty.cone if term.cost.penalty else "qp"}
-        elif isinstance(term.cost, Likelihood):
-            cones.add(term.cost.cone)
-    return max(cones, key=get_args(Cone).index, default="qp")

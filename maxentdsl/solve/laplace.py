@@ -33,8 +33,8 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, .
             curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
     reduction = reduced(Problem(blocks, tuple(curvatures)))
     system = System(Problem(reduction.problem.blocks, ()))
-    rows = [(system.stack([term]), curvatures[original]) for term, original in reduction.terms.items()]
-    hessian, change = conditioned_hessian(system.normal.astype(float), rows)
+    weighted = [(system.stack([term]), curvatures[original]) for term, original in reduction.terms.items()]
+    hessian, change = conditioned_hessian(system.normal.astype(float), weighted)
 
     whitening = Whitening(hessian, system.flat)
     if whitening.null.size:

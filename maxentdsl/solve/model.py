@@ -126,7 +126,7 @@ class Model:
         position, matrix = self._gather(self.iterate.means * system.flat), self._restate(system.matrix)
         if change is not None:
             residual, pull, matrix = residual @ change, pull @ np.abs(change), Dense(matrix.array() @ change)
-            position = np.linalg.solve(change, position)
+            position = np.linalg.solve(change, position).astype(float)
         multipliers = self.iterate.multipliers
         return QP(
             whitening,

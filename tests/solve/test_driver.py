@@ -16,6 +16,7 @@ from maxentdsl.problem.penalties import Linear
 from maxentdsl.problem.process import KernelSpace, Process
 from maxentdsl.problem.terms import Event, Origin, Problem, Reward
 from maxentdsl.solve import covariance, solve
+from maxentdsl.solve.outcome import Point, Stalled
 from maxentdsl.solve.parts import split
 
 
@@ -83,3 +84,13 @@ def test_a_condition_of_probability_zero_is_infeasible():
     with pytest.raises(Infeasible, match="probability 0") as raised:
         solve(replace(problem, events=(event,)), Settings())
     assert raised.value.conflict == ["never", "given"]
+
+
+def test_auto_falls_back_on_clarabel_when_newton_stalls(monkeypatch):
+    monkeypatch.setattr("maxentdsl.solve.backends.newton", lambda *arguments: Stalled(Point(), "stuck"))
+    problem = moments(tabulated([0.0, 1.0]), 0.75)
+    fit = solve(problem, Settings())
+    assert fit.solver == "clarabel"
+    assert fit.multipliers[problem.terms[0]] == pytest.approx([np.log(3)])
+    with pytest.raises(Inaccurate, match="stuck"):
+        solve(problem, Settings(solver="newton"))
