@@ -1,0 +1,72 @@
+"""From a proof that a problem is infeasible to constraints that conflict, none of which can be dropped, and why."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import Infeasible
+from maxentdsl.problem.terms import Bounds, Problem, Term
+from maxentdsl.solve.outcome import Outcome
+from maxentdsl.solve.reach import listing, rows_out_of_reach, sums_out_of_reach
+from maxentdsl.solve.remedies import SEARCH_SECONDS, few_instances, remedies
+from maxentdsl.solve.trials import Demands, Trials, Verdict, irreducible, ratio_names
+
+
+def explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Problem], Outcome]) -> Infeasible:
+    """`ray` may be empty, where ratio bounds alone are impossible or one of the problem's events has vanished."""
+    trials = Trials(problem.blocks, attempt)
+    hard = tuple(term for term in problem.terms if isinstance(term.cost, Bounds) and term.cost.penalty is None)
+    ratios = tuple(dict.fromkeys(name for block in problem.blocks for name in ratio_names(block)))
+    demands = Demands(hard, problem.events, ratios)
+    for name in ratios:
+        if fault := trials.ratio_fault([name]):
+            return Infeasible(f"{name}: {fault}", [name])
+    for check in (rows_out_of_reach, sums_out_of_reach):
+        if faults := check(trials, Demands(hard), ray):
+            return Infeasible(_lines([fault.text for fault in faults]), faults[0].names)
+    demands, verdict = _conflict(trials, demands, Verdict(False, ray))
+    return Infeasible(_message(trials, demands, verdict), demands.names)
+
+
+def _conflict(trials: Trials, demands: Demands, first: Verdict) -> tuple[Demands, Verdict]:
+    """An irreducible part of the demands, with the verdict on it; one constraint alone, if any is impossible."""
+    verdicts = [first]
+
+    def leaned_on(names: list[str], verdict: Verdict) -> list[str]:
+        used = {term.origin.name for term in verdict.ray}.union(demands.ratios)
+        return [name for name in names if name in used or not verdict.ray]
+
+    def narrow(names: list[str]) -> list[str] | None:
+        verdict = trials.judge(demands.only(names))
+        if verdict.feasible is not False:
+            return None
+        verdicts.append(verdict)
+        return leaned_on(names, verdict)
+
+    names = irreducible(leaned_on(demands.names, first), narrow)
+    deadline = time.monotonic() + SEARCH_SECONDS
+    for name in demands.names:
+        if len(names) > 1 and name not in names and time.monotonic() < deadline:
+            names = narrow([name]) or names
+    demands = demands.only(names)
+    return demands, verdicts[-1] if verdicts[-1].ray else trials.judge(demands)
+
+
+def _message(trials: Trials, demands: Demands, verdict: Verdict) -> str:
+    names = [f"`{name}`" for name in demands.names]
+    verdict_text = f"{listing(names)} cannot hold" + (" together" if len(names) > 1 else "")
+    if fault := trials.ratio_fault(demands.ratios):
+        return f"{verdict_text}: {fault}"
+    if verdict.vanishes:
+        return f"{verdict_text}: {verdict.vanishes} is met only if its condition has probability 0"
+    faults = []
+    if demands.ratios:
+        faults = rows_out_of_reach(trials, demands, verdict.ray) or sums_out_of_reach(trials, demands, verdict.ray)
+    details = [fault.text for fault in faults] or few_instances(trials, demands, verdict.ray)
+    return "\n".join([verdict_text, *([_lines(details)] if details else []), *remedies(trials, demands)])
+
+
+def _lines(faults: list[str], most: int = 8) -> str:
+    return "\n".join(faults[:most] + [f"and at least {len(faults) - most:,} more"] * (len(faults) > most))
