@@ -129,7 +129,8 @@ class Gridded(Tabulated):
         """A sample of the nodes is no rule."""
 
     def masses(self, theta: Floats) -> Floats:
-        return np.exp(self.nodes.log_prior + log_ratio(theta, self.state(theta), self.nodes))
+        logs = self.nodes.log_prior + log_ratio(theta, self.state(theta), self.nodes)
+        return np.exp(logs - log_sum_exp(logs))
 
     def deviations(self, theta: Floats, chosen: Mask | bool = True) -> Floats:
         """The chosen nodes' part in each feature's mean absolute deviation, which no speck of mass can swell."""

@@ -25,6 +25,7 @@ MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
 MAX_ROUNDS = 80
 REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
 EVERY_INTEGER = 2**14 + 1, 2**8 + 1  # up to which sums miss no term, on one line and on two; a period may hide in them
+UNDERFLOW = -700.0  # the log of an expectation that is as good as zero
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
 
 
@@ -153,6 +154,7 @@ class Quadrature:
         for round_ in itertools.count():
             shift = sums.shift + strands.log_weights[panels.strand]
             totals = np.logaddexp(_log_sum(np.log(sums.sizes) + shift), strands.known)
+            totals = np.maximum(totals, totals[0] + UNDERFLOW)
             errors, rims = _share(sums.errors, shift, totals), _share(sums.rims, shift, totals)
             doubt = np.maximum(errors, rims)
             runaway = np.where(panels.extent > REMOTE, rims, 0)

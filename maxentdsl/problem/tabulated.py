@@ -160,7 +160,10 @@ class Tabulated(Curved):
             parts = [(dense - centre[: len(dense), None]) @ p] if len(dense) else []
             parts += [sparse @ p] if sparse is not None and sparse.shape[0] else []
             mean = mean + cp.hstack(parts) if parts else cp.Constant(mean)
-            cost = cost - cp.sum(cp.entr(p)) - (log_prior if self.normalise else shard.log_prior) @ p
+            # An explicit bound on p log p keeps the cost finite where a solver leaves p just below zero.
+            p_log_p = cp.Variable(p.size)
+            constraints.append(cp.ExpCone(-p_log_p, p, np.ones(p.size)))
+            cost = cost + cp.sum(p_log_p) - (log_prior if self.normalise else shard.log_prior) @ p
             total = total + cp.sum(p)
             lower, upper = shard.limits
             least, most = np.exp(log_prior) * lower, np.exp(np.minimum(log_prior + shard.log_limits[1], 0))

@@ -17,8 +17,9 @@ from maxentdsl.problem.continuum import DIVERGENT, NEGLIGIBLE, Continuum, Densit
 from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule
 
-FIRST_REACH = 8.0
+FIRST_REACH, LONGEST_REACH = 8.0, 1e34
 PERSISTENT = 1e-7  # a share of a feature's spread, held at the edge
+UNNEEDED = 1e-13  # a share of every feature's spread
 VANISHING = 1e-10  # a mass at the edge
 LEAST_STREAK, LONGEST_STREAK = 3, 12  # widenings through which the share has stayed at the edge
 
@@ -147,6 +148,17 @@ def sharpened(chart: Chart, solved: Gridded, theta: Floats, window: Floats) -> C
     return replace(chart, window=window, table=tabulate(chart.block, rule))
 
 
+def pruned(chart: Chart, theta: Floats) -> Chart:
+    """The chart without the nodes that a solution has no use for. Their huge features would defeat a cone solver."""
+    table = chart.table
+    centred = np.abs(table.nodes.features.dense - table.tilt(theta).mean[:, None])
+    shares = table.masses(theta) * np.max(centred / (table.deviations(theta)[:, None] + 1e-300), axis=0, initial=1)
+    order = np.argsort(shares)
+    needed = np.empty(len(shares), bool)
+    needed[order] = np.cumsum(shares[order]) > UNNEEDED
+    return replace(chart, table=tabulate(chart.block, table.rule[needed]))
+
+
 def review(chart: Chart, solved: Gridded, theta: Floats, tolerance: float) -> Review:
     """Test the solution on `solved`, which is the chart's table or a face of it, against the whole continuum."""
     block, factor, tried = chart.block, solved.factor(theta), theta
@@ -252,7 +264,11 @@ def _escape(chart: Chart, solved: Gridded, theta: Floats, point: Floats, diverge
     mass = float(masses[edge].sum())
     share = np.max(solved.deviations(theta, edge) / (solved.deviations(theta) + 1e-300), initial=mass)
     streak = chart.streak + 1 if diverges and share > PERSISTENT else 0
-    if streak >= LONGEST_STREAK or (streak >= LEAST_STREAK and mass < VANISHING):
+    if (
+        streak >= LONGEST_STREAK
+        or (streak and radius[level] > LONGEST_REACH)
+        or (streak >= LEAST_STREAK and mass < VANISHING)
+    ):
         return Review(np.inf, theta, replace(chart, streak=streak, escape=escape), hopeless=True)
 
     chart = replace(chart, streak=streak, escape=escape)

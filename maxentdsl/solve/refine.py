@@ -16,7 +16,7 @@ from maxentdsl.problem.continuum import Continuum, Gridded
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Bounds, Problem, Term
 from maxentdsl.solve.certificate import misses_of
-from maxentdsl.solve.charts import LEAST_STREAK, Chart, Review, first_chart, review, sharpened
+from maxentdsl.solve.charts import LEAST_STREAK, Chart, Review, first_chart, pruned, review, sharpened
 from maxentdsl.solve.newton import newton
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.peaks import Survey, reaching
@@ -39,7 +39,7 @@ def refine(problem: Problem, attempt: Attempt, settings: Settings) -> Outcome:
         return attempt(problem, None)
     try:
         if settings.solver not in ("auto", "newton"):  # a cone solver is too slow and too rough to find the grids
-            outcome, charts = _search(problem, charts, _by_newton(settings), settings)
+            outcome, charts = _scout(problem, charts, settings)
             if isinstance(outcome, Refuted | Divergent):
                 return outcome
         return _search(problem, charts, attempt, settings)[0]
@@ -52,21 +52,27 @@ def on_grids(problem: Problem, settings: Settings) -> Problem:
     charts = _first_charts(problem)
     if not charts:
         return problem
-    return _tabulated(problem, _search(problem, charts, _by_newton(settings), settings)[1]).problem
+    return _tabulated(problem, _scout(problem, charts, settings)[1]).problem
 
 
 def _first_charts(problem: Problem) -> Charts:
     return {block: first_chart(block) for block in problem.blocks if isinstance(block, Continuum)}
 
 
-def _by_newton(settings: Settings) -> Attempt:
-    return lambda problem, start: newton(problem, settings, start)
+def _scout(problem: Problem, charts: Charts, settings: Settings) -> tuple[Outcome, Charts]:
+    """Newton's outcome, and the leanest charts that will do for it."""
+    outcome, charts = _search(problem, charts, lambda each, start: newton(each, settings, start), settings)
+    if isinstance(outcome, Solved):
+        whole = [block for block in charts if not _table_of(outcome, block).faces]
+        charts |= {block: pruned(charts[block], outcome.point.thetas[block]) for block in whole}
+    return outcome, charts
 
 
 def _tabulated(problem: Problem, charts: Charts) -> Substitution:
     return substitute(problem, {block: chart.table for block, chart in charts.items()})
 
 
+@np.errstate(all="ignore")
 def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settings) -> tuple[Outcome, Charts]:
     start: Point | None = None
     scales = {block: chart.table.deviations(np.zeros(block.size)) for block, chart in charts.items()}

@@ -1,5 +1,6 @@
 """Continuous problems against their closed forms."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -14,7 +15,7 @@ from maxentdsl.problem.outcomes import Outcomes, RatioBound
 from maxentdsl.problem.terms import Bounds, Origin, Problem, Term
 from maxentdsl.solve.newton import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Solved
-from maxentdsl.solve.refine import refine
+from maxentdsl.solve.refine import on_grids, refine
 
 REALS, POSITIVE, UNIT = Line(-np.inf, np.inf), Line(0, np.inf), Line(0, 1)
 COUNTS = Line(0, np.inf, integer=True)
@@ -40,13 +41,18 @@ def continuum(domain, features, switches=nothing, prior=None, bounds=(), anchor=
     return Continuum("x", domain, size, evaluate, stacked(switches), prior is not None, (anchor,) * len(domain))
 
 
-def solve(domain, features, targets, upper=None, **options):
-    block, targets = continuum(domain, features, **options), np.array(targets, dtype=float)
+def problem_of(block, targets, upper=None):
+    targets = np.array(targets, dtype=float)
     cost = Bounds(targets, targets if upper is None else np.array(upper, dtype=float))
     term = Term(
         Origin("known"), {block: Design(scipy.sparse.eye_array(block.size).tocsr())}, 0 * np.ones(block.size), cost
     )
-    problem = Problem((block,), (term,) if block.size else ())
+    return Problem((block,), (term,) if block.size else ())
+
+
+def solve(domain, features, targets, upper=None, **options):
+    block = continuum(domain, features, **options)
+    problem = problem_of(block, targets, upper)
     return block, refine(problem, lambda each, start: newton(each, Settings(), start), Settings())
 
 
@@ -336,3 +342,17 @@ def test_expectations_under_the_prior():
 
 def test_a_speck_of_mass_that_swells_a_spread_certifies_nothing():
     assert not isinstance(solve(REALS, lambda x: [np.exp(x**2 / 4)], [2], prior=normal)[1], Solved | Refuted)
+
+
+def test_an_event_too_rare_for_floats_does_not_move_the_grid():
+    options = {"upper": [0.5, 1], "switches": lambda x: [x - 1e9]}
+    assert -fit(REALS, lambda x: [x > 1e9, x**2], [0, 1], **options)[1] == pytest.approx(GAUSSIAN, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["exponential 1e-06", "far normal", "inverse gamma", "cauchy"])
+def test_the_final_grid_suits_a_cone_solver(name):
+    domain, features, targets, entropy = ENTROPIES[name]
+    table = on_grids(problem_of(continuum(domain, features), targets), Settings()).blocks[0]
+    form, whitening = table.conic(), np.linalg.inv(table.factor(table.start()).T)
+    program = cp.Problem(cp.Minimize(form.cost), [*form.constraints, whitening @ (form.mean - np.array(targets)) == 0])
+    assert -program.solve(solver="CLARABEL") == pytest.approx(entropy, abs=1e-6)
