@@ -81,7 +81,8 @@ def lower_bounds(batches: Sequence[tuple[Rows, Bounds]]) -> LoweredBounds:
             )
         return result
 
-    return LoweredBounds(cost, constraints + [each.constraint for each in conditions], multipliers)
+    constraints += [each.constraint for each in conditions]
+    return LoweredBounds(cost, constraints or [cp.Variable() == 0], multipliers)  # SCS needs at least one
 
 
 def _owners(bounds: Bounds) -> Sparse:

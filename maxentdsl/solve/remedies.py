@@ -46,6 +46,8 @@ def few_instances(trials: Trials, demands: Demands, ray: Mapping[Term, Floats]) 
         if count > MAX_INSTANCES or time.monotonic() > deadline:
             return [f"The conflict rests most on {listing(_labels(ranked[:5], terms, owners, units))}."]
     labels = _labels(sorted(irreducible(ranked[:count], narrow, deadline)), terms, owners, units)
+    if set(labels) <= set(demands.names):
+        return []
     return [f"These {len(labels):,} conflict: {listing(labels)}." if len(labels) > 1 else f"At fault: {labels[0]}."]
 
 
@@ -76,7 +78,7 @@ def _remedy(trials: Trials, demands: Demands, name: str, deadline: float) -> str
         return f"`within {width:g}` on `{name}` would end this conflict."
     if one_sided.all():
         bound = f"{lower[0] - width:.10g}" if np.isfinite(lower[0]) else f"{upper[0] + width:.10g}"
-        return f"In `{name}`, {terms[0].origin.subject} can reach {bound}, and not much further."
+        return f"In `{name}`, {terms[0].origin.subject} can reach {bound}: that bound would end this conflict."
     return f"Widening `{name}` by {width:g} on each side would end this conflict."
 
 
@@ -87,7 +89,8 @@ def _least_widening(trials: Trials, demands: Demands, name: str, deadline: float
     short, enough = 0.0, np.inf
     for _ in range(MAX_WIDENINGS):
         width = float(f"{width:.2g}")
-        if not short < width < enough or enough <= BRACKET * short or time.monotonic() > deadline:
+        late = time.monotonic() > deadline + (SEARCH_SECONDS if enough == np.inf else 0)
+        if not short < width < enough or enough <= BRACKET * short or late:
             break
         terms = tuple(_widened(term, width) if term.origin.name == name else term for term in demands.terms)
         short, enough = (short, width) if trials.judge(replace(demands, terms=terms)).feasible else (width, enough)

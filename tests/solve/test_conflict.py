@@ -80,7 +80,7 @@ def test_a_bystander_is_left_out_and_the_widening_is_near_the_least():
     error = explained(on_die(six=(FACES == 6, 0.5, np.inf), odd=(FACES == 3, 0, 0.4), mean=(FACES, 3, 3)))
     assert error.conflict == ["six", "mean"]
     assert 0.5 <= float(re.search(r"`within (\S+)` on `mean`", error.cause)[1]) <= 0.55
-    assert 0.39 <= float(re.search(r"In `six`, E\[f\] can reach (\S+),", error.cause)[1]) <= 0.4
+    assert 0.39 <= float(re.search(r"In `six`, E\[f\] can reach (\S+):", error.cause)[1]) <= 0.4
 
 
 def test_a_condition_that_must_vanish():

@@ -154,3 +154,11 @@ def test_a_smooth_problem_is_a_sequence_of_programs(solver):
 
 def test_no_time_is_a_stall():
     assert isinstance(solve_conic(tables()["die"][0], Settings("clarabel", deadline=0)), Stalled)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_program_with_no_constraints(solver):
+    """The least of w^2 / 2 - 3 w."""
+    w = NormalMean("w", 1)
+    solved = solve_conic(Problem((w,), (term({w: [[3]]}, Reward()),)), Settings(solver))
+    assert (solved.solver, solved.certificate.objective) == (solver, pytest.approx(-4.5))
