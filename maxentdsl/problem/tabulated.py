@@ -196,15 +196,6 @@ class Tabulated(Curved):
         sample = replace(self, shards=self.shards.derive(sample_of, wanted / self.outcomes))
         return sample if sample._summary.log_total > -np.inf and not sample._fault else None
 
-    def magnitude(self) -> Floats:
-        """Each feature's typical absolute size."""
-        return self._magnitude
-
-    @cached_property
-    def _magnitude(self) -> Floats:
-        merged = Sums.merge(self._live.map(_absolute_sums, min(1.0, 4096 / max(self.outcomes, 1))), self.size)
-        return merged.features / (merged.total or 1.0)
-
     def state(self, theta: Floats) -> Mapping[str, Floats]:
         """What `log_ratio` needs beside theta."""
         return {
@@ -300,10 +291,3 @@ def _off_face(shard: Scored, face: Face, nu: float, log_total: float) -> tuple[f
     off = height < 0
     mass = clipping.clipped(shard, nu, log_total)[0] @ off
     return float(off.sum()), float(mass), float(np.sum(np.where(off, outcomes.limits[0] > 0, height < FACE_FALL / 2)))
-
-
-def _absolute_sums(outcomes: Outcomes, share: float) -> Sums:
-    sample = sample_of(outcomes, share)
-    dense, sparse = sample.features.dense, sample.features.sparse
-    absolute = Features(np.abs(dense), None if sparse is None else abs(sparse))
-    return absolute.tilted(np.zeros(absolute.size), sample.log_prior)[1]

@@ -174,4 +174,3 @@ def test_chunked_passes_and_subsamples_of_a_big_block(monkeypatch):
     assert factor.T @ factor == pytest.approx(np.cov(features, aweights=p, bias=True), abs=1e-12)
     assert block.subsample().outcomes == 10_000
     assert block.subsample().tilt(theta).mean == pytest.approx(theta, abs=0.06)
-    assert block.magnitude() == pytest.approx(np.sqrt(2 / np.pi), abs=0.05)
