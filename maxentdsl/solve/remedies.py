@@ -17,7 +17,7 @@ SEARCH_SECONDS = 2.5  # after which a search starts no further trial
 MAX_INSTANCES = 1024  # the most among which a smaller conflict is looked for
 MAX_WIDENINGS = 24
 WIDENED = 2  # the constraints for which a widening is measured
-BRACKET = 1.1  # a widening is at most this many times the least that would do
+BRACKET = 1.1  # the search for a width ends when one that does is within this factor of one that does not
 
 
 def few_instances(trials: Trials, demands: Demands, ray: Mapping[Term, Floats]) -> list[str]:
@@ -71,21 +71,22 @@ def _remedy(trials: Trials, demands: Demands, name: str, deadline: float) -> str
     one_sided = np.isinf(lower) | np.isinf(upper)
     if len(lower) > 1 and one_sided.any():
         return f"To let some instances miss, add `soft linear(C)` to `{name}`."
-    width = _least_widening(trials, demands, name, deadline)
-    if width is None:
+    short, width = _widening(trials, demands, name, deadline)
+    if width == np.inf:
         return None
+    ends = "would end this conflict" + ("." if width <= BRACKET**2 * short else ", and less may do.")
     if np.array_equal(lower, upper):
-        return f"`within {width:g}` on `{name}` would end this conflict."
+        return f"`within {width:g}` on `{name}` {ends}"
     if one_sided.all():
         bound = f"{lower[0] - width:.10g}" if np.isfinite(lower[0]) else f"{upper[0] + width:.10g}"
-        return f"In `{name}`, {terms[0].origin.subject} can reach {bound}: that bound would end this conflict."
-    return f"Widening `{name}` by {width:g} on each side would end this conflict."
+        return f"In `{name}`, {terms[0].origin.subject} can reach {bound}: that change {ends}"
+    return f"Widening `{name}` by {width:g} on each side {ends}"
 
 
-def _least_widening(trials: Trials, demands: Demands, name: str, deadline: float) -> float | None:
-    """A width of two digits that a trial has shown to be enough, by a search on the scale of logarithms."""
+def _widening(trials: Trials, demands: Demands, name: str, deadline: float) -> tuple[float, float]:
+    """Widths of two digits that trials have not and have shown to be enough, by a search on a log scale."""
     sides = np.abs(np.concatenate([[bounds_of(t).lower, bounds_of(t).upper] for t in demands.only([name]).terms], 1))
-    width, stride = float(sides[np.isfinite(sides)].mean()) / 8 or 0.1, 4.0
+    width, stride = float(sides[np.isfinite(sides)].mean()) / 8 or 0.1, 2.0
     short, enough = 0.0, np.inf
     for _ in range(MAX_WIDENINGS):
         width = float(f"{width:.2g}")
@@ -98,7 +99,7 @@ def _least_widening(trials: Trials, demands: Demands, name: str, deadline: float
             width = np.sqrt(short * enough)
         else:
             width, stride = short * stride or enough / stride, 2 * stride
-    return enough if enough < np.inf else None
+    return short, enough
 
 
 def _widened(term: Term, width: float) -> Term:

@@ -18,6 +18,12 @@ from maxentdsl.solve.trials import irreducible
 FACES = np.arange(1.0, 7)
 
 
+@pytest.fixture(autouse=True)
+def _no_time_budget(monkeypatch):
+    for budget in ("conflict.SEARCH_SECONDS", "remedies.SEARCH_SECONDS", "reach.PROBE_SECONDS"):
+        monkeypatch.setattr(f"maxentdsl.solve.{budget}", np.inf)
+
+
 def explained(problem):
     outcome = attempt(problem, Settings())
     ray = outcome.ray if isinstance(outcome, Refuted) else {}
