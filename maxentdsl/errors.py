@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -98,6 +99,16 @@ class Inaccurate(MaxentError):
     """No solver reached the tolerance in the time allowed."""
 
     status = "inaccurate"
+
+
+@contextmanager
+def located(span: Span | None) -> Iterator[None]:
+    """Gives a fault in the spec or the data this place, unless it has one."""
+    try:
+        yield
+    except (SpecError, DataError) as error:
+        error.span = error.span or span
+        raise
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

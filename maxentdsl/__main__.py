@@ -1,0 +1,3 @@
+from maxentdsl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,156 @@
+"""Tables made from a solution: distributions, table reports and predictions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.errors import SpecError, did_you_mean
+from maxentdsl.results.solved import Solved
+from maxentdsl.results.values import to_columns
+from maxentdsl.semantics.array import Array, Axis, vector
+from maxentdsl.semantics.compiler import Compiled, statement_at
+from maxentdsl.semantics.frames import Frame, Row
+from maxentdsl.semantics.functions import Reported
+from maxentdsl.semantics.laws import marginal_log_density
+from maxentdsl.semantics.loops import element
+from maxentdsl.semantics.pointwise import operand
+from maxentdsl.semantics.texts import listing
+from maxentdsl.semantics.unknowns import Finite, Kind, Variable
+from maxentdsl.semantics.values import Lazy, Value
+from maxentdsl.tables import Column, Table, build
+from maxentdsl.tables.column import Arrow
+
+DENSITY_POINTS = 1001
+
+
+def output_name(compiled: Compiled, name: str | None) -> str:
+    """What `--out` names, checked before the solve."""
+    families = [unknown.name for unknown in compiled.spec.unknowns if unknown.kind is Kind.TABULATED]
+    reports = list(compiled.spec.declared(Reported))
+    if name is None:
+        if len(families) == 1:
+            return families[0]
+        choices = f": one of {listing(families + reports)}" if families + reports else ""
+        raise SpecError(f"`--out` needs a name{choices}", hint="Write `--out NAME=FILE`.")
+    known = [*families, *reports, *(variable.name for variable in compiled.assembly.layout.joints)]
+    if name not in known:
+        raise SpecError(f"`{name}` is no report and no tabulated distribution", hint=did_you_mean(name, known))
+    return name
+
+
+def output_table(solved: Solved, name: str) -> tuple[Arrow, Table | None]:
+    """A report or a distribution, and the table whose conventions it should be written in."""
+    if name in solved.reports:
+        report = solved.reports[name]
+        if isinstance(report, Array):
+            return array_table(name, report), None
+        return frame_table(report if isinstance(report, Frame) else report.table(Axis(1)), {})
+    variables = [each for key, each in solved.distributions.items() if name in (key, each.unknown.name)]
+    return distribution_table(solved, variables)
+
+
+def frame_table(frame: Frame, more: dict[str, Column]) -> tuple[Arrow, Table | None]:
+
+    base, columns = frame.source and frame.source.table, {}
+    for name, array in frame.extra.items():
+        columns |= to_columns(name, array, frame.axis)
+    keep = [name for name in base.names if name not in frame.extra] if base and frame.extra else None
+    for name, column in more.items():
+        columns[f"{name}_fitted" if name in columns else name] = column
+    return build(columns, base, frame.rows, keep), base
+
+
+def array_table(name: str, array: Array) -> Arrow:
+    axis = Axis(array.shape[0] if array.dims else 1)
+    if not array.dims:
+        return build(to_columns(name, array, axis))
+    labels, values = (operand(element(each, axis.positions)) for each in (array.dims[0].values, array))
+    return build(to_columns("label", labels, axis) | to_columns(name, values, axis))
+
+
+def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow, Table | None]:
+    """A family's members stand one below the other, each with probabilities that sum to 1."""
+    unknown = variables[0].unknown
+    domain = unknown.domain
+    if isinstance(domain, Finite):
+        positions = [domain.start[each.member] + np.arange(domain.length[each.member]) for each in variables]
+        values = [solved.probabilities(each) for each in variables]
+    else:
+        positions, values = map(list, zip(*(density_curve(solved, each) for each in variables), strict=True))
+    axis, columns = Axis(sum(map(len, values))), {}
+    if unknown.keys:
+        names = vector([each.name for each in variables])
+        which = Array(np.repeat(np.arange(len(variables)), list(map(len, values))), (axis,))
+        columns = to_columns("distribution", operand(element(names, which)), axis)
+    at = Array(np.concatenate(positions), (axis,))
+    outcome = element(domain.pool, at) if isinstance(domain, Finite) else at
+    continuous = not solved.beliefs.law(variables[0]).joint.integer and not isinstance(domain, Finite)
+    result = {"density" if continuous else "probability": Column(np.concatenate(values))}
+    if not isinstance(outcome, Row):
+        return build(columns | to_columns(unknown.name, operand(outcome), axis) | result), None
+    totals = [np.exp(solved.context.priors.law(each).state["log_prior_total"]) for each in variables]
+    result["weight"] = Column(np.concatenate([each * total for each, total in zip(values, totals, strict=True)]))
+    return frame_table(outcome.table(axis), columns | result)
+
+
+def density_curve(solved: Solved, variable: Variable) -> tuple[np.typing.NDArray[np.float64], ...]:
+    """Points that span all but a millionth of the mass on either side, and the density at each."""
+    law = solved.beliefs.law(variable)
+    kept = law.joint.variables.index(variable)
+    coordinates, log_weights, logs = law.nodes()
+    ends = np.quantile(coordinates[kept], [1e-6, 1 - 1e-6], weights=np.exp(log_weights + logs), method="inverted_cdf")
+    points = np.linspace(*ends, DENSITY_POINTS if len(coordinates) == 1 else DENSITY_POINTS // 10)
+    if getattr(law.joint.coordinates[kept], "integer", False):
+        points = np.unique(np.round(points))
+    return points, np.exp(marginal_log_density(law, kept, points))
+
+
+def predictions(solved: Solved, table: Table) -> tuple[dict[str, Column], list[str]]:
+    """The columns of every `predict` statement for a table's rows, and the warnings that they raise."""
+    definitions = solved.compiled.spec.definitions("predict")
+    if not definitions:
+        raise SpecError("the spec has no `predict` statement", hint="Add one, such as `predict tilt(r) = ratio(x, r)`.")
+    frame, columns, warnings, earlier = Frame.of(table), {}, [], dict(solved.context.warnings)
+    row = frame.row()
+    axis = row.index.axes[0]
+    try:
+        for name, definition in definitions.items():
+            with statement_at(definition.definition.body.span):
+                for title, array in predicted_arrays(name, definition.apply([row], solved.scope())).items():
+                    array = array.on((axis,))
+                    warnings += list(missing_warning(title, array, frame))
+                    columns |= to_columns(title, array, axis)
+        assert frame.source is not None
+        return columns, [
+            *frame.source.warnings,
+            *warnings,
+            *(each for each in solved.context.warnings if each not in earlier),
+        ]
+    finally:
+        solved.context.warnings = earlier
+
+
+def predicted_arrays(name: str, value: Value) -> dict[str, Array]:
+    if isinstance(value, Lazy):
+        raise SpecError(
+            "this is random, so it has no single value to predict", hint="Predict `E[...]` or `P[...]` of it."
+        )
+    if isinstance(value, Row):
+        return {f"{name}_{field}": value.cell(field) for field in value.names}
+    return {name: operand(value)}
+
+
+def missing_warning(name: str, array: Array, frame: Frame) -> list[str]:
+    if array.faults is None:
+        return []
+    replace(array, faults=array.faults.intolerable()).checked()
+    rows = np.flatnonzero(array.faults.codes.reshape(len(array.data), -1).any(1))
+    if not len(rows):
+        return []
+    first, cause = frame.place(int(rows[0])), getattr(array.faults.first(), "cause", "")
+    return [
+        f"`{name}` is missing for {len(rows):,} of {len(array.data):,} rows; the first: "
+        + (cause if first in cause else f"{first}: {cause}")
+    ]

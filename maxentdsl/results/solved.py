@@ -1,0 +1,187 @@
+"""A compiled spec with its certified fit: what every kind of output is made from."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
+from maxentdsl.problem.fit import Fit, Settings
+from maxentdsl.results.values import reportable
+from maxentdsl.semantics.array import Array, number
+from maxentdsl.semantics.beliefs import Beliefs, Fitted
+from maxentdsl.semantics.compiler import Compiled, lower, statement_at
+from maxentdsl.semantics.constraints import Lowered
+from maxentdsl.semantics.evaluator import evaluate
+from maxentdsl.semantics.expectations import Expectations
+from maxentdsl.semantics.frames import Frame, Row
+from maxentdsl.semantics.functions import Reported
+from maxentdsl.semantics.laws import marginal
+from maxentdsl.semantics.observations import Observation
+from maxentdsl.semantics.pointwise import meet
+from maxentdsl.semantics.scope import Context, Scope
+from maxentdsl.semantics.softmax import AGREEMENT, FINEST, Softmax
+from maxentdsl.semantics.unknowns import Finite, Variable
+from maxentdsl.semantics.values import Value
+from maxentdsl.solve import covariance, solve
+from maxentdsl.syntax import parse_expression
+
+TINY_SAMPLE = 0.1  # of the prior's effective sample size
+
+
+@dataclass(frozen=True, eq=False)
+class ConstraintResult:
+    """One number for each instance. `prior` is NaN where the priors give none."""
+
+    name: str
+    line: int
+    labels: list[str]
+    prior: Floats
+    lower: Floats
+    upper: Floats
+    values: Floats
+    multipliers: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    source: Source
+    compiled: Compiled
+    fit: Fit
+
+    @cached_property
+    def context(self) -> Context:
+        assembly, spec = self.compiled.assembly, self.compiled.spec
+        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit))
+        multipliers = {
+            each.relation.name: Array(
+                values.reshape(()) if each.instances.scalar else values, (), each.instances.dimensions
+            )
+            for each in self.compiled.constraints
+            if not each.relation.bounds_ratio
+            for values in [self.multipliers(each)]
+        }
+        resolution = self.compiled.resolution
+        return replace(
+            spec.context, fitted=fitted, multipliers=multipliers, named={}, warnings={}, resolution=resolution
+        )
+
+    @property
+    def beliefs(self) -> Beliefs:
+        assert self.context.fitted is not None
+        return self.context.fitted
+
+    def scope(self) -> Scope:
+        """After the last statement."""
+        return self.context.scope(len(self.compiled.spec.statements))
+
+    def multipliers(self, constraint: Lowered) -> Floats:
+        total = np.zeros(constraint.instances.labels.size)
+        for draft, instances, weights in constraint.shares:
+            total += np.bincount(
+                instances, weights * self.compiled.assembly.gathered(draft, self.fit.multipliers), len(total)
+            )
+        return total
+
+    @cached_property
+    def reports(self) -> dict[str, Array | Frame | Row]:
+        found = {}
+        for name, report in self.compiled.spec.declared(Reported).items():
+            with statement_at(report.statement.value.span):
+                found[name] = reportable(report.read(self.scope()))
+        return found
+
+    def evaluate(self, source: Source) -> Value:
+        node = parse_expression(source)
+        with statement_at(node.span):
+            list(self.compiled.spec.names.expression(node, []))
+            return evaluate(node, self.scope())
+
+    @cached_property
+    def constraints(self) -> list[ConstraintResult]:
+        return [self.result_of(constraint) for constraint in self.compiled.constraints]
+
+    def result_of(self, constraint: Lowered) -> ConstraintResult:
+        relation, instances = constraint.relation, constraint.instances
+        if relation.bounds_ratio:
+            return self.ratio_result(constraint)
+        sides = [relation.subject, relation.lower or number(-np.inf), relation.upper or number(np.inf)]
+        values, lower, upper = meet(list(map(Expectations(self.beliefs).resolved, sides)))
+        prior = number(np.nan)
+        with suppress(MaxentError):
+            prior = meet([Expectations(self.context.priors).resolved(relation.subject), values])[0]
+        columns = [instances.flat(each).astype(float) for each in (prior, lower, upper, values)]
+        labels = [relation.subject_text] if instances.scalar else instances.labels.texts
+        return ConstraintResult(relation.name, relation.span.line, labels, *columns, self.multipliers(constraint))  # type: ignore[call-arg]
+
+    def ratio_result(self, constraint: Lowered) -> ConstraintResult:
+        """The least and the largest ratio, against the loosest bounds."""
+        ratios, lowest, highest = [], np.inf, -np.inf
+        for limit in constraint.ratio_limits:
+            law = self.beliefs.law(limit.variable)
+            outcomes = law.joint.table[0] if law.joint.finite else law.joint.on_grid(law.nodes()[0])
+            logs = law.log_tilt(outcomes)[outcomes.log_prior > -np.inf] + law.state["log_prior_total"]
+            ratios += [np.exp(logs.min()), np.exp(logs.max())]
+            bound = next(bound for bound in outcomes.bounds if bound.name == limit.name)
+            lowest, highest = min(lowest, bound.lower.min()), max(highest, bound.upper.max())
+        values = np.array([min(ratios), max(ratios)] if ratios else [])
+        columns = (np.full(len(values), each) for each in (1.0, lowest, highest))
+        relation, labels = constraint.relation, ["least ratio", "largest ratio"][: len(values)]
+        return ConstraintResult(relation.name, relation.span.line, labels, *columns, values, np.zeros(0))  # type: ignore[call-arg]
+
+    @cached_property
+    def distributions(self) -> dict[str, Variable]:
+        """The tabulated variables, by name."""
+        return {variable.name: variable for variable in self.compiled.assembly.layout.joints}
+
+    def probabilities(self, variable: Variable, beliefs: Beliefs | None = None) -> Floats:
+        law = (beliefs or self.beliefs).law(variable)
+        if not law.joint.finite:
+            raise SpecError(f"`{variable.name}` has an infinite domain", hint=f"Evaluate `pdf({variable.name}, at)`.")
+        return marginal(law, [law.joint.variables.index(variable)])
+
+    @property
+    def warnings(self) -> list[str]:
+        _ = self.reports  # evaluating them may warn
+        return list(
+            dict.fromkeys([*self.compiled.warnings, *self.fit.warnings, *self.sample_warnings, *self.context.warnings])
+        )
+
+    @cached_property
+    def sample_warnings(self) -> list[str]:
+        found = []
+        for name, variable in self.distributions.items():
+            domain = variable.unknown.domain
+            if (
+                isinstance(domain, Finite)
+                and isinstance(domain.pool, Frame)
+                and self.beliefs.law(variable).joint.finite
+            ):
+                after, before = (1 / np.sum(self.probabilities(variable, b) ** 2) for b in (None, self.context.priors))
+                if after < TINY_SAMPLE * before or after < 2 <= before / 2:
+                    rows = domain.length[variable.member]
+                    found.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
+        return found
+
+    def unsettled(self) -> bool:
+        """Whether a finer quadrature would change the normaliser of some observed Softmax."""
+        models = [each.model for each in self.compiled.spec.fitting if isinstance(each, Observation)]
+        resolution = self.compiled.resolution
+        return any(
+            isinstance(model, Softmax) and model.domain and model.disagreement(resolution, self.scope()) > AGREEMENT
+            for model in models
+        )
+
+
+def solved(source: Source, compiled: Compiled, settings: Settings) -> Solved:
+    while True:
+        result = Solved(source, compiled, solve(compiled.assembly.problem, settings))
+        if not result.unsettled():
+            return result
+        if compiled.resolution == FINEST:
+            raise Inaccurate("the normaliser of a Softmax does not settle on finer and wider grids: it may diverge")
+        compiled = lower(compiled.spec, compiled.resolution + 1)

@@ -1,0 +1,166 @@
+"""The numbers that blocks supply to affine values, in batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.errors import Span
+from maxentdsl.semantics.affine import Rows
+from maxentdsl.semantics.linearity import meeting
+from maxentdsl.semantics.unknowns import Unknown
+from maxentdsl.semantics.values import Lazy, dims_of
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The whitened coordinates z of every member of a Normal unknown; if `second`, then z_i z_j for i <= j too."""
+
+    unknown: Unknown
+    second: bool
+
+    @property
+    def width(self) -> int:
+        width = self.unknown.space.width
+        return width + self.second * width * (width + 1) // 2
+
+    @property
+    def size(self) -> int:
+        return self.unknown.axis.size * self.width
+
+    def variables(self, atoms: Ints) -> Ints:
+        return self.unknown.first + atoms // self.width
+
+
+@dataclass(frozen=True, eq=False)
+class Projections:
+    """table[row] . the moments of a member: `dot(w, x)`, or the statistics of a Conjugate model's `logp`."""
+
+    unknown: Unknown
+    members: Ints
+    rows: Ints
+    table: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    def variables(self, atoms: Ints) -> Ints:
+        return self.unknown.first + self.members[atoms]
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessValues:
+    """Each coordinate of a GP of unit sd, for each pair of a member and an input."""
+
+    unknown: Unknown
+    members: Ints
+    inputs: Floats
+
+    @property
+    def width(self) -> int:
+        return self.unknown.space.width
+
+    @property
+    def size(self) -> int:
+        return len(self.members) * self.width
+
+    def variables(self, atoms: Ints) -> Ints:
+        return self.unknown.first + self.members[atoms // self.width]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMeans:
+    """The expectation of a function of tabulated variables, for each iteration and component."""
+
+    node: Lazy
+    span: Span | None
+
+    @cached_property
+    def meeting(self) -> Ints:
+        return meeting(self.node)
+
+    @property
+    def width(self) -> int:
+        return math.prod(dim.size for dim in dims_of(self.node))
+
+    @property
+    def size(self) -> int:
+        return len(self.meeting) * self.width
+
+    def variables(self, atoms: Ints) -> Ints:
+        variables: Ints = self.meeting[atoms // self.width, 0]
+        return variables
+
+
+@dataclass(frozen=True, eq=False)
+class Extremes:
+    """Placeholders: the largest or least of each run of pieces; with `side` > 1, the least eigenvalue of each run."""
+
+    pieces: Rows
+    lengths: Ints
+    largest: bool
+    span: Span | None
+    side: int = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.lengths)
+
+
+@dataclass(frozen=True, eq=False)
+class Quotients:
+    """Placeholders for conditional expectations."""
+
+    numerators: Rows
+    denominators: Rows
+    span: Span | None
+
+    @property
+    def size(self) -> int:
+        return len(self.numerators)
+
+
+Supplied = Coordinates | Projections | ProcessValues | FeatureMeans
+Batch = Supplied | Extremes | Quotients
+
+
+@dataclass(eq=False)
+class Atoms:
+    """Numbers the atoms of all batches in one sequence."""
+
+    starts: dict[Batch, int] = field(default_factory=dict)
+    size: int = 0
+    by_unknown: dict[Unknown, Coordinates] = field(default_factory=dict)
+
+    def add(self, batch: Batch) -> int:
+        self.starts[batch] = self.size
+        self.size += batch.size
+        return self.starts[batch]
+
+    def coordinates(self, unknown: Unknown, second: bool) -> tuple[Coordinates, int]:
+        if unknown not in self.by_unknown:
+            self.by_unknown[unknown] = Coordinates(unknown, second)
+            self.add(self.by_unknown[unknown])
+        return self.by_unknown[unknown], self.starts[self.by_unknown[unknown]]
+
+    def split(self, atoms: Ints) -> Iterator[tuple[Batch, Ints, Ints]]:
+        """Each batch that has some of the atoms, where those stand in `atoms`, and their numbers within it."""
+        batches, starts = list(self.starts), np.fromiter(self.starts.values(), int)
+        for owner, at in grouped(np.searchsorted(starts, atoms, side="right") - 1):
+            yield batches[owner], at, atoms[at] - starts[owner]
+
+
+def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, rising, with the positions at which it stands."""
+    if len(keys) and keys.min() == keys.max():
+        yield int(keys[0]), np.arange(len(keys))
+    elif len(keys):
+        order = np.argsort(keys, kind="stable")
+        for at in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield int(keys[at[0]]), at

@@ -1,0 +1,19 @@
+"""How large a spec's values may be. Each limit is checked before the memory is taken."""
+
+from maxentdsl.errors import SpecError
+
+RANGE = 20_000_000  # integers in `a..b`, points of `linspace`
+CELLS = 600_000_000  # numbers in one intermediate value
+PAIRS = 100_000_000  # iterations of nested or joined loops
+JOINT = 2**23  # outcomes of a joint distribution
+MEMBERS = 100_000  # unknowns in one indexed family
+DIMENSION = 10_000  # components of one unknown; the side of `eye`
+SECOND_ORDER = 100  # components of an unknown whose second moments are constrained
+PIECES = 20_000_000  # rows into which one constraint's `max` and `min` expand
+STEPS = 300_000  # operations in one statement, with its features written out
+
+
+def check(count: float, limit: int, what: str, hint: str | None = None) -> None:
+    if count > limit:
+        amount = f"{count:,.0f}" if count < 1e15 else f"{min(count, 1e300):.3g}"
+        raise SpecError(f"this needs {amount} {what}; the limit is {limit:,}", hint=hint)

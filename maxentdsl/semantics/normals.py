@@ -1,0 +1,146 @@
+"""Means and covariances of values that are linear in Normal unknowns, GPs and Conjugate models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.errors import SpecError
+from maxentdsl.problem.blocks import Block
+from maxentdsl.problem.process import Process
+from maxentdsl.semantics.affine import Rows, aligned
+from maxentdsl.semantics.array import Array, check_cells
+from maxentdsl.semantics.atoms import Atoms, Coordinates, ProcessValues, Projections, grouped
+from maxentdsl.semantics.beliefs import Beliefs
+from maxentdsl.semantics.linearise import Lineariser, Place
+from maxentdsl.semantics.linearity import is_linear
+from maxentdsl.semantics.unknowns import Kind, Variable
+from maxentdsl.semantics.values import Lazy, Value, walk
+
+
+def is_normal(value: Value) -> bool:
+    """Whether the value is linear in unknowns that are jointly Normal."""
+    nodes = (node for node in walk(value) if isinstance(node, Lazy))
+    return all(
+        node.options["unknown"].kind not in (Kind.TABULATED, Kind.CONJUGATE)
+        if "unknown" in node.options
+        else is_linear(node)
+        for node in nodes
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Taken:
+    """Some atoms of one block: a GP's values at `inputs`, or else `rows` times the block's moments."""
+
+    block: Block
+    atoms: Ints
+    rows: Floats | Sparse | None = None
+    inputs: Floats | None = None
+
+
+def taken(atoms: Atoms, used: Ints, beliefs: Beliefs) -> Iterator[Taken]:
+    for batch, positions, local in atoms.split(used):
+        assert isinstance(batch, Coordinates | Projections | ProcessValues)
+        for number, at in grouped(batch.variables(local)):
+            home = beliefs.home(Variable(batch.unknown, number - batch.unknown.first))
+            mine, numbers, block = local[at], used[positions[at]], home.blocks[0]
+            if isinstance(batch, ProcessValues):
+                for coordinate, each in grouped(mine % batch.width):
+                    yield Taken(home.blocks[coordinate], numbers[each], inputs=batch.inputs[mine[each] // batch.width])
+            elif isinstance(batch, Coordinates):
+                rows = Rows.of_atoms(home.offset + mine % batch.width).widened(block.size)
+                yield Taken(block, numbers, rows)
+            else:
+                table = batch.table[batch.rows[mine]]
+                shift = sparse.eye_array(table.shape[1], block.size, k=home.offset, format="csr")
+                yield Taken(block, numbers, table if table.shape[1] == block.size else sparse.csr_array(table) @ shift)
+
+
+def mean_of(node: Lazy, beliefs: Beliefs) -> Array:
+    linearise = Lineariser()
+    value = linearise(node, Place.MODEL)
+    means = np.zeros(max(linearise.atoms.size, 1))
+    for part in taken(linearise.atoms, np.unique(value.rows.matrix.indices), beliefs):
+        found = beliefs.fit_of(part.block)
+        if isinstance(part.block, Process) and part.inputs is not None:
+            means[part.atoms] = part.block.predict(found, part.inputs)
+        else:
+            means[part.atoms] = part.rows @ found.mean
+    values = np.append(value.rows.widened(len(means)) @ means + value.rows.constant, 0)
+    return replace(value.ids, data=np.asarray(values[value.ids.data]))
+
+
+def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
+    """Component by component. Each side is A z plus a GP's residual, for whitened coordinates z."""
+    linearise = Lineariser()
+    values = [linearise(side, Place.MODEL) for side in (left, right)]
+    template, ids = aligned([value.ids for value in values])
+    width = max(linearise.atoms.size, 1)
+    sides = [Rows(value.rows.widened(width), value.rows.constant) for value in values]
+    used = np.unique(np.concatenate([side.matrix.indices for side in sides]))
+    loadings: dict[Block, list[Floats]] = {}
+    inputs: dict[Process, list[Taken]] = {}
+    for part in taken(linearise.atoms, used, beliefs):
+        rows = part.rows
+        if isinstance(part.block, Process) and part.inputs is not None:
+            inputs.setdefault(part.block, []).append(part)
+            rows = part.block.coordinates(beliefs.fit_of(part.block), part.inputs)
+        assert rows is not None
+        check_cells(max(map(len, sides)) * rows.shape[1] * (len(loadings) + 1))
+        products = [side.matrix[:, part.atoms] @ rows for side in sides]
+        earlier = loadings.get(part.block, [0, 0])
+        loadings[part.block] = [
+            (p.toarray() if sparse.issparse(p) else p) + e for p, e in zip(products, earlier, strict=True)
+        ]
+
+    at = [each.data.ravel() for each in ids]
+    result = np.zeros(template.data.size)
+    while loadings:
+        spread = beliefs.spread(next(iter(loadings)))
+        if spread is None:
+            a, b = loadings.pop(next(iter(loadings)))
+        else:
+            a, b, columns = joined_loadings(loadings, spread[0], beliefs)
+            a = a @ spread[1][np.ix_(columns, columns)]
+        result += paired(a, b, *at)
+    for process, parts in inputs.items():
+        result += residual(process, parts, sides[0][at[0]], sides[1][at[1]], beliefs)
+    return replace(template, data=result.reshape(template.data.shape))
+
+
+def joined_loadings(
+    loadings: dict[Block, list[Floats]], blocks: tuple[Block, ...], beliefs: Beliefs
+) -> tuple[Floats, Floats, Ints]:
+    """Removes the loadings of correlated blocks, and gives them side by side with their places in the covariance."""
+    found, columns, start = [], [], 0
+    for block in blocks:
+        size = len(beliefs.fit_of(block).state["z"]) if isinstance(block, Process) else getattr(block, "dimension", 0)
+        if block in loadings:
+            found.append([side[:, :size] for side in loadings.pop(block)])
+            columns.append(start + np.arange(size))
+        start += size
+    if not found:
+        raise SpecError("the covariance of these unknowns is not determined")
+    a, b = (np.hstack(side) for side in zip(*found, strict=True))
+    return a, b, np.concatenate(columns)
+
+
+def paired(a: Floats, b: Floats, i: Ints, j: Ints) -> Floats:
+    """a[i] . b[j]; by one matrix product where most pairs are wanted."""
+    products: Floats = (a @ b.T)[i, j] if len(a) * len(b) <= 4 * len(i) else np.einsum("ij,ij->i", a[i], b[j])
+    return products
+
+
+def residual(process: Process, parts: list[Taken], a: Rows, b: Rows, beliefs: Beliefs) -> Floats:
+    """The covariance through the part of a GP that its features leave out."""
+    atoms, inputs = np.concatenate([part.atoms for part in parts]), np.concatenate([part.inputs for part in parts])
+    a, b = (Rows(side.matrix[:, atoms], side.constant) for side in (a, b))
+    rows, mine, theirs = a.entry_pairs(b)
+    pairs = inputs[a.matrix.indices[mine]], inputs[b.matrix.indices[theirs]]
+    covariances = process.residual_covariance(beliefs.fit_of(process), *pairs)
+    return np.bincount(rows, a.matrix.data[mine] * b.matrix.data[theirs] * covariances, len(a))
