@@ -46,6 +46,9 @@ def measure(model: Model, step: Step) -> Certificate:
         noise = ROUNDING * model.magnitude[rows]
         cost, residual, misses[rows] = _assess(bounds, model.values[rows], iterate.multipliers[rows], noise)
         objective, gap = objective + cost, gap + residual
+    # The hard equalities are one constraint, with one residual, however their rows are combined.
+    exact = system.limits.hard & (system.limits.lower == system.limits.upper)
+    gap += abs(float(iterate.multipliers[exact] @ (model.values - system.limits.lower)[exact]))
     missed = misses > 0
     violation = float((misses[missed] / _scales(model, step)[missed]).max()) if missed.any() else 0.0
 
@@ -95,7 +98,7 @@ def worst_of_groups(bounds: Bounds, misses: Floats) -> Floats:
 
 
 def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
-    """The cost, the sum of absolute residuals, and each row's miss if it is hard."""
+    """The cost, the sum of absolute residuals but for hard equalities, and each row's miss if it is hard."""
     misses = misses_of(bounds, values)
     if bounds.side == 1:
         room = values - np.where(multipliers > 0, bounds.lower, np.where(multipliers < 0, bounds.upper, values))
@@ -108,7 +111,8 @@ def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) 
         leans[misses_of(bounds, multipliers) > 1e-12 * np.abs(loads)] = np.inf
     misses[misses <= noise] = 0
     if bounds.penalty is None:
-        return 0.0, float(np.abs(leans).sum()), np.repeat(misses, bounds.side**2)
+        inequal = (bounds.lower != bounds.upper)[:: bounds.side**2]
+        return 0.0, float(np.abs(leans[inequal]).sum()), np.repeat(misses, bounds.side**2)
     if bounds.groups is not None:
         leans, loads = (np.bincount(bounds.groups, each).astype(float) for each in (leans, loads))
     costs = bounds.penalty.value(worst_of_groups(bounds, misses))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
 from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.fit import BlockFit, Fit, Settings
 from maxentdsl.problem.process import Process
-from maxentdsl.problem.terms import Event, Problem
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
+from maxentdsl.solve.conflict import explain
 from maxentdsl.solve.outcome import Divergent, Refuted, Solved, Stalled
 from maxentdsl.solve.parts import Part, split
+from maxentdsl.solve.trials import vanishing
 
 
 def solve(problem: Problem, settings: Settings) -> Fit:
@@ -25,7 +28,7 @@ def solve(problem: Problem, settings: Settings) -> Fit:
     for part in parts:
         outcome = attempt(part.problem, settings)
         if isinstance(outcome, Refuted):
-            raise Infeasible("the constraints cannot hold together", [term.origin.name for term in outcome.ray])
+            raise _conflict(part.problem, outcome.ray, settings)
         if isinstance(outcome, Solved):
             solutions.append(outcome)
         else:
@@ -39,8 +42,9 @@ def solve(problem: Problem, settings: Settings) -> Fit:
     fit = _gather(problem, parts, solutions)
     if fit.gap > settings.tolerance:
         raise Inaccurate(f"the gaps of the {len(parts):,} independent parts add up to {fit.gap:.1e}")
-    for event in problem.events:
-        _require_possible(problem, event, fit, settings)
+    means = {block: each.mean for block, each in fit.blocks.items()}
+    if any(len(vanishing(event, means)) for event in problem.events):
+        raise _conflict(problem, {}, settings)
     return fit
 
 
@@ -80,29 +84,6 @@ def _block_fit(block: Block, problem: Problem, solved: Solved) -> BlockFit:
     return BlockFit(mean, theta, solved.divergences[block], used.state(theta) if isinstance(used, Curved) else {})
 
 
-def _require_possible(problem: Problem, event: Event, fit: Fit, settings: Settings) -> None:
-    """A conditional expectation must not be met by giving its condition probability 0."""
-    rows = _impossible(event, fit)
-    if not rows:
-        return
-    name = event.origin.name
-    kept = list(dict.fromkeys(term.origin.name for term in problem.terms))
-    for dropped in [each for each in kept if each != name]:
-        terms = tuple(term for term in problem.terms if term.origin.name in kept and term.origin.name != dropped)
-        try:
-            if _impossible(event, solve(replace(problem, terms=terms, events=()), settings)):
-                kept.remove(dropped)
-        except (Inaccurate, Unbounded):
-            continue
-    others = "".join(f", given `{each}`" for each in kept if each != name)
-    raise Infeasible(
-        f"{event.origin.instance(rows[0])} can hold only if its condition has probability 0{others}", kept or [name]
-    )
-
-
-def _impossible(event: Event, fit: Fit) -> list[int]:
-    values, sizes = event.offset.copy(), np.abs(event.offset)
-    for block, design in event.designs.items():
-        values += design.matvec(fit.blocks[block].mean)
-        sizes += design.absolute().matvec(np.abs(fit.blocks[block].mean))
-    return [int(row) for row in np.flatnonzero(values <= 1e-14 * sizes)]
+def _conflict(problem: Problem, ray: Mapping[Term, Floats], settings: Settings) -> Infeasible:
+    quick = replace(settings, solver="newton")
+    return explain(problem, ray, lambda trial: attempt(trial, quick))
