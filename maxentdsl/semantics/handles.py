@@ -107,7 +107,7 @@ class Handle(Entity):
         thetas = [beliefs.fit_of(beliefs.home(Variable(self.unknown, m)).blocks[0]).theta for m in members.tolist()]
         values = np.array([prior.blocks[m].attribute(theta, name) for m, theta in zip(members, thetas, strict=True)])
         dims = prior.observation * (values.ndim - 1)
-        data = values[which[:-1]].reshape(*self.member.data.shape, *(dim.size for dim in dims))
+        data = values[which[:-1]].reshape(self.member.data.shape + tuple(dim.size for dim in dims))
         return Array(data, self.member.axes, dims).inheriting(self.member)
 
 

@@ -77,7 +77,7 @@ def normal_value(unknown: Unknown, member: Array, atoms: Atoms) -> Affine:
         centre, sd = (np.broadcast_to(each[members], (len(members), size)).ravel() for each in (prior.centre, prior.sd))
         rows = (rows * sd).shifted(centre)
     ids = (which.reshape(-1, 1) * size + np.arange(size)).reshape(
-        *member.data.shape, *(d.size for d in unknown.space.dims)
+        member.data.shape + tuple(dim.size for dim in unknown.space.dims)
     )
     return Affine(Array(ids, member.axes, unknown.space.dims).inheriting(member), rows)
 
