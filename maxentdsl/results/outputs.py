@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.values import to_columns
@@ -53,7 +54,8 @@ def output_table(solved: Solved, name: str) -> tuple[Arrow, Table | None]:
 
 def frame_table(frame: Frame, more: dict[str, Column]) -> tuple[Arrow, Table | None]:
 
-    base, columns = frame.source and frame.source.table, {}
+    base = frame.source.table if frame.source else None
+    columns: dict[str, Column] = {}
     for name, array in frame.extra.items():
         columns |= to_columns(name, array, frame.axis)
     keep = [name for name in base.names if name not in frame.extra] if base and frame.extra else None
@@ -95,13 +97,13 @@ def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow
     return frame_table(outcome.table(axis), columns | result)
 
 
-def density_curve(solved: Solved, variable: Variable) -> tuple[np.typing.NDArray[np.float64], ...]:
+def density_curve(solved: Solved, variable: Variable) -> tuple[Floats, Floats]:
     """Points that span all but a millionth of the mass on either side, and the density at each."""
     law = solved.beliefs.law(variable)
     kept = law.joint.variables.index(variable)
     coordinates, log_weights, logs = law.nodes()
     ends = np.quantile(coordinates[kept], [1e-6, 1 - 1e-6], weights=np.exp(log_weights + logs), method="inverted_cdf")
-    points = np.linspace(*ends, DENSITY_POINTS if len(coordinates) == 1 else DENSITY_POINTS // 10)
+    points = np.linspace(ends[0], ends[1], DENSITY_POINTS if len(coordinates) == 1 else DENSITY_POINTS // 10)
     if getattr(law.joint.coordinates[kept], "integer", False):
         points = np.unique(np.round(points))
     return points, np.exp(marginal_log_density(law, kept, points))
@@ -112,7 +114,8 @@ def predictions(solved: Solved, table: Table) -> tuple[dict[str, Column], list[s
     definitions = solved.compiled.spec.definitions("predict")
     if not definitions:
         raise SpecError("the spec has no `predict` statement", hint="Add one, such as `predict tilt(r) = ratio(x, r)`.")
-    frame, columns, warnings, earlier = Frame.of(table), {}, [], dict(solved.context.warnings)
+    columns: dict[str, Column] = {}
+    frame, warnings, earlier = Frame.of(table), [], dict(solved.context.warnings)
     row = frame.row()
     axis = row.index.axes[0]
     try:

@@ -42,7 +42,9 @@ def to_python(value: Array | Frame | Row) -> Any:
 def elements(array: Array) -> Any:
     data = array.scalars()
     return (
-        np.where(array.faults.codes != 0, None, data) if array.faults and array.faults.codes.any() else np.array(data)
+        np.where(array.faults.codes != 0, np.array(None), data)
+        if array.faults and array.faults.codes.any()
+        else np.array(data)
     )
 
 

@@ -173,7 +173,7 @@ def table_of(statement: tree.Data, scope: Scope, inputs: Inputs, sources: dict[s
 
 
 def evaluate_until_shaped(spec: Spec) -> list[Fitting]:
-    """A `dot` can give an unknown its length after another statement has taken it for a number: then all start again."""
+    """If a `dot` gives an unknown its length after a statement has taken it for a number, all start again."""
     context = spec.context
     while True:
         fitting, faults, context.reshaped = [], [], False
@@ -230,20 +230,21 @@ def relation_of(statement: tree.Constraint, scope: Scope) -> Relation:
         (before or after,) * 2 if operator == "==" else (before, after) if operator == "<=" else (after, before)
     )
     softening = statement.softening
-    penalty = softening and PENALTIES[softening.kind.name]
+    penalty = PENALTIES[softening.kind.name] if softening else None
     if softening and penalty is Exponential and operator == "==":
         raise SpecError(
             "`soft exponential` is for inequalities", softening.span, "For an equality use `linear` or `quadratic`."
         )
-    amounts = []
-    for node in (statement.within, softening and softening.strength):
-        with located(node and node.span):
-            amounts.append(node and known_array(evaluate(node, scope), "the size of a softening"))
+    within = amount(statement.within, scope) if statement.within else None
+    strength = amount(softening.strength, scope) if softening else None
     sign = -1.0 if subject and len(nodes) == 2 else 1.0
     name, wording = constraint_name(statement), nodes[subject].span.text
-    return Relation(
-        name, statement.span, loop, values[subject], wording, lower, upper, sign, amounts[0], penalty, amounts[1]
-    )
+    return Relation(name, statement.span, loop, values[subject], wording, lower, upper, sign, within, penalty, strength)
+
+
+def amount(node: tree.Expr, scope: Scope) -> Array:
+    with located(node.span):
+        return known_array(evaluate(node, scope), "the size of a softening")
 
 
 def lower(spec: Spec, resolution: int = 0) -> Compiled:

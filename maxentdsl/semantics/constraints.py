@@ -262,7 +262,7 @@ def add_draft(band: Band, lowered: Lowered, strength: Floats, owners: Ints | Non
         if grouping is not None:
             _, first, groups = np.unique(grouping[leading // area], return_index=True, return_inverse=True)
             leading = leading[first]
-        penalty = relation.penalty and relation.penalty(strength[band.instances[leading]])
+        penalty = relation.penalty(strength[band.instances[leading]]) if relation.penalty else None
         return Bounds(band.lower[at], band.upper[at], penalty, groups, side)
 
     if len(band.rows):

@@ -138,7 +138,10 @@ def declare_prior(statement: tree.Prior, scope: Scope, unknowns: list[Unknown]) 
         if isinstance(prior, GaussianProcess | ConjugateModel):
             if not fresh:
                 raise SpecError(f"this prior declares `{name}` itself", hint="Remove its `random` line.")
-            (set_process if isinstance(prior, GaussianProcess) else set_conjugate)(unknown, prior, members)
+            if isinstance(prior, GaussianProcess):
+                set_process(unknown, prior, members)
+            else:
+                set_conjugate(unknown, prior, members)
         elif isinstance(prior, Flat):
             set_flat(unknown, chosen)
         elif isinstance(prior, Weights | Model):
@@ -199,7 +202,7 @@ def set_density(
         whole = len(chosen) == unknown.axis.size
         if prior.family is FAMILIES["Normal"] and on_whole_space(unknown) and (whole or unknown.space.dims):
             require_whole(unknown, chosen)
-            root = np.linalg.cholesky(family.attribute("cov")) if prior.rank else None
+            root = np.asarray(np.linalg.cholesky(family.attribute("cov")), float) if prior.rank else None
             set_normal(unknown, np.argsort(chosen), mean, np.ones((len(chosen), 1)) if prior.rank else sd, root)
     if unknown.space.dims:
         if unknown.prior is None:

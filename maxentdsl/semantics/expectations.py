@@ -70,19 +70,17 @@ class Expectations:
         return self.mean(standardised(node, self.mean, self.beliefs))
 
     def independent(self, left: Value, right: Value) -> bool:
-        """Whether no block has a variable of each."""
-        mine, theirs = (
-            {unknown: unknown.kind is Kind.TABULATED for unknown in unknowns_in(side)} for side in (left, right)
-        )
-        if mine.keys() & theirs.keys() or not (all(mine.values()) or all(theirs.values())):
-            return False
-        laws = [
-            {self.beliefs.law(variable) for variable in variables_numbered(np.unique(numbers[numbers >= 0]).tolist(), list(of))
-             if variable.unknown.kind is Kind.TABULATED}
-            for side, of in ((left, mine), (right, theirs))
-            for numbers in [meeting(side) if isinstance(side, Lazy) else np.zeros(0, int)]
-        ]  # fmt: skip
-        return not laws[0] & laws[1]
+        """Whether the two share no unknown and no joint, and one of them is wholly tabulated."""
+        sides = [unknowns_in(left), unknowns_in(right)]
+        wholly_tabulated = any(all(unknown.kind is Kind.TABULATED for unknown in side) for side in sides)
+        return wholly_tabulated and not set(sides[0]) & set(sides[1]) and not self.laws_in(left) & self.laws_in(right)
+
+    def laws_in(self, value: Value) -> set[Law]:
+        if not isinstance(value, Lazy):
+            return set()
+        numbers = np.unique(meeting(value))
+        variables = variables_numbered(numbers[numbers >= 0].tolist(), unknowns_in(value))
+        return {self.beliefs.law(variable) for variable in variables if variable.unknown.kind is Kind.TABULATED}
 
     def groups(self, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
         """The node's iterations, in groups that involve the same laws."""
@@ -187,7 +185,7 @@ class Expectations:
             below = Expectations(self.beliefs).mean(ordered(node, number(value), operator="<="))
             return float(below.data.item() - level + 1e-13) or 1e-300
 
-        for reach in 4 ** np.arange(1, 14):
+        for reach in (4**k for k in range(1, 14)):
             low, high = values[max(near - reach, 0)], values[min(near + reach, len(values) - 1)]
             if excess(low) < 0 <= excess(high):
                 return float(brentq(excess, low, high, xtol=1e-13 * (high - low), rtol=1e-14))

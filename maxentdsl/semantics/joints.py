@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import DataError, MaxentError, Span, SpecError, located
 from maxentdsl.problem.continuum import Continuum, Line, prior_fit
 from maxentdsl.problem.continuum import Finite as FiniteCoordinate
@@ -176,7 +176,7 @@ class Joint:
 
     def outcomes(self, points: Points, tables: Sequence[Tabulation], log_prior: Floats) -> Outcomes:
         size = points.axis.size
-        matrices = [table.matrix for table in tables]
+        matrices: list[Sparse] = [table.matrix for table in tables]
         if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL:
             matrices = [matrix.toarray() if sparse.issparse(matrix) else matrix for matrix in matrices]
         thin = [matrix for matrix in matrices if sparse.issparse(matrix)]
@@ -193,7 +193,8 @@ class Joint:
         log_prior, tables = self.log_prior(points), self.tabulations(points)
         if self.priors:
             self.check_prior(log_prior)
-        remarks, start = {}, 0
+        remarks: dict[int, str] = {}
+        start = 0
         for each, table in zip(self.ordered, tables, strict=True):
             with located(each.span):
                 table.marks.checked()

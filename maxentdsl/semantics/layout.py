@@ -40,7 +40,7 @@ def own_home(variable: Variable, space: KernelSpace | None = None) -> Home:
         space = space or KernelSpace(unknown.prior.kernels[variable.member], np.zeros((0, unknown.input_length or 1)))
         return Home(tuple(Process(name, space) for _ in range(width)))
     if unknown.kind is Kind.GAUSSIAN:
-        return Home((Gaussian(name, width, unknown.prior and (np.zeros(width), np.eye(width))),))
+        return Home((Gaussian(name, width, (np.zeros(width), np.eye(width)) if unknown.prior else None),))
     return Home((NormalMean(name, width, unknown.flat),))
 
 
@@ -93,7 +93,7 @@ class Layout:
             keys = part_of[unknown.first : unknown.first + unknown.axis.size]
             if isinstance(unknown.prior, ProcessPrior):
                 kernels = {kernel: code for code, kernel in enumerate(unknown.prior.kernels)}
-                keys = keys * unknown.axis.size + [kernels[kernel] for kernel in unknown.prior.kernels]
+                keys = np.array([kernels[kernel] for kernel in unknown.prior.kernels]) + keys * len(keys)
             for _, members in grouped(keys):
                 self.place_members(unknown, members)
         for batch, atoms, local in self.batches:
@@ -183,7 +183,8 @@ class Layout:
         batches = list(self.atoms.split(atoms))
         if not any(isinstance(batch, Projections) for batch, _, _ in batches):
             return self.column_of[atoms], None
-        columns, pieces = np.zeros(len(atoms), int), []
+        columns = np.zeros(len(atoms), int)
+        pieces: list[Sparse] = []
         for batch, at, local in batches:
             start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
             table, rows = (

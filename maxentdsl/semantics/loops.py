@@ -112,7 +112,8 @@ class Loop:
 
     def over(self, collection: Value) -> tuple[Loop, Indices, Value]:
         """The loop with one more clause, what lifts earlier values into it, and the new variable's value."""
-        loop, indices, before = self, {}, None
+        indices: Indices = {}
+        loop, before = self, None
         if isinstance(collection, Ragged):
             axes = self.among(collection.axes)
             run, position = ramps(collection.start.flat(axes), collection.length.flat(axes))
@@ -144,7 +145,7 @@ class Loop:
         axes = self.among(test.axes)
         keep = test if test.faults is None else replace(test, data=test.data | (test.faults.codes != 0))
         keep = keep.on(axes)
-        limits.check(np.count_nonzero(keep.data), limits.PAIRS, "iterations")
+        limits.check(int(np.count_nonzero(keep.data)), limits.PAIRS, "iterations")
         return (self.masked(keep) if test.faults else self).narrowed(axes, np.flatnonzero(keep.data))
 
     def masked(self, condition: Value) -> Loop:

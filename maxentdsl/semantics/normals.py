@@ -39,7 +39,7 @@ class Taken:
 
     block: Block
     atoms: Ints
-    rows: Floats | Sparse | None = None
+    rows: Sparse = None  # or dense
     inputs: Floats | None = None
 
 
@@ -90,7 +90,6 @@ def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
         if isinstance(part.block, Process) and part.inputs is not None:
             inputs.setdefault(part.block, []).append(part)
             rows = part.block.coordinates(beliefs.fit_of(part.block), part.inputs)
-        assert rows is not None
         check_cells(max(map(len, sides)) * rows.shape[1] * (len(loadings) + 1))
         products = [side.matrix[:, part.atoms] @ rows for side in sides]
         earlier = loadings.get(part.block, [0, 0])
@@ -143,4 +142,4 @@ def residual(process: Process, parts: list[Taken], a: Rows, b: Rows, beliefs: Be
     rows, mine, theirs = a.entry_pairs(b)
     pairs = inputs[a.matrix.indices[mine]], inputs[b.matrix.indices[theirs]]
     covariances = process.residual_covariance(beliefs.fit_of(process), *pairs)
-    return np.bincount(rows, a.matrix.data[mine] * b.matrix.data[theirs] * covariances, len(a))
+    return np.bincount(rows, a.matrix.data[mine] * b.matrix.data[theirs] * covariances, len(a)).astype(float)

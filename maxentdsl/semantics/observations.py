@@ -117,15 +117,20 @@ def lower_parametric(
 
     if not len(weights):
         return Draft(observation.origin, observation.span, Rows.of_atoms(np.zeros(0, int)), None)
-    parts, layout = [], []
+    parts: list[Rows] = []
+    layout = []
     for name in likelihood(slice(1))[1]:
         column = columns[name]
         column = np.broadcast_to(column[:, None], observed.shape) if column.ndim < observed.ndim else column
-        part = affines[name].rows[column.ravel()] if name in affines else Rows.constants(column.ravel())
+        part = (
+            affines[name].rows[column.ravel().astype(int, copy=False)]
+            if name in affines
+            else Rows.constants(column.ravel())
+        )
         mirror = np.arange(column.size).reshape(column.shape).swapaxes(1, -1).ravel() if column.ndim == 3 else None
         if mirror is not None and not same(part, part[mirror]):
             raise SpecError(f"the `{name}` matrix is not symmetric", hint="Declare its unknown on `symmetric(d)`.")
-        layout.append(sum(map(len, parts)) + np.arange(column.size).reshape(len(weights), -1))
+        layout.append(sum(len(each) for each in parts) + np.arange(column.size).reshape(len(weights), -1))
         parts.append(part)
     order = np.hstack(layout)
     rows, width = Rows.stack(parts)[order.ravel()], order.shape[1]
@@ -175,7 +180,7 @@ def lower_softmax(observation: Observation, model: Softmax, linearise: Linearise
         counts = np.bincount(chosen(observation, found, value, Array(slot, (each,))), weights, axis.size)
     useful = (np.bincount(groups, counts)[groups] > 0) & ((log_base > -np.inf) | (counts > 0))
     order = np.flatnonzero(useful)[np.argsort(groups[useful], kind="stable")]
-    rows, groups, log_base, counts = rows[order], groups[order], log_base[order], counts[order]
+    rows, groups, log_base, counts = rows[order], groups[order], log_base[order], counts[order].astype(float)
     if not rows.finite.all():
         raise SpecError("a score of this Softmax is not a finite number")
 

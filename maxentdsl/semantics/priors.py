@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import add, mul
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class Kernels(Entity):
 
     def arithmetic(self, operator: str, other: Value) -> Value:
         if isinstance(other, Kernels) and operator in "+*":
-            pair = (lambda a, b: a + b) if operator == "+" else (lambda a, b: a * b)
+            pair = add if operator == "+" else mul
             return Kernels.of(lambda i, j: pair(self.choices[i], other.choices[j]), self.which, other.which)
         if isinstance(other, Array) and operator in "*/":
             factor = scalar(other, "a kernel's multiple")

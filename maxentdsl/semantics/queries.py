@@ -48,7 +48,7 @@ class Moment(Entity):
                 f"`{self.name}[...]` takes one expression", hint=f"For a vector write `{self.name}[[a, b]]`."
             )
         value = evaluate(node.indices[0], scope)
-        given = node.given and condition(evaluate(node.given, scope))
+        given = condition(evaluate(node.given, scope)) if node.given else None
         if given and dims_of(given):
             raise SpecError(f"one condition is needed after `|`, and this is {describe(given)}")
         if not isinstance(value, Lazy) or not isinstance(value.specimen, Array):
@@ -106,7 +106,7 @@ def density(scope: Scope, name: str, unknown: tree.Expr, at: tree.Expr | None) -
         return ratio_of(variable)
     point = variable if at is None else evaluate(at, scope)
     beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors if name == "ratio" else None
-    return summaries.density_at(member, point, of=Variable(family, 0), beliefs=beliefs, priors=priors)
+    return summaries.density_at(member, point, family=family, beliefs=beliefs, priors=priors)
 
 
 def pdf(scope: Scope, unknown: tree.Expr, at: tree.Expr) -> Value:
@@ -118,7 +118,7 @@ def ratio(scope: Scope, unknown: tree.Expr, at: tree.Expr | None = None) -> Valu
 
 
 def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
-    value, clusters = evaluate(expression, scope), cluster and evaluate(cluster, scope)
+    value, clusters = evaluate(expression, scope), evaluate(cluster, scope) if cluster else None
     return standard_error(value, clusters, scope.solved("`se`").beliefs)
 
 

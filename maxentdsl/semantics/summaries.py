@@ -23,7 +23,7 @@ from maxentdsl.semantics.laws import Law, marginal, marginal_log_density
 from maxentdsl.semantics.pointwise import compute, equal, operand
 from maxentdsl.semantics.tabulate import Points, outcome
 from maxentdsl.semantics.texts import numeric
-from maxentdsl.semantics.unknowns import Finite, Kind, NormalPrior, Variable, draw
+from maxentdsl.semantics.unknowns import Finite, Kind, NormalPrior, Unknown, Variable, draw
 from maxentdsl.semantics.values import Value, deferrable, describe, dims_of, lift
 from maxentdsl.semantics.vectors import along, collect, pick
 
@@ -50,7 +50,7 @@ def log_densities(law: Law, kept: list[int]) -> tuple[Floats, Floats, Floats]:
     values, which = np.unique(coordinates[kept[0]], return_inverse=True)
     if len(values) > 5000:  # an inner coordinate, whose nodes differ along the outer one: put it outside
         raise SpecError(f"declare `{law.joint.variables[kept[0]].name}` first to report on its marginal distribution")
-    return values[None], np.bincount(which, probabilities), marginal_log_density(law, kept[0], values)
+    return values[None], np.bincount(which, probabilities).astype(float), marginal_log_density(law, kept[0], values)
 
 
 def normal_moments(variable: Variable, beliefs: Beliefs) -> tuple[Floats, Floats]:
@@ -113,28 +113,25 @@ def own_divergence(variable: Variable, beliefs: Beliefs) -> float:
 
 
 def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
-    size = 1.0
-    for law, kept in by_law(variables, beliefs).items() if variables[0].unknown.kind is Kind.TABULATED else ():
+    unknown, size = variables[0].unknown, 1.0
+    if not isinstance(unknown.domain, Finite) and not getattr(unknown.domain, "integer", False):
+        raise SpecError(f"`ess` needs a variable with separate outcomes, and `{unknown.name}` is continuous")
+    for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
             size /= float(np.sum(marginal(law, kept) ** 2))
-        elif law.joint.integer:
+        else:
             _, probabilities, logs = log_densities(law, kept)
             size /= float(probabilities @ np.exp(logs))
-        else:
-            break
-    else:
-        if variables[0].unknown.kind is Kind.TABULATED:
-            return size
-    raise SpecError(f"`ess` needs a variable with separate outcomes, and `{variables[0].unknown.name}` is continuous")
+    return size
 
 
 @deferrable
-def density_at(member: Array, at: Value, *, of: Variable, beliefs: Beliefs, priors: Beliefs | None) -> Array:
-    """The probability or density of the members of `of`'s family at outcomes; over the prior's, if `priors` is given."""
-    unknown = of.unknown
+def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, priors: Beliefs | None) -> Array:
+    """The probability or density of a family's members at outcomes; over the prior's, if `priors` is given."""
+    unknown = family
     if isinstance(at, Array) and len(at.dims) > len(dims_of(draw(member, unknown=unknown))):
         component, axis = along(at)
-        found = density_at(member, component, of=of, beliefs=beliefs, priors=priors)
+        found = density_at(member, component, family=family, beliefs=beliefs, priors=priors)
         return operand(collect(found, axis=axis, labels=at.dims[0]))
     axes = union(member.axes, at.axes)
     data, marks = np.zeros(count(axes)), []
@@ -184,7 +181,7 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
     probabilities = marginal(law, [kept]) if law.joint.finite else np.exp(marginal_log_density(law, kept, everywhere))
     with np.errstate(divide="ignore"):
         logs = np.log(matches.data.all(tuple(range(2, matches.data.ndim))) @ probabilities)
-    return Array(logs, (axis,)).inheriting(*[at] * isinstance(at, Array))
+    return Array(logs, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
 
 
 def tilt_at(law: Law, points: Points, relative: bool) -> Array:

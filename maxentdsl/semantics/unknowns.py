@@ -106,7 +106,7 @@ class Density:
 
 @dataclass(frozen=True, eq=False)
 class NormalPrior:
-    """A member is centre + sd * z or centre + root @ z. `centre` and `sd` have one column, or one for each component."""
+    """A member is centre + sd * z or centre + root @ z. `centre` and `sd` have one column, or one a component."""
 
     centre: Floats
     sd: Floats
@@ -233,13 +233,13 @@ def draw(member: Array, *, unknown: Unknown) -> Lazy:
     return Lazy(draw, (member,), {"unknown": unknown}, specimen(shown), random=True, expected=False)
 
 
-def process_value(member: Array, at: Array, *, unknown: Unknown) -> Lazy:
+def process_value(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
     """A GP's value at an input."""
     shown = blank(union(member.axes, at.axes), unknown.space.dims)
     return Lazy(process_value, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
 
 
-def log_density(member: Array, at: Array, *, unknown: Unknown) -> Lazy:
+def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
     """`logp` of a Conjugate model, which is random through the model's parameters."""
     shown = blank(union(member.axes, at.axes))
     return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)

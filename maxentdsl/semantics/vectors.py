@@ -182,7 +182,7 @@ def trace(value: Value) -> Value:
 def eigmin(value: Value) -> Array:
     square_side(value, "eigmin")
     array = numeric(operand(value))
-    finite = np.isfinite(array.data).all((-1, -2))
+    finite = np.asarray(np.isfinite(array.data).all((-1, -2)))
     data = np.where(finite[..., None, None], array.data, 0)
     skew = np.abs(data - data.swapaxes(-1, -2)).max((-1, -2)) > 1e-9 * np.abs(data).max((-1, -2))
     result = Array(np.where(finite, np.linalg.eigvalsh(data)[..., 0], np.nan), array.axes).inheriting(array)
