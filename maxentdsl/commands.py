@@ -1,0 +1,128 @@
+"""What each command of `maxent` does."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from maxentdsl.console import Progress, Reply
+from maxentdsl.errors import SpecError
+from maxentdsl.job import Job, inputs_of, settings_of
+from maxentdsl.results import archive
+from maxentdsl.results.outputs import output_name, output_table, predictions
+from maxentdsl.results.solved import Solved
+from maxentdsl.results.terminal import describe_solution, describe_spec
+from maxentdsl.results.values import to_json, to_python
+from maxentdsl.semantics.compiler import setting
+from maxentdsl.solve import cone_of
+from maxentdsl.syntax import read_spec
+from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table
+
+
+def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value) or name in found:
+            raise SpecError(
+                f"`{flag} {text}` " + (f"gives `{name}` twice" if name in found else "must have the form NAME=VALUE")
+            )
+        found[name] = value
+    return found
+
+
+def job_of(options: argparse.Namespace, reply: Reply, progress: Progress) -> Job:
+    path = Path(options.spec)
+    source = read_spec(path)
+    inputs = inputs_of(path.parent, assignments(options.data, "--data"), None, None)
+    params = {name: setting(name, text) for name, text in assignments(options.set, "--set").items()}
+    job = progress.wait("reading the spec and its data", lambda: Job.of(source, replace(inputs, params=params), path))
+    reply.warnings = job.compiled.warnings
+    return job
+
+
+def check(options: argparse.Namespace, reply: Reply, progress: Progress) -> None:
+    compiled = job_of(options, reply, progress).compiled
+    cone = cone_of(compiled.assembly.problem)
+    reply.fields, reply.text = {"cone": cone}, describe_spec(compiled, cone)
+
+
+def explain(options: argparse.Namespace, reply: Reply, progress: Progress) -> None:
+    from maxentdsl.results.explain import describe_explanation, explanation
+
+    reply.fields = explanation(job_of(options, reply, progress).compiled)
+    reply.text = describe_explanation(reply.fields)
+
+
+def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None:
+    settings = replace(settings_of(options.solver, options.tol, options.time_limit), progress=progress.say)
+    job = job_of(options, reply, progress)
+    outputs = [(output_name(job.compiled, name), path) for name, path in map(named_path, options.out)]
+    tables, others = [path for _, path in outputs], [path for path in (options.save, options.html) if path is not None]
+    check_targets(tables, others, job.protected)
+    solved = progress.wait("solving", lambda: job.solve(settings))
+    reply.status, reply.warnings = "optimal", solved.warnings
+    if reply.as_json:
+        reply.fields = to_json(solution_fields(solved))
+    else:
+        written = "".join(f"\nwrote {path}" for path in tables + others)
+        reply.text = describe_solution(solved) + (written and f"\n{written}")
+    for name, path in outputs:
+        progress.say(f"writing {path}")
+        write_table(path, *output_table(solved, name), job.protected)
+    if options.save:
+        progress.say(f"writing {options.save}")
+        archive.save(solved, job.inputs, Path(options.save), job.protected)
+    if options.html:
+        from maxentdsl.results.page import page
+
+        progress.say(f"writing {options.html}")
+        with atomic_write(options.html, job.protected) as temporary:
+            temporary.write_text(page(solved), "utf-8", errors="backslashreplace")
+
+
+def named_path(text: str) -> tuple[str | None, str]:
+    name, equals, path = text.partition("=")
+    return (name, path) if equals and name.split("[")[0].isidentifier() else (None, text)
+
+
+def check_targets(tables: list[str], others: list[str], inputs: list[Path]) -> None:
+    """Refuses, before a long solve, whatever could not be written after it."""
+    seen = set()
+    for path in tables:
+        check_target(path, inputs)
+    for path in tables + others:
+        check_target(path, inputs, None)
+        if os.path.realpath(path) in seen:
+            raise SpecError(f"two outputs would both be written to {path}")
+        seen.add(os.path.realpath(path))
+
+
+def solution_fields(solved: Solved) -> dict[str, Any]:
+    fields = {name: getattr(solved.fit, name) for name in ("cone", "solver", "objective", "gap", "violation", "polish")}
+    keys = ("name", "line", "labels", "values", "multipliers")
+    fields["constraints"] = [{key: getattr(result, key) for key in keys} for result in solved.constraints]
+    return fields | {"reports": {name: to_python(report) for name, report in solved.reports.items()}}
+
+
+def predict(options: argparse.Namespace, reply: Reply, progress: Progress) -> None:
+    saved = Path(options.saved)
+    if options.out is not None:
+        check_target(options.out, [saved, Path(options.data)])
+    solved, _ = progress.wait(f"reading {saved}", lambda: archive.load(saved, {}))
+    table = progress.wait(f"reading {options.data}", lambda: open_table(options.data, options.data))
+    columns, reply.warnings = progress.wait("predicting", lambda: predictions(solved, table))
+    if options.out:
+        write_table(options.out, build(columns, table), table, [saved])
+        reply.text = f"wrote {options.out}"
+    elif reply.as_json:
+        reply.fields = {"predictions": to_json(build(columns).to_pylist())}
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            write_table(path := Path(folder, "predictions.csv"), build(columns, table), table)
+            reply.table = path.read_bytes()
