@@ -1,0 +1,270 @@
+"""Every example, against a closed form or an independent tool."""
+
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize, special, stats
+from sklearn.covariance import graphical_lasso
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC, OneClassSVM
+
+import maxentdsl
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+LENGTHS = ["FL", "RW", "CL", "CW", "BD"]
+TIMES = np.array([10.0, 20, 30, 40, 50])
+
+
+def solve(name):
+    return maxentdsl.load(EXAMPLES / f"{name}.med").solve()
+
+
+@cache
+def table(name):
+    return pd.read_csv(EXAMPLES / "data" / f"{name}.csv")
+
+
+def crabs():
+    """The inputs, the signs, and which rows train."""
+    rows = table("crabs")
+    return rows[LENGTHS].to_numpy(), np.where(rows.sex == "M", 1, -1), (rows.index + 1) % 5 < 2
+
+
+def scores(solution, name):
+    return solution.predict(table(name)).score.to_numpy()
+
+
+def column(report, name):
+    return [row[name] for row in report]
+
+
+def factor(inputs, length, sd):
+    """F with F F' the RBF covariance, so that a GP at these inputs is F z for a standard Normal z."""
+    values, vectors = np.linalg.eigh(RBF(length)(np.reshape(inputs, (len(inputs), -1))))
+    kept = values > 1e-13 * values[-1]
+    return sd * vectors[:, kept] * np.sqrt(values[kept])
+
+
+def closest_to_uniform(size, constraints):
+    p = cp.Variable(size)
+    cp.Problem(cp.Maximize(cp.sum(cp.entr(p))), [cp.mean(p) == 1, *constraints(p / size)]).solve("CLARABEL")
+    return p.value / size
+
+
+def test_every_example_has_a_test():
+    assert [path.stem for path in EXAMPLES.glob("*.med") if f"test_{path.stem}" not in globals()] == []
+
+
+def test_die():
+    faces = np.arange(1, 7)
+    tilt = optimize.brentq(lambda t: special.softmax(t * faces) @ faces - 4.5, 0, 1)
+    assert_allclose(solve("die").reports["chances"], special.softmax(tilt * faces), atol=1e-9)
+
+
+def test_quartic():
+    coefficients = [-0.16, -0.21, 1, -1]
+    exponent = np.polynomial.Polynomial([0, *coefficients])
+    left, right = (integrate.quad(lambda x: np.exp(exponent(x)), *ends)[0] for ends in [(-6, 0), (0, 6)])
+    reports = solve("quartic").reports
+    assert_allclose(reports["coefficients"], coefficients, atol=1e-6)
+    assert reports["positive"] == pytest.approx(right / (left + right), abs=1e-7)
+
+
+def test_raking():
+    """Iterative proportional fitting."""
+    sample, p = table("schools_sample"), table("schools_sample").pw
+    for _, (variable, targets) in product(range(100), table("schools_targets").groupby("variable")):
+        shares = sample[variable].map(targets.set_index("level")["count"] / 6194)
+        p = p * shares / p.groupby(sample[variable]).transform("sum")
+    solution = solve("raking")
+    assert_allclose(solution.probabilities("school"), p, rtol=1e-7)
+    assert solution.reports["score_after"] == pytest.approx(p @ sample.api00)
+
+
+def test_balancing():
+    people = table("lalonde")
+    x = pd.get_dummies(people.drop(columns=["treat", "re78"]), drop_first=True).astype(float)
+    x, treated = ((x - x.mean()) / x.std()).to_numpy(), people.treat.to_numpy() == 1
+    p = closest_to_uniform(sum(~treated), lambda p: [p @ x[~treated] == x[treated].mean(0)])
+    effect = people.re78[treated].mean() - p @ people.re78[~treated]
+    assert solve("balancing").reports["effect_on_treated"] == pytest.approx(effect, rel=1e-4)
+
+
+def test_pooling():
+    """All three views bind, so their multipliers solve three equations."""
+    days = table("eustocks")
+    misses = np.c_[100 * (days.CAC + 0.0005), 100 * (days.DAX - days.SMI - 0.0002), (days.DAX < -0.03) - 0.02]
+    tilt = optimize.fsolve(lambda t: special.softmax(misses @ t) @ misses, np.zeros(3), xtol=1e-12)
+    assert all(tilt[1:] > 0)
+    assert_allclose(solve("pooling").probabilities("day"), special.softmax(misses @ tilt), rtol=1e-6)
+
+
+def test_svm_linear():
+    x, y, train = crabs()
+    peer = SVC(kernel="linear", tol=1e-9).fit(x[train], y[train])
+    assert_allclose(scores(solve("svm_linear"), "crabs"), peer.decision_function(x), atol=5e-3)
+
+
+def test_svm_kernel():
+    x, y, train = crabs()
+    x = (x - x[train].mean(0)) / x[train].std(0, ddof=1)
+    peer = SVC(gamma=1 / 8, tol=1e-9).fit(x[train], y[train])
+    assert_allclose(scores(solve("svm_kernel"), "crabs"), peer.decision_function(x), atol=1e-4)
+
+
+def test_svm_polynomial():
+    x, y, train = crabs()
+    x = (x - x[train].mean(0)) / x[train].std(0, ddof=1)
+    peer = SVC(kernel="poly", gamma=1, coef0=1, tol=1e-9).fit(x[train], y[train])
+    assert_allclose(scores(solve("svm_polynomial"), "crabs"), peer.decision_function(x), atol=5e-3)
+
+
+def test_svm_boundary():
+    x, y = table("iris")[["petal_length", "sepal_width"]], table("iris").species == "versicolor"
+    peer = SVC(C=5, gamma=0.5, tol=1e-9).fit(x, y)
+    assert_allclose(scores(solve("svm_boundary"), "iris"), peer.decision_function(x), atol=1e-4)
+
+
+def test_svm_med():
+    """The lecture's dual."""
+    x, y, train = crabs()
+    signed = y[train, None] * np.c_[x[train], np.full(sum(train), 5)]
+    load = cp.Variable(len(signed), nonneg=True)
+    cp.Problem(cp.Maximize(cp.sum(load + cp.log(1 - load / 5)) - cp.sum_squares(load @ signed) / 2)).solve("CLARABEL")
+    assert_allclose(solve("svm_med").reports["weights"], (load.value @ signed)[:5], atol=1e-3)
+
+
+def test_svm_multiclass():
+    """Crammer and Singer's primal."""
+
+    x, kind = crabs()[0], pd.factorize(table("crabs").sp + table("crabs").sex, sort=True)[0]
+    w, truth = cp.Variable((4, 5)), np.eye(4)[kind]
+    hinges = cp.max(x @ w.T + 1 - truth, axis=1) - cp.sum(cp.multiply(truth, x @ w.T), axis=1)
+    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + 0.5 * cp.sum(hinges))).solve("CLARABEL")
+    assert_allclose(solve("svm_multiclass").reports["weights"], w.value, atol=1e-4)
+
+
+def test_novelty():
+    x = table("faithful").to_numpy() / [1, 10]
+    peer = OneClassSVM(nu=0.05, gamma=1 / (2 * 1.5**2), tol=1e-9).fit(x)
+    solution = solve("novelty")
+    assert_allclose(scores(solution, "faithful"), peer.decision_function(x), atol=1e-4)
+    assert 0 < solution.reports["share_outside"] <= 0.05
+
+
+def test_gaussian_likelihood():
+    x, y, train = crabs()
+    plus, minus = (
+        stats.multivariate_normal(rows.mean(0), np.cov(rows.T, ddof=0)).logpdf(x) + np.log(len(rows))
+        for rows in (x[train & (y == sign)] for sign in (1, -1))
+    )
+    assert_allclose(scores(solve("gaussian_likelihood"), "crabs"), plus - minus, atol=1e-4)
+
+
+def assert_optimal_margins(solution, score, y, load_at):
+    """The optimality conditions of a ratio classifier with a Flat bias, given its scores without the bias."""
+    load, margins = solution.evaluate("multiplier(margin)"), y * (score + solution.evaluate("E[b]"))
+    assert load @ y == pytest.approx(0, abs=1e-7)
+    assert_allclose(load, load_at(load, margins), atol=1e-5)
+
+
+def test_gaussian_ratio():
+    """The multipliers are signed weights on the points, so each model's posterior is a Normal-Wishart."""
+    x, y, train = crabs()
+    x, y, solution = x[train], y[train], solve("gaussian_ratio")
+
+    def expected_logp(sign):
+        weights = (y == sign) + sign * y * solution.evaluate("multiplier(margin)")
+        n, centred = weights.sum(), x - weights @ x / weights.sum()
+        scatter = centred.T * weights @ centred
+        logdet = special.digamma((n - np.arange(5)) / 2).sum() - np.linalg.slogdet(scatter)[1]
+        return (logdet - 5 / n - n * np.sum(centred @ np.linalg.inv(scatter) * centred, axis=1)) / 2
+
+    def load_at(_, margins):
+        return 5 - 1 / np.maximum(1 - margins, 1 / 5)
+
+    assert_optimal_margins(solution, expected_logp(1) - expected_logp(-1), y, load_at)
+
+
+def test_markov_ratio():
+    """Likewise each table's posterior is a Beta."""
+    rows, solution = table("biopsy")[:200], solve("markov_ratio")
+    high, y = (rows.iloc[:, :9] > 3).to_numpy(), np.where(rows["class"] == "malignant", 1, -1)
+    previous, score = np.c_[np.zeros(200), high[:, :-1]], np.zeros(200)
+    for sign, j, state in product([1, -1], range(9), [0, 1]):
+        here = previous[:, j] == state
+        weights = here * ((y == sign) + sign * y * solution.evaluate("multiplier(margin)"))
+        counts = 0.5 + np.array([weights @ ~high[:, j], weights @ high[:, j]])
+        score += sign * here * (special.digamma(counts) - special.digamma(counts.sum()))[high[:, j].astype(int)]
+    assert_optimal_margins(solution, score, y, lambda load, margins: np.clip(load + 1 - margins, 0, 0.5))
+
+
+def test_motorcycle_gp():
+    crash = table("mcycle")
+    peer = GaussianProcessRegressor(ConstantKernel(50**2) * RBF(5), alpha=23**2, optimizer=None)
+    centre, sd = peer.fit(crash[["times"]].to_numpy(), crash.accel).predict(TIMES[:, None], return_std=True)
+    curve = solve("motorcycle_gp").reports["curve"]
+    assert_allclose([column(curve, "centre"), column(curve, "sd")], [centre, sd], atol=1e-4)
+
+
+def test_motorcycle_heteroscedastic():
+    y = table("mcycle").accel.to_numpy() / 50
+    basis = factor(np.r_[table("mcycle").times, TIMES], 8, 1)
+    z = cp.Variable((2, basis.shape[1]))
+    h, q = 30 * basis @ z[0], cp.Variable() + 300 * basis @ z[1]
+    misfit = sum(cp.quad_over_lin(h[i] - q[i] * y[i], q[i]) for i in range(len(y))) - cp.sum(cp.log(q[: len(y)]))
+    cp.Problem(cp.Minimize(misfit + cp.sum_squares(z))).solve("CLARABEL")
+    curve = solve("motorcycle_heteroscedastic").reports["curve"]
+    assert_allclose(column(curve, "centre"), 50 * (h.value / q.value)[-5:], atol=0.02)
+    assert_allclose(column(curve, "sd"), 50 / np.sqrt(q.value[-5:]), atol=0.02)
+
+
+def test_two_outputs():
+    """At the optimum each GP is its kernel times the residuals of its sufficient statistic."""
+    rows, solution = table("crabs"), solve("two_outputs")
+    y = (rows[["RW", "BD"]] - rows[["RW", "BD"]].mean()).to_numpy() / 3
+    h = solution.evaluate("[E[h(r.CL)] for r in crabs]")
+    q = solution.evaluate("[E[Q(r.CL)] for r in crabs]")
+    cov = np.linalg.inv(q + solution.evaluate("E[base]"))
+    mean = np.einsum("nij,nj->ni", cov, h)
+    second = (cov + mean[:, :, None] * mean[:, None] - y[:, :, None] * y[:, None]) / 2
+    kernel = 20**2 * RBF(12)(rows[["CL"]])
+    assert_allclose(second.sum(0), 0, atol=1e-6)
+    assert_allclose(h, kernel @ (y - mean), atol=1e-3)
+    assert_allclose(q, np.tensordot(kernel, second, 1), atol=1e-3)
+
+
+def test_gp_classification():
+    train, test = table("pima_train"), table("pima_test")
+    basis = factor(pd.concat([train, test])[["glu", "bmi", "age"]].to_numpy() / [30, 6, 10], 3, 2)
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    chances = peer.fit(basis[: len(train)], train.type).predict_proba(basis[len(train) :])[:, 1]
+    assert_allclose(solve("gp_classification").predict(test).chance, chances, atol=1e-5)
+
+
+def test_kernel_density():
+    """The waits are whole minutes, so they lie on the grid of Simpson's rule."""
+    grid, waits = np.linspace(35, 105, 281), table("faithful").waiting.to_numpy()
+    basis, rule = factor(grid, 8, 2), integrate.simpson(np.eye(len(grid)), x=grid)
+    total = basis[4 * (waits - 35)].sum(0)
+
+    def gradient(z):
+        return z - total + len(waits) * special.softmax(basis @ z + np.log(rule)) @ basis
+
+    density = np.exp(basis @ optimize.fsolve(gradient, np.zeros(basis.shape[1])))
+    expected = density[4 * (np.array([45, 55, 65, 80, 90]) - 35)] / (rule @ density)
+    assert_allclose(solve("kernel_density").reports["density"], expected, rtol=1e-5)
+
+
+def test_graphical_lasso():
+    correlation = table("mtcars")[["mpg", "cyl", "hp", "drat", "wt", "qsec"]].corr().to_numpy()
+    covariance, _ = graphical_lasso(correlation, 0.3, tol=1e-10, enet_tol=1e-12, max_iter=1000)
+    assert_allclose(solve("graphical_lasso").reports["covariance"], covariance, atol=1e-6)
