@@ -85,12 +85,17 @@ class Instances:
         return Labels(len(flat), make)
 
     def label(self, instance: int) -> str:
-        """A row with no text fields is named by its file and line."""
+        """For messages: a row that its text fields do not tell apart from others is named by its file and line."""
         if self.scalar:
             return ""
-        if not self.dims and self.labels.values.levels is None and any(labels.place for labels, _ in self.loop.places):
-            return self.loop.place(instance)
-        return self.labels.texts[instance]
+        return self.loop.place(instance) if self.by_place else self.labels.texts[instance]
+
+    @cached_property
+    def by_place(self) -> bool:
+        if self.dims or not any(labels.place for labels, _ in self.loop.places):
+            return False
+        values = self.labels.values
+        return values.levels is None or len(np.unique(values.data)) < self.labels.size
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from maxentdsl.semantics.linearise import product_factors
 from maxentdsl.semantics.linearity import distributed, meeting, passes
 from maxentdsl.semantics.normals import covariance_of, is_normal, mean_of
 from maxentdsl.semantics.pointwise import ORDERS, add, compute, divide, multiply, operand, ordered, power, subtract
+from maxentdsl.semantics.reductions import total
 from maxentdsl.semantics.standardise import standardised
 from maxentdsl.semantics.tabulate import dense, restricted, tabulate
 from maxentdsl.semantics.texts import distinct_rows, numeric
@@ -132,7 +133,23 @@ class Expectations:
         )
 
     def variance(self, value: Value) -> Array:
+        if isinstance(value, Lazy) and value.operation in (multiply, divide, total) and passes(value):
+            random = next(each for each in value.arguments if isinstance(each, Lazy))
+            if value.operation is not total:  # Var[c x] = c^2 Var[x]
+                squared = [
+                    self.variance(each) if each is random else power(each, number(2)) for each in value.arguments
+                ]
+                return operand(value.rebuilt(list(squared)))
+            if self.pairwise_independent(random, value.options["segments"].axis):
+                return operand(value.rebuilt([self.variance(random), *value.arguments[1:]]))
         return compute(lambda data: np.maximum(data, 0), self.covariance(value, value))
+
+    def pairwise_independent(self, node: Lazy, axis: Axis) -> bool:
+        """Whether each iteration of the axis has tabulated variables of laws that no other has."""
+        if node.axes != (axis,) or any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(node)):
+            return False
+        uses = [law for laws, iterations in self.groups(node) for law in laws * min(len(iterations), 2)]
+        return len(set(uses)) == len(uses)
 
     def covariance_matrix(self, value: Value) -> Array:
         if len(dims_of(value)) != 1:

@@ -180,12 +180,14 @@ def lower_softmax(observation: Observation, model: Softmax, linearise: Linearise
         counts = np.bincount(chosen(observation, found, value, Array(slot, (each,))), weights, axis.size)
     useful = (np.bincount(groups, counts)[groups] > 0) & ((log_base > -np.inf) | (counts > 0))
     order = np.flatnonzero(useful)[np.argsort(groups[useful], kind="stable")]
-    rows, groups, log_base, counts = rows[order], groups[order], log_base[order], counts[order].astype(float)
+    rows, groups, log_base, counts = rows[order], groups[order], log_base[order], counts[order]
     if not rows.finite.all():
         raise SpecError("a score of this Softmax is not a finite number")
 
     def cost(at: Ints) -> Likelihood:
-        return SoftmaxLikelihood(np.cumsum(np.diff(groups[at], prepend=groups[at[0]]) > 0), log_base[at], counts[at])
+        return SoftmaxLikelihood(
+            np.cumsum(np.diff(groups[at], prepend=groups[at[0]]) > 0), log_base[at], counts[at].astype(float)
+        )
 
     return Draft(observation.origin, observation.span, rows, cost, groups)
 

@@ -80,7 +80,7 @@ def standard_error(value: Value, cluster: Value | None, beliefs: Beliefs) -> Arr
     if not size:
         return replace(ids, data=ids.data.astype(float))
     terms = coupled(values, beliefs) if isinstance(beliefs, Fitted) else []
-    samples = {law.joint.block: Sample(law, each) for law, each in values.items()}
+    samples: dict[Block, Sample] = {law.joint.block: Sample(law, each) for law, each in values.items()}
     slopes = regression(samples, terms, beliefs)
     variance = sum(variance_of(each.influences(slopes[block]), each.law, cluster) for block, each in samples.items())
     return replace(ids, data=np.asarray(np.sqrt(variance)[ids.data]))
