@@ -1,0 +1,76 @@
+"""Jebara's error tables for crabs and breast cancer, from the specs in examples/.
+
+    python benchmarks/jebara.py
+
+His splits and settings are not published. Every spec runs with the settings in its file, on one fixed split and on
+random splits of the same sizes.
+"""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import maxentdsl
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+METHODS = {
+    "SVM, linear": "svm_linear",
+    "SVM, RBF": "svm_kernel",
+    "SVM, cubic": "svm_polynomial",
+    "maximum-likelihood Gaussians": "gaussian_likelihood",
+    "MED Gaussians": "gaussian_ratio",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    rows: pd.DataFrame
+    label: str
+    positive: str
+    fixed: np.ndarray  # which rows train
+    lecture: list[tuple[int, int]]  # his training and test errors, in the order of METHODS
+
+
+def tasks() -> list[Task]:
+    crabs, biopsy = (pd.read_csv(EXAMPLES / "data" / name) for name in ("crabs.csv", "biopsy.csv"))
+    return [
+        Task("crabs", crabs, "sex", "M", (crabs.index + 1) % 5 < 2, [(5, 3), (1, 18), (3, 6), (4, 7), (2, 3)]),
+        Task(
+            "breast cancer",
+            biopsy,
+            "class",
+            "malignant",
+            biopsy.index < 200,
+            [(8, 10), (0, 11), (1, 13), (10, 16), (3, 8)],
+        ),
+    ]
+
+
+def errors(task: Task, spec: str, train: np.ndarray) -> tuple[int, int]:
+    params = {"inputs": list(task.rows.select_dtypes("number")), "label": task.label, "positive": task.positive}
+    data = {"train": task.rows[train], "test": task.rows[~train]}
+    reports = maxentdsl.load(EXAMPLES / f"{spec}.med", data=data, params=params).solve().reports
+    return int(reports["train_errors"]), int(reports["test_errors"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--splits", type=int, default=50, help="how many random splits (at least 2)")
+    count = parser.parse_args().splits
+    print(f"| data | method | lecture | fixed split | mean of {count} random splits |\n" + "| --- " * 5 + "|")
+    for task in tasks():
+        rng = np.random.default_rng(0)
+        splits = [rng.permutation(task.fixed) for _ in range(count)]
+        for (method, spec), lecture in zip(METHODS.items(), task.lecture, strict=True):
+            train, test = np.transpose([errors(task, spec, split) for split in splits])
+            cells = ["{} / {}".format(*pair) for pair in (lecture, errors(task, spec, task.fixed))]
+            means = f"{train.mean():.1f} / {test.mean():.1f} ± {test.std(ddof=1) / np.sqrt(count):.1f}"
+            print("|", " | ".join([task.name, method, *cells, means]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
