@@ -66,7 +66,10 @@ class Shards(Protocol[Shard]):
         """The results, which are small, in the shards' order."""
 
     def derive(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
-        """The results as new shards."""
+        """The results as new shards, which may be computed afresh for each `map`."""
+
+    def kept(self) -> Shards[Shard]:
+        """The same shards, computed once and stored: for those much cheaper to hold than to derive."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +83,6 @@ class LocalShards(Generic[Shard]):
 
     def derive(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
         return LocalShards(self.map(function, *args))
+
+    def kept(self) -> Shards[Shard]:
+        return self

@@ -193,7 +193,7 @@ class Tabulated(Curved):
         wanted = max(10_000, 200 * self.size, self.outcomes // 32)
         if self.outcomes < 8 * wanted:
             return None
-        sample = replace(self, shards=self.shards.derive(sample_of, wanted / self.outcomes))
+        sample = replace(self, shards=self.shards.derive(sample_of, wanted / self.outcomes).kept())
         return sample if sample._summary.log_total > -np.inf and not sample._fault else None
 
     def state(self, theta: Floats) -> Mapping[str, Floats]:

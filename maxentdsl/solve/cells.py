@@ -25,7 +25,7 @@ def collapse(block: Tabulated) -> Tabulated:
     counts = np.unique(keys, return_counts=True)[1]
     once, twice = np.sum(counts == 1), np.sum(counts == 2)
     distinct = len(counts) + once * (once - 1) / (2 * (twice + 1))  # Chao's estimate of the number of species
-    return replace(block, shards=block.shards.derive(_cells)) if distinct * GAIN <= block.outcomes else block
+    return replace(block, shards=block.shards.derive(_cells).kept()) if distinct * GAIN <= block.outcomes else block
 
 
 def _scramble(values: Floats) -> NDArray[np.uint64]:
