@@ -3,11 +3,15 @@
     python benchmarks/jebara.py
 
 His splits and settings are not published. Every spec runs with the settings in its file, on one fixed split and on
-random splits of the same sizes.
+random splits of the same sizes. A split on which one class has a singular covariance has no Gaussian fit: it is
+replaced by another, for every method.
 """
 
 import argparse
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -57,14 +61,24 @@ def errors(task: Task, spec: str, train: np.ndarray) -> tuple[int, int]:
     return int(reports["train_errors"]), int(reports["test_errors"])
 
 
+def random_splits(task: Task) -> Iterator[np.ndarray]:
+    rng, inputs = np.random.default_rng(0), task.rows.select_dtypes("number")
+    while True:
+        train = rng.permutation(task.fixed)
+        classes = inputs[train].groupby(task.rows[task.label])
+        if all(np.linalg.matrix_rank(rows.cov()) == inputs.shape[1] for _, rows in classes):
+            yield train
+        else:
+            print(f"{task.name}: a split with a singular covariance was replaced", file=sys.stderr)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--splits", type=int, default=50, help="how many random splits (at least 2)")
     count = parser.parse_args().splits
     print(f"| data | method | lecture | fixed split | mean of {count} random splits |\n" + "| --- " * 5 + "|")
     for task in tasks():
-        rng = np.random.default_rng(0)
-        splits = [rng.permutation(task.fixed) for _ in range(count)]
+        splits = list(islice(random_splits(task), count))
         for (method, spec), lecture in zip(METHODS.items(), task.lecture, strict=True):
             train, test = np.transpose([errors(task, spec, split) for split in splits])
             cells = ["{} / {}".format(*pair) for pair in (lecture, errors(task, spec, task.fixed))]

@@ -107,6 +107,29 @@ def test_pooling():
     assert_allclose(solve("pooling").probabilities("day"), special.softmax(misses @ tilt), rtol=1e-6)
 
 
+def test_maximum_likelihood():
+    waits = table("faithful").waiting
+    shape, _, scale = stats.gamma.fit(waits, floc=0)
+    fisher = len(waits) * np.array([[special.polygamma(1, shape), -scale], [-scale, shape * scale**2]])
+    reports = solve("maximum_likelihood").reports
+    assert_allclose(reports["estimate"], [shape, 1 / scale], rtol=1e-6)
+    assert_allclose(reports["standard_errors"], np.sqrt(np.diag(np.linalg.inv(fisher))), rtol=1e-6)
+
+
+def test_conjugate():
+    earlier, later = (table(name).type == "Yes" for name in ("pima_train", "pima_test"))
+    share = (0.5 + earlier.sum() / 10 + later.sum()) / (1 + len(earlier) / 10 + len(later))
+    assert solve("conjugate").reports["share"] == pytest.approx(share)
+
+
+def test_svm_hard():
+    x = crabs()[0]
+    peer = SVC(kernel="linear", C=1e4, tol=1e-9).fit(x, table("crabs").sp == "B")
+    solution = solve("svm_hard")
+    assert_allclose(scores(solution, "crabs"), peer.decision_function(x), atol=5e-3)
+    assert solution.reports["support_vectors"] == len(peer.support_)
+
+
 def test_svm_linear():
     x, y, train = crabs()
     peer = SVC(kernel="linear", tol=1e-9).fit(x[train], y[train])
@@ -144,7 +167,6 @@ def test_svm_med():
 
 def test_svm_multiclass():
     """Crammer and Singer's primal."""
-
     x, kind = crabs()[0], pd.factorize(table("crabs").sp + table("crabs").sex, sort=True)[0]
     w, truth = cp.Variable((4, 5)), np.eye(4)[kind]
     hinges = cp.max(x @ w.T + 1 - truth, axis=1) - cp.sum(cp.multiply(truth, x @ w.T), axis=1)
@@ -158,6 +180,16 @@ def test_novelty():
     solution = solve("novelty")
     assert_allclose(scores(solution, "faithful"), peer.decision_function(x), atol=1e-4)
     assert 0 < solution.reports["share_outside"] <= 0.05
+
+
+@pytest.mark.parametrize(("name", "cap"), [("hard", np.inf), ("soft", 0.2)])
+def test_novelty_margin(name, cap):
+    """The lecture's dual."""
+    basis = factor(table("faithful").to_numpy() / [1, 10], 1.5, 1)
+    load = cp.Variable(len(basis), bounds=[0, cap])
+    cp.Problem(cp.Maximize(cp.sum(load) - cp.sum_squares(load @ basis) / 2)).solve("CLARABEL")
+    found = solve("novelty_margin").predict(table("faithful"))[name]
+    assert_allclose(found, basis @ (load.value @ basis) - 1, atol=1e-4)
 
 
 def test_gaussian_likelihood():
@@ -194,6 +226,39 @@ def test_gaussian_ratio():
     assert_optimal_margins(solution, expected_logp(1) - expected_logp(-1), y, load_at)
 
 
+def hinge_load(load, margins):
+    """Under `soft linear(0.5)`, the optimal multipliers are this map's fixed point."""
+    return np.clip(load + 1 - margins, 0, 0.5)
+
+
+def assert_biopsy_ratio(name, expected_logp):
+    rows, solution = table("biopsy")[:200], solve(name)
+    x, y = rows.iloc[:, :9].to_numpy(), np.where(rows["class"] == "malignant", 1, -1)
+    plus, minus = (
+        expected_logp(x, (y == sign) + sign * y * solution.evaluate("multiplier(margin)")) for sign in (1, -1)
+    )
+    assert_optimal_margins(solution, plus - minus, y, hinge_load)
+
+
+def test_exponential_ratio():
+    """Each rate's posterior is a Gamma."""
+
+    def expected_logp(x, weights):
+        return np.sum(special.digamma(weights.sum()) - np.log(weights @ x) - x * weights.sum() / (weights @ x), axis=1)
+
+    assert_biopsy_ratio("exponential_ratio", expected_logp)
+
+
+def test_multinomial_ratio():
+    """Each model's posterior is a Dirichlet."""
+
+    def expected_logp(x, weights):
+        counts = 0.5 + weights @ x
+        return x @ (special.digamma(counts) - special.digamma(counts.sum()))
+
+    assert_biopsy_ratio("multinomial_ratio", expected_logp)
+
+
 def test_markov_ratio():
     """Likewise each table's posterior is a Beta."""
     rows, solution = table("biopsy")[:200], solve("markov_ratio")
@@ -204,7 +269,7 @@ def test_markov_ratio():
         weights = here * ((y == sign) + sign * y * solution.evaluate("multiplier(margin)"))
         counts = 0.5 + np.array([weights @ ~high[:, j], weights @ high[:, j]])
         score += sign * here * (special.digamma(counts) - special.digamma(counts.sum()))[high[:, j].astype(int)]
-    assert_optimal_margins(solution, score, y, lambda load, margins: np.clip(load + 1 - margins, 0, 0.5))
+    assert_optimal_margins(solution, score, y, hinge_load)
 
 
 def test_motorcycle_gp():
@@ -248,6 +313,14 @@ def test_gp_classification():
     peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
     chances = peer.fit(basis[: len(train)], train.type).predict_proba(basis[len(train) :])[:, 1]
     assert_allclose(solve("gp_classification").predict(test).chance, chances, atol=1e-5)
+
+
+def test_gp_multiclass():
+    flowers = table("iris")
+    basis = factor(flowers[["petal_length", "petal_width"]].to_numpy(), 2, 3)
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10).fit(basis, flowers.species)
+    chances = solve("gp_multiclass").predict(flowers)[[f"chance_{kind}" for kind in peer.classes_]]
+    assert_allclose(chances, peer.predict_proba(basis), atol=1e-5)
 
 
 def test_kernel_density():
