@@ -253,7 +253,8 @@ def _no_value(block: Continuum, trouble: Trouble) -> SpecError | Inaccurate:
     if trouble.overflow:
         return SpecError(f"the expression is not finite near {block.place(trouble.point)}, where there is still mass")
     if trouble.far:
-        return SpecError(f"the expectation does not exist: its integral diverges towards {np.sign(place) * np.inf}")
+        end = f"as {block.name} goes to {np.sign(place) * np.inf}"
+        return SpecError(f"the expectation does not exist: its integral diverges {end}")
     if trouble.share > DIVERGENT:
         return SpecError(f"the expectation does not exist: its integral diverges near {block.place(trouble.point)}")
     return Inaccurate(f"the integral is accurate only to {trouble.share:.0e}, near {block.place(trouble.point)}")

@@ -108,6 +108,10 @@ class Lowered:
     ratio_limits: list[RatioLimit] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def instance(self, at: int) -> str:
+        label = self.instances.label(at)
+        return f"{self.relation.name}[{label}]" if label else self.relation.name
+
 
 @dataclass(frozen=True, eq=False)
 class Band:
@@ -167,8 +171,7 @@ def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
 
 def require(lowered: Lowered, holds: Mask, cause: str) -> None:
     if not holds.all():
-        label = lowered.instances.label(int(holds.argmin()))
-        raise SpecError(f"{lowered.relation.name}[{label}]: {cause}" if label else cause)
+        raise SpecError(cause if lowered.instances.scalar else f"{lowered.instance(int(holds.argmin()))}: {cause}")
 
 
 def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats) -> list[Band]:
@@ -188,7 +191,12 @@ def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats
 
     if lowered.relation.lower is lowered.relation.upper:
         return [against(low, within, within)]
-    if low.matrix.nnz or high.matrix.nnz or (low.constant > high.constant).any():
+    crossed = low.constant > high.constant
+    if crossed.any() and not (low.matrix.nnz or high.matrix.nnz):
+        at = int(crossed.argmax())
+        ends = f"the lower bound, {low.constant[at]:g}, is above the upper, {high.constant[at]:g}"
+        lowered.warnings.append(f"{lowered.instance(at)}: {ends}")
+    if low.matrix.nnz or high.matrix.nnz or crossed.any():
         return [against(low, within, inf), against(high, inf, within)]
     return [Band(subject, low.constant, high.constant, every)]
 

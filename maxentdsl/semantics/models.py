@@ -14,10 +14,10 @@ from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.problem.families import Family
 from maxentdsl.semantics.array import Array, Axes, Labels, count, enumerated, union
 from maxentdsl.semantics.evaluator import Entity, evaluate
-from maxentdsl.semantics.pointwise import by_label, meet, operand
+from maxentdsl.semantics.pointwise import add, by_label, meet, multiply, operand
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.texts import numeric
-from maxentdsl.semantics.values import Indices, Lazy, Value, deferrable, describe, dims_of, lift, specimen
+from maxentdsl.semantics.values import Indices, Lazy, Value, deferrable, describe, dims_of, lift, specimen, walk
 from maxentdsl.semantics.vectors import dot, inner
 from maxentdsl.syntax import tree
 
@@ -45,8 +45,22 @@ class FamilyName(Entity):
         given |= {key.name: value for key, value in node.keywords}
         arguments = {name: evaluate(each, scope) for name, each in given.items()}
         arguments = {name: v if isinstance(v, Lazy) else numeric(operand(v)) for name, v in arguments.items()}
+        for name, value in arguments.items():
+            refuse_scalar_terms(value, name)
         shapes = {name: operand(specimen(value)).shape for name, value in arguments.items()}
         return Parametric(family, family.event_rank(shapes), arguments)
+
+
+def refuse_scalar_terms(argument: Value, name: str) -> None:
+    """A number added to a matrix goes to every entry, where the writer nearly always means the diagonal."""
+
+    def terms(node: Lazy) -> list[Value]:
+        return [each for each in node.arguments if node.operation in (add, multiply) and len(dims_of(each)) == 2]
+
+    for node in walk(argument, terms) if len(dims_of(argument)) == 2 else ():
+        if isinstance(node, Lazy) and node.operation is add and len(terms(node)) < len(node.arguments):
+            hint = f"Multiply the number by `eye({dims_of(node)[0].size})`."
+            raise SpecError(f"a number is added to every entry of the matrix `{name}`", node.span, hint)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from maxentdsl.semantics.handles import Handle, members_of
 from maxentdsl.semantics.models import Model
 from maxentdsl.semantics.pointwise import choose, divide, multiply, operand, subtract, truth
 from maxentdsl.semantics.scope import Scope
-from maxentdsl.semantics.sensitivity import standard_error
+from maxentdsl.semantics.sensitivity import first_order, standard_error
 from maxentdsl.semantics.unknowns import Variable, conditional, expect, ratio_of
 from maxentdsl.semantics.values import Lazy, NeedsSolution, Value, deferrable, describe, dims_of, specimen
 from maxentdsl.semantics.vectors import outer
@@ -119,7 +119,10 @@ def ratio(scope: Scope, unknown: tree.Expr, at: tree.Expr | None = None) -> Valu
 
 def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
     value, clusters = evaluate(expression, scope), evaluate(cluster, scope) if cluster else None
-    return standard_error(value, clusters, scope.solved("`se`").beliefs)
+    expectations = scope.solved("`se`")
+    if not isinstance(value, Lazy):  # an estimate, whose expectations must stay apart
+        value = first_order(evaluate(expression, replace(scope, beliefs=None)), expectations)
+    return standard_error(value, clusters, expectations.beliefs)
 
 
 def multiplier(scope: Scope, constraint: tree.Expr) -> Value:

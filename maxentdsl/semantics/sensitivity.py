@@ -25,10 +25,11 @@ from maxentdsl.semantics.expectations import Expectations
 from maxentdsl.semantics.frames import Frame
 from maxentdsl.semantics.laws import Law
 from maxentdsl.semantics.linearise import Lineariser, Place
-from maxentdsl.semantics.pointwise import operand
+from maxentdsl.semantics.linearity import is_linear
+from maxentdsl.semantics.pointwise import divide, multiply, operand, subtract
 from maxentdsl.semantics.tabulate import restricted, sample, tabulate
-from maxentdsl.semantics.unknowns import Finite, Kind, unknowns_in
-from maxentdsl.semantics.values import Lazy, Value, dims_of
+from maxentdsl.semantics.unknowns import Finite, Kind, conditional, expect, unknowns_in
+from maxentdsl.semantics.values import Lazy, Value, dims_of, rewrite
 
 TABLES_ONLY = "`se` is for expectations over reweighted tables, one table in each term"
 
@@ -69,6 +70,23 @@ class Sample:
         prior = np.exp(self.law.joint.table[0].log_prior - self.law.state["log_prior_total"])
         influences: Floats = probabilities * residuals - np.outer(residuals @ probabilities, prior)
         return influences
+
+
+def first_order(estimate: Value, expectations: Expectations) -> Value:
+    """The delta method: a random expression whose mean moves as this function of expectations does."""
+
+    def rule(node: Value) -> Value | None:
+        if not isinstance(node, Lazy) or is_linear(node):
+            return None
+        if node.operation is expect:
+            return node.arguments[0]
+        if node.operation not in (conditional, divide):
+            raise SpecError("`se` takes expectations, their sums and their quotients", node.span)
+        top, bottom = (rewrite(each, rule) for each in node.arguments)
+        quotient, divisor = map(expectations.resolved, (node, node.arguments[1]))
+        return divide(subtract(top, multiply(quotient, bottom)), divisor)
+
+    return rewrite(estimate, rule)
 
 
 def standard_error(value: Value, cluster: Value | None, beliefs: Beliefs) -> Array:

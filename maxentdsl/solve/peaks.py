@@ -81,14 +81,15 @@ def reaching(chart: Chart, survey: Survey, direction: Floats, peaks: Peaks, leve
     finite = above & (peaks.scores < np.inf)
     if not finite.any():
         raise not_finite(block, peaks.points[:, np.argmin(np.where(above, remoteness, np.inf))])
-    inside = np.flatnonzero(finite & within(window, places))
-    if len(inside):
-        # The nodes furthest from a pole are the mildest that will do.
-        poles = np.array([line.nearest_pole(row[inside]) for (_, line), row in zip(block.lines, places, strict=True)])
-        mildest = inside[np.argmax(np.abs(places[:, inside] - poles).min(axis=0))]
+    # The mildest point that will do is on the most ordinary scale, so neither the poles nor the tails are starved.
+    poles = np.array([line.nearest_pole(row) for (_, line), row in zip(block.lines, places, strict=True)])
+    extremity = np.abs(np.log(np.abs(places - poles) + 1e-300)).max(axis=0)
+    mildest, is_inside = int(np.argmin(np.where(finite, extremity, np.inf))), within(window, places)
+    if is_inside[mildest]:
+        inside = np.flatnonzero(finite & is_inside)
         chosen = [*inside[inside >= len(above) - peaks.zoomed][:3]] or [mildest]
     else:
-        nearest = int(np.argmin(np.where(finite, remoteness, np.inf)))
+        nearest = int(np.argmin(np.where(finite & ~is_inside, remoteness, np.inf)))
         reach = np.maximum(radius, 2 * np.abs(places[:, nearest] - centre))
         window, chosen = fit_window(block, centre - reach, centre + reach), [nearest]
     grid = chart.table.rule.grid

@@ -132,9 +132,12 @@ def test_standard_error_is_the_derivative_in_the_prior_weights(constraints):
 
     base = solved(weights)
     nudges = np.eye(2 * size).reshape(-1, 2, size)[: size * (1 + coupled)]
-    slopes = np.array([solved(weights * np.exp(step * each)).evaluate("E[u.y]") for each in nudges])
-    slopes = (slopes - base.evaluate("E[u.y]")) / step
-    assert base.evaluate("se(u.y)") == pytest.approx(np.sqrt(size / (size - 1) * slopes @ slopes), rel=1e-3)
+    others = "E[u.y | u.g == 1] - E[u.y | u.g == 2], E[u.y] / E[3 + u.x]"
+    moved = np.array([solved(weights * np.exp(step * each)).evaluate(f"[E[u.y], {others}]") for each in nudges])
+    moved = (moved - base.evaluate(f"[E[u.y], {others}]")) / step
+    errors, slopes = np.sqrt(size / (size - 1) * np.sum(moved**2, 0)), moved[:, 0]
+    assert base.evaluate(f"se([E[u.y], {others}])") == pytest.approx(errors, rel=1e-3)
+    assert base.evaluate("se(u.y)") == pytest.approx(errors[0], rel=1e-3)
     if not coupled:
         by_cluster = np.bincount(np.arange(size) // 5, slopes)
         expected = np.sqrt(1.5 * by_cluster @ by_cluster)
