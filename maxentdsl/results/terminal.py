@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from maxentdsl.arrays import Floats
+from maxentdsl.results.noise import without_noise
 from maxentdsl.results.solved import ConstraintResult, Solved
-from maxentdsl.results.text import Grid, cell, counted, printable
+from maxentdsl.results.text import Grid, cell, counted, printable, shortened
 from maxentdsl.results.values import elements
 from maxentdsl.semantics.array import Array, Axis
 from maxentdsl.semantics.compiler import Compiled
+from maxentdsl.semantics.constraints import Lowered
 from maxentdsl.semantics.frames import Frame, Row
+from maxentdsl.semantics.texts import numeric
 
 MOST_ROWS, MOST_COLUMNS = 40, 12
 LEADING = 10  # instances shown of a constraint that has more than MOST_ROWS
-ROUNDING = 1e-9  # of a value's scale: what is less prints as 0
+MET = 1e-6  # of a typical value: a soft constraint that misses by less is counted as met
 
 
 def effort(solved: Solved) -> str:
@@ -33,36 +37,63 @@ def verdict(solved: Solved) -> str:
     )
 
 
-def target(lower: float, upper: float) -> str | float:
+def target(lower: float, upper: float, within: float) -> str | float:
     if lower == upper:
-        return lower
+        return f"{cell(lower)} within {cell(within)}" if within else lower
     if np.isinf(lower) or np.isinf(upper):
         return f"<= {cell(upper)}" if np.isinf(lower) else f">= {cell(lower)}"
     return f"{cell(lower)} to {cell(upper)}"
 
 
-def constraint_rows(result: ConstraintResult, shown: list[int]) -> Iterator[list[Any]]:
+def allowances(constraint: Lowered, size: int) -> Floats:
+    within = constraint.relation.within
+    return np.zeros(size) if within is None else constraint.instances.flat(numeric(within))
+
+
+def instance_label(constraint: Lowered, result: ConstraintResult, at: int) -> str:
+    """With the row's place, where its text fields do not tell it from others."""
+    instances, label = constraint.instances, result.labels[at]
+    if constraint.relation.bounds_ratio or not instances.by_place:
+        return label
+    place = instances.label(at)
+    return place if instances.labels.values.levels is None else f"{shortened(label, 30)} ({place})"
+
+
+def constraint_rows(constraint: Lowered, result: ConstraintResult, shown: list[int]) -> Iterator[list[Any]]:
+    columns = (result.prior, result.lower, result.upper, allowances(constraint, len(result.values)), result.values)
     for at in shown:
-        prior, lower, upper, value = (
-            float(each[at]) for each in (result.prior, result.lower, result.upper, result.values)
-        )
-        value = 0.0 if abs(value) < ROUNDING * abs(prior) and 0 in (lower, upper) else value
-        multiplier = float(result.multipliers[at]) if len(result.multipliers) else None
-        name = result.name if at == shown[0] else ""
-        yield [name, result.labels[at], None if np.isnan(prior) else prior, target(lower, upper), value, multiplier]
+        prior, lower, upper, within, value = (float(each[at]) for each in columns)
+        yield [
+            result.name if at == shown[0] else "",
+            instance_label(constraint, result, at),
+            None if np.isnan(prior) else prior,
+            target(lower, upper, within),
+            value,
+            float(result.multipliers[at]) if len(result.multipliers) else None,
+        ]
+
+
+def family_summary(constraint: Lowered, result: ConstraintResult) -> str:
+    size, active = len(result.values), np.count_nonzero(result.multipliers)
+    text = f"{result.name}: the {LEADING} largest multipliers of {size:,}, of which {active:,} are not 0"
+    if constraint.relation.penalty is None:
+        return text
+    bounds = np.abs(np.clip(result.values, result.lower, result.upper))
+    misses = np.maximum(result.lower - result.values, result.values - result.upper) - allowances(constraint, size)
+    missed = np.count_nonzero(misses > MET * np.maximum(bounds, np.abs(result.values).mean()))
+    return f"{text}; {missed:,} miss their target" + f", by up to {misses.max():.4g}" * bool(missed)
 
 
 def constraint_grid(solved: Solved) -> Grid:
     """Of a long constraint, only the instances with the largest multipliers. An empty column is left out."""
-    rows, notes = [], []
-    for result in solved.constraints:
-        size, loads = len(result.values), np.abs(result.multipliers)
-        shown = np.arange(size)
-        if size > MOST_ROWS:
-            shown = np.sort(np.argsort(-loads, kind="stable")[:LEADING])
-            active = np.count_nonzero(loads > ROUNDING * loads.max())
-            notes.append(f"{result.name}: the {LEADING} largest multipliers of {size:,}, of which {active:,} are not 0")
-        rows += constraint_rows(result, shown.tolist())
+    rows: list[list[Any]] = []
+    notes = []
+    for constraint, result in zip(solved.compiled.constraints, without_noise(solved), strict=True):
+        shown = np.arange(len(result.values))
+        if len(shown) > MOST_ROWS:
+            shown = np.sort(np.argsort(-np.abs(result.multipliers), kind="stable")[:LEADING])
+            notes.append(family_summary(constraint, result))
+        rows += constraint_rows(constraint, result, shown.tolist())
     header = ["constraint", "", "prior", "target", "achieved", "multiplier"]
     used = [k for k in range(len(header)) if any(row[k] is not None for row in rows)]
     return Grid([header[k] for k in used], [[row[k] for k in used] for row in rows], notes)
