@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
-from maxentdsl.errors import SpecError, located
+from maxentdsl.errors import DataError, SpecError, located
 from maxentdsl.problem.conjugate import conjugate
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics import limits
@@ -107,6 +107,8 @@ def domain_of(value: Value, members: Members) -> Finite | Interval | Space:
         return Interval(ends[0], ends[1], value.integer)
     ragged = as_ragged(value, members)
     if not ragged.length.data.all():
+        if isinstance(ragged.pool, Frame) and (source := ragged.pool.source) and not source.table.size:
+            raise DataError(f"{source.table.name} has no rows")
         raise SpecError(
             "this domain is empty",
             hint="Check the `where` that selects it." if isinstance(ragged.pool, Frame) else None,

@@ -29,7 +29,9 @@ def read_spec(path: str | os.PathLike[str]) -> Source:
     decoded = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if decoded is None or CONTROL_CHARACTER.search(str(decoded)):
         raise SpecError(f"{name} is not a text file", hint="Save the spec as plain text, in UTF-8.")
-    return Source(name, _plain(str(decoded)))
+    if not (text := _plain(str(decoded))).strip():
+        raise SpecError(f"{name} is empty")
+    return Source(name, text)
 
 
 def spec_source(name: str, text: str) -> Source:

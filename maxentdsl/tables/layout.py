@@ -92,6 +92,8 @@ def lay_out(
     if table.size:
         warnings += _repeated_header(table, [titles[i] for i in used])
         warnings += _second_header(table) + _footer(table) + _totals(table)
+    else:
+        warnings.append(f"{name} has a header but no rows")
     return replace(table, warnings=tuple(warnings))
 
 

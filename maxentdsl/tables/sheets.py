@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol
 
@@ -18,7 +19,7 @@ from maxentdsl.errors import DataError
 from maxentdsl.tables.layout import HEAD_ROWS, find_header, lay_out, title_warnings
 from maxentdsl.tables.spelling import AMBIGUOUS
 from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import matches
+from maxentdsl.tables.text import matches, shown_mark
 
 
 def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
@@ -37,18 +38,32 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
             grid[row, column] = text
     head = grid[:HEAD_ROWS].tolist()
     top = find_header(head, name)
+    doubts = tuple(_settle_points(stored[top + 1 :], grid[top + 1 :], head[top], name, top + 2))
     columns = [pa.chunked_array([cells], pa.string()) for cells in grid[top + 1 :].T]
     table = lay_out(name, f"{name}, row", head[top], columns, np.arange(top + 1, len(grid)) + 1, Dialect())
-    warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings
-    for position, cells in enumerate(columns):
-        dotted = np.flatnonzero(matches(cells, "[.]")) + top + 1
-        if dotted.size and matches(cells, AMBIGUOUS)[dotted - top - 1].all():
-            row, cell = dotted[0], stored[dotted[0], position]
-            if isinstance(cell, str):
-                doubt = f"the text `{cell}` in column `{head[top][position]}` could have a thousands separator"
-                warnings += (f"{name}, row {row + 1}: {doubt}, but is read as a decimal. Store it as a number.",)
+    warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings + doubts
     # Number cells were spelt with a point just now, so they and the text cells say nothing of each other's mark.
     return replace(table, dialect=Dialect(), warnings=warnings)
+
+
+def _settle_points(
+    stored: NDArray[np.object_], grid: NDArray[np.object_], header: list[str], name: str, start: int
+) -> Iterator[str]:
+    """Warns of columns of text like `1.689`, and drops their points if other text cells show a decimal comma."""
+    sample = ([cell for cell in cells if isinstance(cell, str)] for cells in stored[:HEAD_ROWS].T)
+    grouped = shown_mark(pa.array(cells, pa.string()) for cells in sample) == ","
+    for title, kept, cells in zip(header, stored.T, grid.T, strict=True):
+        texts = pa.array(cells, pa.string())
+        dotted = np.flatnonzero(matches(texts, "[.]"))
+        if not (dotted.size and matches(texts, AMBIGUOUS)[dotted].all()):
+            continue
+        rows = dotted[np.vectorize(isinstance)(kept[dotted], str)]
+        if rows.size:
+            doubt = f"the text `{cells[rows[0]]}` in column `{title}` could have a thousands separator"
+            reading = "and is read so, since other cells have decimal commas" if grouped else "but is read as a decimal"
+            yield f"{name}, row {start + rows[0]}: {doubt}, {reading}. Store it as a number."
+            if grouped:
+                cells[rows] = np.strings.replace(cells[rows].astype(str), ".", "")
 
 
 def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tuple[str, tuple[str, ...]]:

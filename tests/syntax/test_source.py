@@ -7,7 +7,6 @@ from maxentdsl.syntax import read_spec, spec_source
 from maxentdsl.syntax.limits import MAX_SPEC_SIZE
 
 TEXTS = [
-    "",
     "data t",
     'param a="é"',
     'param ab="é"',
@@ -39,8 +38,10 @@ def test_short_utf8_is_not_taken_for_cp1252(tmp_path):
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (b"\x81\x8d", "not a text file"),
         (b"#" * (MAX_SPEC_SIZE + 1), "large"),
+        (b"", "spec.med is empty"),
+        (b"\xef\xbb\xbf\r\n", "spec.med is empty"),
     ],
-    ids=["zip", "undecodable", "large"],
+    ids=["zip", "undecodable", "large", "empty", "blank"],
 )
 def test_other_files_are_refused(tmp_path, content, cause):
     (tmp_path / "spec.med").write_bytes(content)

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
+import maxentdsl
 from maxentdsl.errors import DataError
 from maxentdsl.tables import open_table, spell
 
@@ -211,6 +212,22 @@ def test_workbook(tmp_path):
     assert open_table(f"{path}#Cover", "b").names == ("About these data",)
     with pytest.raises(DataError, match="The sheets are Cover, Data"):
         open_table(f"{path}#Dta", "b")
+
+
+def test_a_sheets_decimal_commas_settle_its_other_text_cells(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "b.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([["share", "people", "stored"], ["0,52", "4.421", 4.421], ["0,48", "755", 755]]):
+            sheet.write_row(row, 0, cells)
+    table = open_table(tmp_path / "b.xlsx", "b.xlsx")
+    assert values(table) == {"share": [0.52, 0.48], "people": [4421, 755], "stored": [4.421, 755]}
+    assert "row 2: the text `4.421` in column `people` could have a thousands separator, and is" in warnings(table)
+
+
+def test_a_header_alone_is_named_as_the_cause(read, tmp_path):
+    assert warnings(read("level,share\n\n")) == "t.csv has a header but no rows"
+    with pytest.raises(DataError, match=r"t\.csv has no rows"):
+        maxentdsl.compile("data t\nrandom r in t", data={"t": tmp_path / "t.csv"})
 
 
 def test_a_sheet_warns_of_ambiguous_text_but_not_of_numbers(tmp_path):
