@@ -24,7 +24,7 @@ ROUNDING = 16 * np.finfo(float).eps
 CENTRING = 1e-10  # a spread below this share of the mean may be the mean's own error
 PIVOT, SINGLE_PIVOT = 1e-8, 1e-3  # the least share of a variance that a Gram matrix is trusted to resolve
 SINGLE_FROM = 1 << 28  # multiplications in a Gram matrix, from which it is taken in single precision
-PROBE_FROM = 8  # residuals, from which one random combination first tests whether they all vanish
+PROBE_FROM = 3  # residuals, from which one random combination first tests whether they all vanish
 MAX_ROUNDS = 8
 
 

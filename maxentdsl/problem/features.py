@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.problem.indicators import Indicators
 
 Result = TypeVar("Result")
 
@@ -72,7 +73,7 @@ class Features:
     """`dense` may have any strides, and `sparse` is compressed by rows or by columns. Dense features come first."""
 
     dense: Floats
-    sparse: Sparse | None = None
+    sparse: Sparse | Indicators | None = None
 
     @property
     def size(self) -> int:
@@ -88,9 +89,11 @@ class Features:
     def scores(self, theta: Floats) -> Floats:
         """theta' F."""
         split = len(self.dense)
-        scores: Floats = theta[:split] @ self.dense if split else np.zeros(self.outcomes)
-        if self.sparse is not None:
-            scores += self.sparse.T @ theta[split:]
+        if self.sparse is None:
+            return theta @ self.dense if split else np.zeros(self.outcomes)
+        scores: Floats = theta[split:] @ self.sparse
+        if split:
+            scores += theta[:split] @ self.dense
         return scores
 
     def sums(self, weights: Floats) -> Floats:
@@ -127,7 +130,15 @@ class Features:
 
     def gram(self, weights: Floats, centre: Floats, precision: type[np.floating] = np.float64) -> Floats:
         """The sum of weight * g g', where g is an outcome's features less `centre` in the dense part only."""
-        split, gram = len(self.dense), np.zeros((self.size, self.size))
+        corner = self._dense_gram(weights, centre, precision)
+        return corner if self.sparse is None else self._bordered(corner, weights, centre).toarray()
+
+    def sparse_gram(self, weights: Floats, centre: Floats) -> Sparse:
+        """`gram` as a sparse matrix, for features of which some are sparse."""
+        return self._bordered(self._dense_gram(weights, centre, np.float64), weights, centre)
+
+    def _dense_gram(self, weights: Floats, centre: Floats, precision: type[np.floating]) -> Floats:
+        split = len(self.dense)
 
         def add_up(pieces: list[slice]) -> Floats:
             total = np.zeros((split, split))
@@ -138,31 +149,38 @@ class Features:
                 total += np.dot(scaled, scaled.T)
             return total
 
-        gram[:split, :split] = sum(_in_threads(add_up, chunks(self.outcomes if split else 0, split)))
-        if self.sparse is not None:
-            for row in range(split):
-                gram[row, split:] = gram[split:, row] = self.sparse @ (weights * (self.dense[row] - centre[row]))
-            by_feature, by_outcome = self.sparse.tocsr(), self.sparse.T.tocsr()
+        return np.asarray(sum(_in_threads(add_up, chunks(self.outcomes if split else 0, split))))
+
+    def _bordered(self, corner: Floats, weights: Floats, centre: Floats) -> Sparse:
+        """The whole Gram matrix, given that of the dense features."""
+        sparse: Sparse = self.sparse
+        if isinstance(sparse, Indicators):
+            gram = sparse.gram(weights)
+        else:
+            by_feature = sparse.tocsr()
             weighted = (by_feature.data * weights[by_feature.indices], by_feature.indices, by_feature.indptr)
-            gram[split:, split:] = (scipy.sparse.csr_array(weighted, shape=by_feature.shape) @ by_outcome).toarray()
-        return gram
+            gram = scipy.sparse.csr_array(weighted, shape=by_feature.shape) @ sparse.T.tocsr()
+        if not len(corner):
+            return gram
+        cross = np.array([sparse @ (weights * (row - mean)) for row, mean in zip(self.dense, centre, strict=False)])
+        return scipy.sparse.block_array([[corner, cross], [cross.T, gram]], format="csr")
 
     def projected_gram(self, weights: Floats, centre: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:
         """The weighted sums of r, of r r' and of (f - centre) r', where r = directions' (f - centre)."""
         split, count = len(self.dense), directions.shape[1]
         sums, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((self.size, count))
-        by_outcome = None if self.sparse is None else self.sparse.T.tocsr()
+        by_outcome = self.sparse if isinstance(self.sparse, Indicators | None) else self.sparse.tocsc()
         for chunk in chunks(self.outcomes, split + count):
             dense = self.dense[:, chunk] - centre[:split, None]
-            sparse = None if by_outcome is None else by_outcome[chunk]
+            sparse = None if by_outcome is None else by_outcome[:, chunk]
             projected = dense.T @ directions[:split]
             if sparse is not None:
-                projected += sparse @ directions[split:] - centre[split:] @ directions[split:]
+                projected += (directions[split:].T @ sparse).T - centre[split:] @ directions[split:]
             weighted = projected * weights[chunk, None]
             sums += weights[chunk] @ projected
             gram += weighted.T @ projected
             cross[:split] += dense @ weighted
             if sparse is not None:
-                cross[split:] += sparse.T @ weighted
+                cross[split:] += sparse @ weighted
         cross[split:] -= np.outer(centre[split:], sums)
         return sums, gram, cross

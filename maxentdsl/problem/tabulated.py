@@ -158,7 +158,7 @@ class Tabulated(Curved):
             p, log_prior = cp.Variable(len(shard.log_prior)), shard.log_prior - log_total
             dense, sparse = shard.features.dense, shard.features.sparse
             parts = [(dense - centre[: len(dense), None]) @ p] if len(dense) else []
-            parts += [sparse @ p] if sparse is not None and sparse.shape[0] else []
+            parts += [sparse.tocsr() @ p] if sparse is not None and sparse.shape[0] else []
             mean = mean + cp.hstack(parts) if parts else cp.Constant(mean)
             # An explicit bound on p log p keeps the cost finite where a solver leaves p just below zero.
             p_log_p = cp.Variable(p.size)

@@ -18,6 +18,7 @@ from maxentdsl.errors import DataError, MaxentError, Span, SpecError, located
 from maxentdsl.problem.continuum import Continuum, Line, prior_fit
 from maxentdsl.problem.continuum import Finite as FiniteCoordinate
 from maxentdsl.problem.features import Features
+from maxentdsl.problem.indicators import Indicators, stack
 from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound
 from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.semantics import kinks, limits
@@ -178,12 +179,10 @@ class Joint:
         size = points.axis.size
         matrices: list[Sparse] = [table.matrix for table in tables]
         if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL:
-            matrices = [matrix.toarray() if sparse.issparse(matrix) else matrix for matrix in matrices]
-        thin = [matrix for matrix in matrices if sparse.issparse(matrix)]
-        full = [matrix for matrix in matrices if not sparse.issparse(matrix)] or [np.zeros((0, size))]
-        features = Features(
-            full[0] if len(full) == 1 else np.concatenate(full), sparse.vstack(thin, format="csr") if thin else None
-        )
+            matrices = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
+        thin = [matrix for matrix in matrices if not isinstance(matrix, np.ndarray)]
+        full = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)] or [np.zeros((0, size))]
+        features = Features(full[0] if len(full) == 1 else np.concatenate(full), stack(thin) if thin else None)
         return Outcomes(log_prior, features, tuple(limit.at(points) for limit in self.ratio_limits))
 
     @cached_property
@@ -215,6 +214,8 @@ class Joint:
     def finite_table(self, features: FeatureSet, table: Tabulation, log_prior: Floats) -> Tabulation:
         """The table with 0 for what is not finite, which only an impossible outcome may have."""
         matrix = table.matrix
+        if isinstance(matrix, Indicators):
+            return table
         with np.errstate(all="ignore"):
             bad = ~np.isfinite(np.ones(matrix.shape[0]) @ matrix)
         if not bad.any():

@@ -117,9 +117,8 @@ def tabulated(value: Lazy, beliefs: Beliefs) -> tuple[Array, dict[Law, Floats]]:
             check_cells(matrix.shape[0] * law.joint.points.axis.size)
             table = tabulate(*restricted(batch.node, iterations), law.joint.points)
             table.marks.checked()
-            part = (
-                matrix[:, start + (iterations[:, None] * batch.width + np.arange(batch.width)).ravel()] @ table.matrix
-            )
+            columns = start + (iterations[:, None] * batch.width + np.arange(batch.width)).ravel()
+            part = matrix[:, columns] @ (table.matrix if isinstance(table.matrix, np.ndarray) else table.matrix.tocsr())
             values[law] = values.get(law, 0) + (part.toarray() if sparse.issparse(part) else part)
     return affine.ids, values
 

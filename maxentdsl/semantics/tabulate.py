@@ -9,14 +9,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
+from maxentdsl.problem.indicators import MOST_LAYERS, Indicators, Layer
 from maxentdsl.semantics.array import Array, Axis, Labels, enumerated, number, take, unravel
 from maxentdsl.semantics.faults import Faults, recoded
 from maxentdsl.semantics.frames import Row, stacked
 from maxentdsl.semantics.loops import element
 from maxentdsl.semantics.pointwise import both, choose, divide, equal, multiply, operand
-from maxentdsl.semantics.texts import distinct_rows, join, numeric
+from maxentdsl.semantics.texts import counted_off, distinct_rows, join, joint_keys, numeric
 from maxentdsl.semantics.unknowns import Finite, Unknown, Variable, draw, leaf_arrays
 from maxentdsl.semantics.values import Lazy, Value, dims_of, lift, rewrite, walk
 
@@ -108,7 +109,7 @@ class Tabulation:
     `remarks` say why a row is all zero.
     """
 
-    matrix: Floats | Sparse
+    matrix: Floats | Sparse  # or Indicators
     marks: Array
     by_outcome: Faults | None
     remarks: Mapping[int, str] = field(default_factory=dict)
@@ -121,7 +122,9 @@ class Tabulation:
 
 def tabulate(node: Value, axis: Axis, points: Points) -> Tabulation:
     """`axis` is the node's only one, if it has any."""
-    return gated(node, axis, points) if points.finite and is_sparse(node) else dense(node, axis, points)
+    if not (points.finite and is_sparse(node)):
+        return dense(node, axis, points)
+    return layered(node, axis, points) or gated(node, axis, points)
 
 
 def is_sparse(node: Value) -> bool:
@@ -159,6 +162,54 @@ def is_zero(value: Value) -> bool:
     return isinstance(value, Array) and not (value.levels or value.faults or value.data.any())
 
 
+def only_gates(node: Value) -> bool:
+    """Whether the node is 1 wherever all its gates are open."""
+    leaves = walk(node, lambda each: each.arguments if each.operation is both else ())
+    return all(
+        isinstance(each, Lazy) and (each.operation is both or (each.operation is equal and any(gates(each))))
+        for each in leaves
+    )
+
+
+def gate_values(
+    found: list[tuple[Lazy, Array]], axis: Axis, group: Ints, points: Points
+) -> tuple[list[Array], list[Array]]:
+    """For iterations that are `alike`: each gate's random side at every outcome, and its constant in each of them."""
+    one, each = {axis: Array(np.asarray(group[0]))}, {axis: Array(group, (Axis(len(group)),))}
+    sides = [operand(sample(lift(random, one), points)).on((points.axis,)) for random, _ in found]
+    return sides, [take(constant.on((axis,)), each) for _, constant in found]
+
+
+def layered(node: Value, axis: Axis, points: Points) -> Tabulation | None:
+    """Plain indicators with no faults, as the outcomes' codes and a join of the levels alone."""
+    found = list(gates(node))
+    groups = alike([random for random, _ in found], axis) if only_gates(node) else []
+    if not (0 < len(groups) <= MOST_LAYERS and points.axis.size):
+        return None
+    layers, remarks = [], dict[int, str]()
+    for group in groups:
+        sides, wanted = gate_values(found, axis, group, points)
+        if any(side.faults for side in sides):
+            return None
+        first = counted_off(sides[0])
+        if len(sides) == 1 and first.levels:
+            codes, count = first.data, len(first.levels.items)
+            levels, which = join([(Array(np.arange(count), levels=first.levels), wanted[0])])
+        else:
+            codes, known, count = joint_keys(list(zip(sides, wanted, strict=True)))
+            codes, count, which = codes + 1, count + 1, np.flatnonzero(known >= 0)  # level 0 passes no gate
+            levels = known[which] + 1
+        layers.append(Layer(codes, sparse.csr_array((np.ones(len(which)), (group[which], levels)), (axis.size, count))))
+        remarks |= absences(group, which[present(codes, count)[levels]], sides, wanted)
+    return Tabulation(Indicators(layers), Array(np.zeros(axis.size), (), (Labels(axis.size),)), None, remarks)
+
+
+def present(codes: Ints, count: int) -> Mask:
+    """Which levels some outcome has. A few outcomes usually show them all."""
+    seen = np.bincount(codes[:: 1 + len(codes) // (1000 * count)], minlength=count) > 0
+    return seen if seen.all() else np.bincount(codes, minlength=count) > 0
+
+
 def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     """A sparse tabulation: the node is evaluated only on the pairs of iteration and outcome that a join finds."""
     found, size = list(gates(node)), points.axis.size
@@ -175,9 +226,7 @@ def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
             faults.append(table.marks.faults)
 
     for group in alike([random for random, _ in found], axis):
-        one = {axis: Array(np.asarray(group[0]))}
-        sides = [operand(sample(lift(random, one), points)).on((points.axis,)) for random, _ in found]
-        wanted = [take(constant.on((axis,)), {axis: Array(group, (Axis(len(group)),))}) for _, constant in found]
+        sides, wanted = gate_values(found, axis, group, points)
         outcomes, which = join(list(zip(sides, wanted, strict=True)))
         doubtful = np.flatnonzero(sum(side.faults.codes != 0 for side in sides if side.faults))
         if len(doubtful):  # guarded, and so 0, or else an error
@@ -189,8 +238,7 @@ def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
         if not bare:  # a fault in another factor counts outside the gate too
             note_faults(group[:1], slice(None), points)
         pairs.append((group[which], outcomes))
-        for unmatched in np.flatnonzero(np.bincount(which, minlength=len(group)) == 0)[:100]:
-            remarks[int(group[unmatched])] = absence(sides, wanted, int(unmatched))
+        remarks |= absences(group, which, sides, wanted)
 
     rows, columns = (np.concatenate(each) for each in zip(*pairs, strict=True))
     values: Value = number(1)
@@ -217,6 +265,12 @@ def alike(nodes: list[Lazy], axis: Axis) -> list[Ints]:
     _, which = distinct_rows(columns, axis.size)
     order = np.argsort(which, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(which[order])) + 1) if axis.size else []
+
+
+def absences(group: Ints, matched: Ints, sides: list[Array], wanted: list[Array]) -> dict[int, str]:
+    """A remark for the first iterations of the group that are not among its `matched` positions."""
+    unmatched = np.flatnonzero(np.bincount(matched, minlength=len(group)) == 0)[:100].tolist()
+    return {int(group[position]): absence(sides, wanted, position) for position in unmatched}
 
 
 def absence(sides: list[Array], wanted: list[Array], position: int) -> str:

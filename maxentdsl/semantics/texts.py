@@ -12,6 +12,8 @@ from maxentdsl.errors import DataError, MaxentError, SpecError
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.array import Array, Data, Levels, Scalar, show
 
+MANY = 4096  # elements, from which `counted_off` pays
+
 
 def numeric(array: Array) -> Array:
     """Text that spells a number is that number; any other text is a fault."""
@@ -36,6 +38,22 @@ def coded(array: Array) -> tuple[Ints, Levels]:
     return codes.reshape(array.data.shape), Levels(tuple(distinct.tolist()), distinct)
 
 
+def counted_off(array: Array) -> Array:
+    """Many whole numbers in a short range as codes into that range, which takes no sort; all else as it is."""
+    data = array.data
+    if array.levels is not None or data.size < MANY:
+        return array
+    low, high = float(data.min()), float(data.max())
+    if not (high - low < data.size / 64 and max(-low, high) < 2**30):
+        return array
+    codes = data.astype(np.int32)
+    if not np.array_equal(codes, data):
+        return array
+    codes -= int(low)
+    numbers = np.arange(low, high + 1)
+    return replace(array, data=codes, levels=Levels(tuple(numbers.tolist()), numbers))
+
+
 def common(arrays: Sequence[Array]) -> list[Array]:
     """The arrays in one encoding, so that their elements can stand side by side."""
     if all(array.levels is arrays[0].levels for array in arrays):
@@ -54,7 +72,7 @@ def common(arrays: Sequence[Array]) -> list[Array]:
 
 def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
-    codes, levels = coded(known)
+    sought, (codes, levels) = counted_off(sought), coded(known)
     by_text = levels.textual and sought.levels is not None and sought.levels.textual
 
     def meanings(of: Levels) -> Sequence[Scalar]:

@@ -4,17 +4,20 @@ them all. The log-partition function is unchanged, and so are theta and the bloc
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.indicators import Indicators, joint_codes
 from maxentdsl.problem.outcomes import Outcomes
 from maxentdsl.problem.tabulated import Tabulated, sample_of
 
 SAMPLE = 4096
 GAIN = 2  # the least number of outcomes to a cell for which collapsing pays
+SPAN = 600  # of the log priors, within which no weight underflows beside the largest
 
 
 def collapse(block: Tabulated) -> Tabulated:
@@ -36,14 +39,23 @@ def _scramble(values: Floats) -> NDArray[np.uint64]:
     return mixed
 
 
+def _columns(outcomes: Outcomes) -> list[Floats]:
+    """What tells outcomes apart, beside their sparse features."""
+    sides = [side for bound in outcomes.bounds for side in (bound.lower, bound.upper) if np.ndim(side)]
+    return [*outcomes.features.dense, *sides]
+
+
 def _keys(outcomes: Outcomes) -> NDArray[np.uint64]:
     """A 64-bit hash of each outcome's features and bounds: a random linear form, in arithmetic that wraps."""
     features, random = outcomes.features, np.random.default_rng(0)
-    sides = [side for bound in outcomes.bounds for side in (bound.lower, bound.upper) if np.ndim(side)]
     keys = np.zeros(features.outcomes, np.uint64)
-    for values in [*features.dense, *sides]:
+    for values in _columns(outcomes):
         keys += _scramble(values) * (random.integers(1 << 64, dtype=np.uint64) | np.uint64(1))
-    if (sparse := features.sparse) is not None:
+    if isinstance(sparse := features.sparse, Indicators):
+        form = random.integers(1 << 64, size=sparse.shape[0], dtype=np.uint64)
+        for codes, loadings in sparse.layers:
+            keys += (form @ loadings.astype(np.uint64)).take(codes)
+    elif sparse is not None:
         indicators = np.all(sparse.data == 1)
         data = np.ones(len(sparse.data), np.uint64) if indicators else _scramble(sparse.data)
         hashed = type(sparse)((data, sparse.indices, sparse.indptr), shape=sparse.shape)
@@ -56,9 +68,32 @@ def _sample_keys(outcomes: Outcomes, share: float) -> NDArray[np.uint64]:
 
 
 def _cells(outcomes: Outcomes) -> Outcomes:
-    keys = _keys(outcomes)
-    if not len(keys):
+    if not len(outcomes.log_prior):
         return outcomes
+    members, totals = _by_codes(outcomes) or _by_hash(outcomes)
+    return replace(outcomes.take(members), log_prior=totals)
+
+
+def _by_codes(outcomes: Outcomes) -> tuple[Ints, Floats] | None:
+    """A member and the log prior of each cell, by a histogram, where cells are combinations of a few categories."""
+    indicators, log_prior = outcomes.features.sparse, outcomes.log_prior
+    if not isinstance(indicators, Indicators) or _columns(outcomes):
+        return None
+    combinations, peak = math.prod(layer.levels for layer in indicators.layers), log_prior.max()
+    if combinations > 2 * len(log_prior) or peak == -np.inf:
+        return None
+    least = log_prior.min()
+    if peak - (least if least > -np.inf else log_prior[log_prior > least].min()) > SPAN:
+        return None
+    codes = joint_codes(indicators.layers)
+    totals = np.bincount(codes, None if least == peak else np.exp(log_prior - peak), combinations)
+    members, filled = np.empty(combinations, np.intp), np.flatnonzero(totals)
+    members[codes] = np.arange(len(codes))
+    return members[filled], peak + np.log(totals[filled])
+
+
+def _by_hash(outcomes: Outcomes) -> tuple[Ints, Floats]:
+    keys = _keys(outcomes)
     # Sorting keys that carry their position in the low bits is several times faster than an argsort.
     low = np.uint64((1 << len(keys).bit_length()) - 1)
     order = (np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64)) & low).view(np.int64)
@@ -70,4 +105,4 @@ def _cells(outcomes: Outcomes) -> Outcomes:
         totals = peaks + np.log(np.add.reduceat(np.exp(log_prior, out=log_prior), starts))
     members = order[starts]
     by_position = np.argsort(members)
-    return replace(outcomes.take(members[by_position]), log_prior=totals[by_position])
+    return members[by_position], totals[by_position]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from maxentdsl.tables.column import EXACT, Arrow, Column
 from maxentdsl.tables.spelling import AMBIGUOUS, MARKS, TRUTHS, number_pattern, other_mark, rewrites, spell
 from maxentdsl.tables.table import Dialect
 
+PIECE = 100_000  # the fewest texts that are worth a thread
 SPACES = " \t\n\u00a0\u2007\u2009\u202f\u3000"
 INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
 NO_NUMBER = "^(?:NA|NaN|nan|NAN|null|NULL)$"  # missing, in an otherwise numeric column
@@ -51,14 +53,23 @@ def tidy(texts: Arrow) -> Arrow:
 
 def encode(texts: Arrow) -> tuple[Ints, Arrow]:
     """Codes (-1 for null) and the texts that they stand for."""
-    coded = pc.dictionary_encode(texts)
+    coded = _dictionary_encode(texts)
     if isinstance(coded, pa.ChunkedArray):
         coded = coded.combine_chunks()
-    codes = coded.indices.cast(pa.int32())
+    codes = coded.indices.cast(pa.int32()).fill_null(-1) if coded.indices.null_count else coded.indices
     levels = coded.dictionary.cast(pa.large_string())
-    return (codes.fill_null(-1) if codes.null_count else codes).to_numpy(), (
-        levels.fill_null("") if levels.null_count else levels
-    )
+    return codes.to_numpy().astype(np.int32, copy=False), levels.fill_null("") if levels.null_count else levels
+
+
+def _dictionary_encode(texts: Arrow) -> Arrow:
+    """Long columns in one piece for each core, unless their texts seldom repeat: those would all be hashed again."""
+    count = min(pa.cpu_count(), len(texts) // PIECE)
+    if count < 2 or pa.types.is_dictionary(texts.type) or len(pc.unique(texts[:2000])) > 1000:
+        return pc.dictionary_encode(texts)
+    length = -(-len(texts) // count)
+    with ThreadPoolExecutor(count) as pool:
+        pieces = list(pool.map(pc.dictionary_encode, [texts[k * length : (k + 1) * length] for k in range(count)]))
+    return pa.chunked_array([chunk for piece in pieces for chunk in getattr(piece, "chunks", [piece])])
 
 
 def numbers_in(texts: Arrow, mark: str) -> Floats:
