@@ -11,7 +11,7 @@ from typing import Any
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, did_you_mean
-from maxentdsl.job import Functions, Job, inputs_of, settings_of
+from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, require_in_memory, settings_of
 from maxentdsl.results import archive
 from maxentdsl.results.outputs import predictions
 from maxentdsl.results.solved import Solved
@@ -19,6 +19,7 @@ from maxentdsl.results.terminal import describe_solution
 from maxentdsl.results.text import printable
 from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.compiler import Inputs
+from maxentdsl.semantics.values import undistributed
 from maxentdsl.syntax import read_spec, spec_source
 from maxentdsl.tables import like, open_table
 
@@ -63,15 +64,17 @@ class Solution:
         return like(table, columns)
 
     def save(self, path: PathLike) -> None:
+        if is_partitioned(self._solved.compiled):
+            raise undistributed("`save`")
         archive.save(self._solved, self._inputs, Path(path), self._protected)
 
     def __repr__(self) -> str:
         return "\n".join([describe_solution(self._solved), *(f"warning: {printable(text)}" for text in self.warnings)])
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from maxentdsl.results.page import fragment
 
-        return fragment(self._solved)
+        return None if is_partitioned(self._solved.compiled) else fragment(self._solved)
 
 
 class Program:
@@ -89,6 +92,7 @@ class Program:
         """A `cvxpy.Problem` whose optimal value is the objective."""
         from maxentdsl.solve import to_cvxpy
 
+        require_in_memory(self._job.compiled, "`to_cvxpy`")
         return to_cvxpy(self._job.compiled.assembly.problem)
 
 
@@ -98,9 +102,13 @@ def compile(
     data: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
+    cluster: Any = None,
 ) -> Program:
-    """The program of a spec's text, whose paths are relative to the working directory."""
-    return Program(Job.of(spec_source("<spec>", text), inputs_of(Path(), data, params, functions)))
+    """The program of a spec's text, whose paths are relative to the working directory.
+
+    `cluster` is "local", a Dask scheduler's address or a Dask client. On it, a table in parts stays in its parts.
+    """
+    return Program(Job.of(spec_source("<spec>", text), inputs_of(Path(), data, params, functions, cluster)))
 
 
 def load(
@@ -109,10 +117,11 @@ def load(
     data: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
+    cluster: Any = None,
 ) -> Program:
     """The program of a .med file, whose paths are relative to it."""
     path = Path(path)
-    return Program(Job.of(read_spec(path), inputs_of(path.parent, data, params, functions), path))
+    return Program(Job.of(read_spec(path), inputs_of(path.parent, data, params, functions, cluster), path))
 
 
 def load_solution(path: PathLike, *, functions: Functions | None = None) -> Solution:

@@ -50,12 +50,13 @@ def parser() -> Parser:
         if "spec" in positionals:
             repeated(sub, "--data", "NAME=FILE", "supply or replace a table")
             repeated(sub, "--set", "NAME=VALUE", "override a param")
+            sub.add_argument("--cluster", metavar="ADDRESS", help="`local` or a Dask scheduler, for tables in parts")
         sub.add_argument("--json", action="store_true", help="print one JSON object, whatever the outcome")
         return sub
 
     solve = command("solve", "solve a spec", "spec")
     solve.add_argument("--solver", default="auto", metavar="NAME", help="auto (the default), newton, clarabel or scs")
-    repeated(solve, "--out", "[NAME=]FILE", "write a distribution or a report: .csv, .tsv, .xlsx or .parquet")
+    repeated(solve, "--out", "[NAME=]FILE", "write a distribution or a report: .csv, .tsv, .xlsx, .parquet or FOLDER/")
     solve.add_argument("--save", metavar="FILE", help="save the solution, for `maxent predict`")
     solve.add_argument("--html", metavar="FILE", help="write one self-contained page, with plots")
     solve.add_argument("--tol", type=float, default=1e-6, metavar="T", help="the certificate's tolerance (1e-6)")
@@ -77,7 +78,8 @@ def run(arguments: Sequence[str], reply: Reply) -> None:
         options = parser().parse_args(arguments)
         from maxentdsl import commands
 
-        getattr(commands, options.command)(options, reply, progress)
+        with commands.cluster_of(options) as options.cluster:
+            getattr(commands, options.command)(options, reply, progress)
     except MaxentError as error:
         reply.fail(error)
     except MemoryError:

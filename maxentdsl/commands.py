@@ -6,22 +6,29 @@ import argparse
 import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from maxentdsl.cluster import connected
 from maxentdsl.console import Progress, Reply
 from maxentdsl.errors import SpecError
-from maxentdsl.job import Job, inputs_of, settings_of
+from maxentdsl.job import Job, inputs_of, is_partitioned, settings_of
 from maxentdsl.results import archive
-from maxentdsl.results.outputs import output_name, output_table, predictions
+from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named
+from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.terminal import describe_solution, describe_spec
 from maxentdsl.results.values import to_json, to_python
-from maxentdsl.semantics.compiler import setting
+from maxentdsl.semantics.compiler import Compiled, setting
+from maxentdsl.semantics.partitioned import partitions_of
+from maxentdsl.semantics.values import undistributed
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import read_spec
 from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table
+from maxentdsl.tables.folders import check_folder, names_folder, write_folder
 
 
 def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -36,12 +43,21 @@ def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
     return found
 
 
+def cluster_of(options: argparse.Namespace) -> AbstractContextManager[Any]:
+    """The client of `--cluster`, for as long as the command runs."""
+    cluster = getattr(options, "cluster", None)
+    return nullcontext() if cluster is None else connected(cluster)
+
+
 def job_of(options: argparse.Namespace, reply: Reply, progress: Progress) -> Job:
     path = Path(options.spec)
     source = read_spec(path)
-    inputs = inputs_of(path.parent, assignments(options.data, "--data"), None, None)
+    inputs = inputs_of(path.parent, assignments(options.data, "--data"), None, None, options.cluster)
     params = {name: setting(name, text) for name, text in assignments(options.set, "--set").items()}
     job = progress.wait("reading the spec and its data", lambda: Job.of(source, replace(inputs, params=params), path))
+    if options.cluster and not is_partitioned(job.compiled):
+        hint = "Give a folder, a pattern such as 'parts/*.parquet', or a Parquet file of several row groups."
+        raise SpecError("`--cluster` needs a table in parts, and this spec reads none", hint=hint)
     reply.warnings = job.compiled.warnings
     return job
 
@@ -64,6 +80,7 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     job = job_of(options, reply, progress)
     outputs = [(output_name(job.compiled, name), path) for name, path in map(named_path, options.out)]
     tables, others = [path for _, path in outputs], [path for path in (options.save, options.html) if path is not None]
+    check_distributes(job.compiled, options, outputs)
     check_targets(tables, others, job.protected)
     solved = progress.wait("solving", lambda: job.solve(settings))
     reply.status, reply.warnings = "optimal", solved.warnings
@@ -74,7 +91,10 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
         reply.text = describe_solution(solved) + (written and f"\n{written}")
     for name, path in outputs:
         progress.say(f"writing {path}")
-        write_table(path, *output_table(solved, name), job.protected)
+        if names_folder(path):
+            write_folder(path, partial(write_parts, solved, name), job.protected)
+        else:
+            write_table(path, *output_table(solved, name), job.protected)
     if options.save:
         progress.say(f"writing {options.save}")
         archive.save(solved, job.inputs, Path(options.save), job.protected)
@@ -91,16 +111,27 @@ def named_path(text: str) -> tuple[str | None, str]:
     return (name, path) if equals and name.split("[")[0].isidentifier() else (None, text)
 
 
+def check_distributes(compiled: Compiled, options: argparse.Namespace, outputs: list[tuple[str, str]]) -> None:
+    for flag in ("save", "html"):
+        if getattr(options, flag) and is_partitioned(compiled):
+            raise undistributed(f"`--{flag}`")
+    for name, path in outputs:
+        if not names_folder(path) and any(map(partitions_of, variables_named(compiled, name))):
+            raise undistributed(f"`--out {path}`", "Name a folder, with a slash at its end: `--out weights/`.")
+
+
 def check_targets(tables: list[str], others: list[str], inputs: list[Path]) -> None:
     """Refuses, before a long solve, whatever could not be written after it."""
-    seen = set()
+    seen: list[Path] = []
     for path in tables:
-        check_target(path, inputs)
-    for path in tables + others:
+        (check_folder if names_folder(path) else check_target)(path, inputs)
+    for path in others:
         check_target(path, inputs, None)
-        if os.path.realpath(path) in seen:
+    for path in tables + others:
+        target = Path(os.path.realpath(path))
+        if any(target.is_relative_to(each) or each.is_relative_to(target) for each in seen):
             raise SpecError(f"two outputs would both be written to {path}")
-        seen.add(os.path.realpath(path))
+        seen.append(target)
 
 
 def solution_fields(solved: Solved) -> dict[str, Any]:

@@ -71,6 +71,9 @@ class Shards(Protocol[Shard]):
     def kept(self) -> Shards[Shard]:
         """The same shards, computed once and stored: for those much cheaper to hold than to derive."""
 
+    def beside(self, other: Shards[Any]) -> Shards[Any]:
+        """Each shard paired with the other's of the same piece."""
+
 
 @dataclass(frozen=True, eq=False)
 class LocalShards(Generic[Shard]):
@@ -86,3 +89,7 @@ class LocalShards(Generic[Shard]):
 
     def kept(self) -> Shards[Shard]:
         return self
+
+    def beside(self, other: Shards[Any]) -> Shards[Any]:
+        assert isinstance(other, LocalShards)
+        return LocalShards(list(zip(self.shards, other.shards, strict=True)))

@@ -48,8 +48,11 @@ def output_table(solved: Solved, name: str) -> tuple[Arrow, Table | None]:
         if isinstance(report, Array):
             return array_table(name, report), None
         return frame_table(report if isinstance(report, Frame) else report.table(Axis(1)), {})
-    variables = [each for key, each in solved.distributions.items() if name in (key, each.unknown.name)]
-    return distribution_table(solved, variables)
+    return distribution_table(solved, variables_named(solved.compiled, name))
+
+
+def variables_named(compiled: Compiled, name: str) -> list[Variable]:
+    return [each for each in compiled.assembly.layout.joints if name in (each.name, each.unknown.name)]
 
 
 def frame_table(frame: Frame, more: dict[str, Column]) -> tuple[Arrow, Table | None]:

@@ -20,11 +20,13 @@ from maxentdsl.semantics.evaluator import evaluate
 from maxentdsl.semantics.expectations import Expectations
 from maxentdsl.semantics.frames import Frame, Row
 from maxentdsl.semantics.functions import Reported
-from maxentdsl.semantics.laws import marginal
+from maxentdsl.semantics.laws import marginal_shards
 from maxentdsl.semantics.observations import Observation
+from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.pointwise import meet
 from maxentdsl.semantics.scope import Context, Scope
 from maxentdsl.semantics.softmax import AGREEMENT, FINEST, Softmax
+from maxentdsl.semantics.summaries import effective_size
 from maxentdsl.semantics.unknowns import Finite, Variable
 from maxentdsl.semantics.values import Value
 from maxentdsl.solve import covariance, solve
@@ -122,12 +124,9 @@ class Solved:
         """The least and the largest ratio, against the loosest bounds."""
         ratios, lowest, highest = [], np.inf, -np.inf
         for limit in constraint.ratio_limits:
-            law = self.beliefs.law(limit.variable)
-            outcomes = law.joint.table[0] if law.joint.finite else law.joint.on_grid(law.nodes()[0])
-            logs = law.log_tilt(outcomes)[outcomes.log_prior > -np.inf] + law.state["log_prior_total"]
-            ratios += [np.exp(logs.min()), np.exp(logs.max())]
-            bound = next(bound for bound in outcomes.bounds if bound.name == limit.name)
-            lowest, highest = min(lowest, bound.lower.min()), max(highest, bound.upper.max())
+            least, most, floor, cap = self.beliefs.law(limit.variable).ratio_range(limit.name)
+            ratios += [least, most]
+            lowest, highest = min(lowest, floor), max(highest, cap)
         values = np.array([min(ratios), max(ratios)] if ratios else [])
         columns = (np.full(len(values), each) for each in (1.0, lowest, highest))
         relation, labels = constraint.relation, ["least ratio", "largest ratio"][: len(values)]
@@ -142,7 +141,8 @@ class Solved:
         law = (beliefs or self.beliefs).law(variable)
         if not law.joint.finite:
             raise SpecError(f"`{variable.name}` has an infinite domain", hint=f"Evaluate `pdf({variable.name}, at)`.")
-        return marginal(law, [law.joint.variables.index(variable)])
+        parts = marginal_shards(law, [law.joint.variables.index(variable)]).map(np.asarray)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @property
     def warnings(self) -> list[str]:
@@ -158,10 +158,10 @@ class Solved:
             domain = variable.unknown.domain
             if (
                 isinstance(domain, Finite)
-                and isinstance(domain.pool, Frame)
+                and isinstance(domain.pool, Frame | Partitioned)
                 and self.beliefs.law(variable).joint.finite
             ):
-                after, before = (1 / np.sum(self.probabilities(variable, b) ** 2) for b in (None, self.context.priors))
+                after, before = (effective_size([variable], each, each) for each in (self.beliefs, self.context.priors))
                 if after < TINY_SAMPLE * before or after < 2 <= before / 2:
                     rows = domain.length[variable.member]
                     found.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")

@@ -19,13 +19,14 @@ from maxentdsl.semantics.functions import Builtin
 from maxentdsl.semantics.handles import shaped_like
 from maxentdsl.semantics.loops import Loop, Ragged, labels_of
 from maxentdsl.semantics.models import FamilyName
+from maxentdsl.semantics.partitioned import require_whole
 from maxentdsl.semantics.pointwise import compute, extreme, function_of, operand
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.texts import numeric
 from maxentdsl.semantics.unknowns import Interval, Space
-from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, known_array, specimen
+from maxentdsl.semantics.values import Lazy, Scattered, Value, describe, dims_of, known_array, specimen
 from maxentdsl.syntax import tree
 
 
@@ -42,6 +43,8 @@ def items_of(collection: Value) -> tuple[Value, Loop]:
         hint = "For a random expression use `E[...]`, `Var[...]` or `quantile`."
         raise SpecError("a collection is needed here, and this is one random value", hint=hint)
     loop, _, item = Loop().over(collection)
+    if loop.scattered:
+        return item, loop
     own = labels_of(collection.pool if isinstance(collection, Ragged) else collection)
     return item, replace(loop, places=((own, loop.places[0][1]),))
 
@@ -66,6 +69,7 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
         raise SpecError("a quantile's level must be between 0 and 1", q.span)
     value = evaluate(values, scope)
     if isinstance(value, Lazy) and value.random:
+        require_whole(value, "`quantile`")
         hint = "Constrain a probability instead: `P[x <= v] == q`."
         return scope.solved("`quantile`", hint).quantile(value, level)
     if level.dims and len(dims_of(value)) <= 1:
@@ -78,6 +82,9 @@ def dot(scope: Scope, a: tree.Expr, b: tree.Expr) -> Value:
     left, right = (
         each.array() if isinstance(each, Ragged) else each for each in (evaluate(a, scope), evaluate(b, scope))
     )
+    if isinstance(left, Scattered) or isinstance(right, Scattered):
+        item, loop = items_of(pointwise.multiply(left, right))
+        return reductions.summed(item, loop.flattened())
     if dims_of(right):
         left = shaped_like(left, dims_of(right)[0], scope)
     if dims_of(left):
@@ -106,7 +113,7 @@ def linspace(a: Value, b: Value, n: Value) -> Value:
 
 
 def labels(value: Value) -> Value:
-    known = specimen(value)
+    known = specimen(value.item if isinstance(value, Scattered) else value)
     if isinstance(known, Row | Frame):
         return column_names(known)
     if not dims_of(value):

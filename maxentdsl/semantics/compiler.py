@@ -26,10 +26,12 @@ from maxentdsl.semantics.loops import Ragged
 from maxentdsl.semantics.models import Parametric
 from maxentdsl.semantics.names import Names, constraint_name
 from maxentdsl.semantics.observations import Observation, lower_observation, lower_reward
+from maxentdsl.semantics.outline import Outline, Outlined
+from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.scope import Context, Scope
 from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.unknowns import Kind, Unknown
-from maxentdsl.semantics.values import Lazy, NeedsSolution, Value, describe, known_array
+from maxentdsl.semantics.values import Lazy, NeedsSolution, Value, describe, known_array, undistributed
 from maxentdsl.syntax import parse_expression, spec_source, tree
 from maxentdsl.tables import Table
 
@@ -148,7 +150,7 @@ def declare(
     return None
 
 
-def table_of(statement: tree.Data, scope: Scope, inputs: Inputs, sources: dict[str, Source]) -> Frame:
+def table_of(statement: tree.Data, scope: Scope, inputs: Inputs, sources: dict[str, Source]) -> Frame | Partitioned:
     name, path = statement.name.name, None
     if name not in inputs.supplied:
         if statement.value is None:
@@ -156,6 +158,9 @@ def table_of(statement: tree.Data, scope: Scope, inputs: Inputs, sources: dict[s
                 f"the table `{name}` must be supplied", hint=f"Pass `--data {name}=FILE`, or `data={{...}}` in Python."
             )
         value = evaluate(statement.value, scope)
+        if isinstance(value, Partitioned) and value.is_table:
+            _ = value.counts  # so that a fault in the `where` shows here
+            return value
         if isinstance(value, Frame):
             for column in value.extra.values():
                 column.computed()
@@ -166,7 +171,11 @@ def table_of(statement: tree.Data, scope: Scope, inputs: Inputs, sources: dict[s
             )
         path = str(value.checked().scalars().item())
     with located(statement.value.span if statement.value and path else statement.span):
-        frame = Frame.of(inputs.table(name, path))
+        table = inputs.table(name, path)
+    if isinstance(table, Outline):
+        sources[name] = Outlined(table)
+        return Partitioned.of(sources[name])
+    frame = Frame.of(table)
     assert frame.source is not None
     sources[name] = frame.source
     return frame
@@ -195,6 +204,8 @@ def evaluate_until_shaped(spec: Spec) -> list[Fitting]:
 def evaluate_fitting(statement: tree.Statement, scope: Scope) -> Iterator[Fitting]:
     if isinstance(statement, tree.Report):  # as far as it goes without the solution, so that its faults show now
         with suppress(NeedsSolution):
+            if isinstance(statement.value, tree.Comprehension) and iterate(statement.value.clauses, scope)[0].scattered:
+                raise undistributed("a report for each row", "`--out FOLDER/` writes the rows with their weights.")
             Reported(statement, scope.position).read(scope)
     elif isinstance(statement, tree.Reward):
         value = evaluate(statement.value, scope)

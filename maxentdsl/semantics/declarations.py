@@ -17,6 +17,7 @@ from maxentdsl.semantics.frames import Frame
 from maxentdsl.semantics.handles import Handle
 from maxentdsl.semantics.loops import Loop, Ragged, gather, integers, labels_of
 from maxentdsl.semantics.models import Batch, Model, Parametric
+from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.softmax import Softmax
@@ -34,7 +35,7 @@ from maxentdsl.semantics.unknowns import (
     scalar_index,
     unknowns_in,
 )
-from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, known_array
+from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, known_array, undistributed
 from maxentdsl.syntax import tree
 
 
@@ -105,15 +106,19 @@ def domain_of(value: Value, members: Members) -> Finite | Interval | Space:
         if not (ends[0].data < ends[1].data).all():
             raise SpecError("this domain is empty")
         return Interval(ends[0], ends[1], value.integer)
-    ragged = as_ragged(value, members)
+    if isinstance(value, Partitioned):
+        if not value.is_table:
+            raise undistributed("a domain that is a column", "Take its table, or its `levels`.")
+        lengths = [sum(value.member(members.axis, k).counts) for k in range(members.axis.size)]
+        ragged = Ragged(value, Array(np.asarray(0)), Array(np.array(lengths), (members.axis,)))
+    else:
+        ragged = as_ragged(value, members)
+    is_table = isinstance(ragged.pool, Frame | Partitioned)
     if not ragged.length.data.all():
         if isinstance(ragged.pool, Frame) and (source := ragged.pool.source) and not source.table.size:
             raise DataError(f"{source.table.name} has no rows")
-        raise SpecError(
-            "this domain is empty",
-            hint="Check the `where` that selects it." if isinstance(ragged.pool, Frame) else None,
-        )
-    pool = ragged.pool if isinstance(ragged.pool, Frame) else known_array(ragged.pool, "a domain").checked()
+        raise SpecError("this domain is empty", hint="Check the `where` that selects it." if is_table else None)
+    pool = ragged.pool if is_table else known_array(ragged.pool, "a domain").checked()
     return Finite(pool, ragged.start.flat((members.axis,)), ragged.length.flat((members.axis,)))
 
 

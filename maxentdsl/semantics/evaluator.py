@@ -18,7 +18,19 @@ from maxentdsl.semantics.reductions import summed
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.texts import locate, numeric
 from maxentdsl.semantics.unknowns import Interval
-from maxentdsl.semantics.values import Lazy, Thing, Value, deferrable, describe, dims_of, known_array, lift, specimen
+from maxentdsl.semantics.values import (
+    Lazy,
+    Scattered,
+    Thing,
+    Value,
+    deferrable,
+    describe,
+    dims_of,
+    known_array,
+    lift,
+    specimen,
+    undistributed,
+)
 from maxentdsl.syntax import tree
 
 PRODUCTS = {"*": pointwise.multiply, "/": pointwise.divide, "%": pointwise.modulo, "^": pointwise.power}
@@ -126,6 +138,9 @@ def listed_in(value: Value, *, known: Array) -> Array:
 
 
 def member(value: Value, collection: Value) -> Value:
+    if isinstance(value, Scattered):
+        rows = value.entered()
+        return rows.holding(member(rows.item, collection), rows.mask)
     if isinstance(collection, Interval):
         inside = both(ordered(value, collection.lower, operator=">="), ordered(value, collection.upper, operator="<="))
         return both(inside, equal(value, pointwise.function_of(value, name="floor"))) if collection.integer else inside
@@ -166,7 +181,7 @@ def evaluate_field(node: tree.Field, scope: Scope) -> Value:
     target = evaluate(node.target, scope)
     if isinstance(target, Entity):
         return target.attribute(node.name, scope)
-    if not isinstance(specimen(target), Row | Frame | Ragged):
+    if not isinstance(specimen(target), Row | Frame | Ragged | Scattered):
         raise SpecError(f"this is {describe(target)}, so it has no `.{node.name}`")
     return field(target, text(node.name))
 
@@ -184,9 +199,11 @@ def evaluate_index(node: tree.Index, scope: Scope) -> Value:
     if isinstance(target, Entity):
         return target.index(node, scope)
     indices = plain_indices(node, scope)
-    if not isinstance(specimen(target), Row | Frame):
+    if not isinstance(specimen(target), Row | Frame | Scattered):
         return vectors.index(target.array() if isinstance(target, Ragged) else target, indices)
     key = known_array(indices[0], "a column's name")
+    if isinstance(target, Scattered) and key.levels is None:
+        raise undistributed("taking a row by its position")
     if len(indices) > 1 or key.dims:
         raise SpecError(f"{describe(target)} takes one name in brackets")
     if isinstance(target, Frame) and key.levels is None:

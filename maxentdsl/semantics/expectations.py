@@ -15,14 +15,14 @@ from maxentdsl.semantics.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.atoms import grouped
 from maxentdsl.semantics.beliefs import Beliefs
 from maxentdsl.semantics.faults import recoded
-from maxentdsl.semantics.laws import Law, rule
+from maxentdsl.semantics.laws import Law, integral, rule
 from maxentdsl.semantics.linearise import product_factors
 from maxentdsl.semantics.linearity import distributed, meeting, passes
 from maxentdsl.semantics.normals import covariance_of, is_normal, mean_of
 from maxentdsl.semantics.pointwise import ORDERS, add, compute, divide, multiply, operand, ordered, power, subtract
 from maxentdsl.semantics.reductions import total
 from maxentdsl.semantics.standardise import standardised
-from maxentdsl.semantics.tabulate import dense, restricted, tabulate
+from maxentdsl.semantics.tabulate import dense, restricted
 from maxentdsl.semantics.texts import distinct_rows, numeric
 from maxentdsl.semantics.unknowns import Kind, conditional, expect, unknowns_in, variables_numbered
 from maxentdsl.semantics.values import Lazy, Value, dims_of, rewrite
@@ -104,17 +104,11 @@ class Expectations:
         shape = (count(node.axes), math.prod(dim.size for dim in dims))
         data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []
         for laws, iterations in self.groups(node):
-            part, axis = restricted(node, iterations)
-            points, probabilities = rule(laws, part)
-            table = tabulate(part, axis, points)
-            with np.errstate(all="ignore"):
-                sums = table.matrix @ probabilities
-                if not np.isfinite(sums).all():  # an impossible outcome's value does not count
-                    sums = table.matrix[:, probabilities > 0] @ probabilities[probabilities > 0]
+            sums, marks = integral(laws, *restricted(node, iterations))
             data[iterations] = sums.reshape(len(iterations), shape[1])
-            if table.marks.faults:
-                codes[iterations] = table.marks.faults.codes.reshape(len(iterations), shape[1])
-                faults.append(table.marks.faults)
+            if marks.faults:
+                codes[iterations] = marks.faults.codes.reshape(len(iterations), shape[1])
+                faults.append(marks.faults)
         full = (*sizes(node.axes), *(dim.size for dim in dims))
         return Array(data.reshape(full), node.axes, dims, None, recoded(codes.reshape(full), faults))
 

@@ -20,13 +20,18 @@ _POSITION_BITS = 32
 _serial = itertools.count(1)
 
 
+def serial() -> int:
+    """A number that no cause in this process has yet."""
+    return next(_serial)
+
+
 @dataclass(frozen=True, eq=False)
 class Cause:
     """Builds the error for a flat position. A prediction turns a `tolerated` one into a missing value."""
 
     error: Callable[[int], MaxentError]
     tolerated: bool = False
-    serial: int = field(default_factory=lambda: next(_serial))
+    serial: int = field(default_factory=serial)
 
 
 @dataclass(frozen=True, eq=False)

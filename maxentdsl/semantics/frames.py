@@ -247,7 +247,9 @@ def rownum(row: Value) -> Array:
     if not isinstance(row, Row) or row.frame is NO_TABLE:
         raise SpecError(f"`rownum` needs a row of a table, and this is {describe(row)}")
     axes = union(row.index.axes, row.before.axes)
-    return Array(np.asarray(row.index.on(axes).data - row.before.on(axes).data + 1.0), axes).inheriting(row.index)
+    return Array(np.asarray(row.index.on(axes).data - row.before.on(axes).data + 1.0), axes).inheriting(
+        row.index, row.before
+    )
 
 
 def identities(left: Row, right: Row) -> list[tuple[Array, Array]]:

@@ -9,26 +9,29 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
-from maxentdsl.errors import DataError, MaxentError, Span, SpecError, located
+from maxentdsl.errors import DataError, Span, SpecError, located
 from maxentdsl.problem.continuum import Continuum, Line, prior_fit
 from maxentdsl.problem.continuum import Finite as FiniteCoordinate
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.indicators import Indicators, stack
-from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound
+from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound, Shards
 from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.semantics import kinks, limits
 from maxentdsl.semantics.array import Array, Axis, show
 from maxentdsl.semantics.frames import Row
+from maxentdsl.semantics.partitioned import CURSOR, Partitioned, partitions_of, points_of
 from maxentdsl.semantics.pointwise import operand
 from maxentdsl.semantics.tabulate import Points, Tabulation, dense, is_sparse, outcome, sample, tabulate
 from maxentdsl.semantics.texts import listing, numeric
 from maxentdsl.semantics.unknowns import Density, Finite, Interval, Variable
-from maxentdsl.semantics.values import Value, lift
+from maxentdsl.semantics.values import Value, lift, undistributed
 
 SMALL = 50_000  # entries up to which indicators are faster dense
 GRID = 500  # what a continuous coordinate counts for in the size of a joint
@@ -80,6 +83,8 @@ def check_size(variables: Sequence[Variable]) -> None:
     coordinates = list(map(coordinate, variables))
     lines = sum(isinstance(each, Line) for each in coordinates)
     names = listing([variable.name for variable in variables[:5]]) + (" and more" if len(variables) > 5 else "")
+    if len(variables) > 1 and any(map(partitions_of, variables)):
+        raise undistributed(f"the joint distribution of {names}", "Sums split: `E[a + b]` joins nothing.")
     if lines > 2:
         raise SpecError(f"this joins {lines} variables with infinite domains ({names}); the limit is two")
     if len(variables) > 1:
@@ -121,6 +126,13 @@ class Joint:
     def shape(self) -> tuple[int, ...]:
         return tuple(each.size for each in self.coordinates if not isinstance(each, Line))
 
+    @property
+    def partitions(self) -> Partitioned | None:
+        """The domain of its one variable, if that is a partitioned table."""
+        if self.variables[0].name == CURSOR:
+            raise undistributed("an expectation for each row")
+        return partitions_of(self.variables[0])
+
     @cached_property
     def ordered(self) -> list[FeatureSet]:
         """The features in the order of the block's moments: dense ones first."""
@@ -129,6 +141,8 @@ class Joint:
     @cached_property
     def points(self) -> Points:
         """Every outcome of a finite joint; the last variable runs fastest."""
+        if self.partitions:
+            raise undistributed(f"this, which needs all the rows of `{self.name}` in one place,")
         axis = Axis(math.prod(self.shape))
         positions, stride = [], axis.size
         for size in self.shape:
@@ -178,7 +192,7 @@ class Joint:
     def outcomes(self, points: Points, tables: Sequence[Tabulation], log_prior: Floats) -> Outcomes:
         size = points.axis.size
         matrices: list[Sparse] = [table.matrix for table in tables]
-        if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL:
+        if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL and not self.partitions:  # all parts alike
             matrices = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
         thin = [matrix for matrix in matrices if not isinstance(matrix, np.ndarray)]
         full = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)] or [np.zeros((0, size))]
@@ -188,10 +202,22 @@ class Joint:
     @cached_property
     def table(self) -> tuple[Outcomes, dict[int, str]]:
         """All the outcomes of a finite joint, checked, and the remarks on its features."""
-        points = self.points
+        return self.table_at(self.points)
+
+    @cached_property
+    def tables(self) -> Shards[tuple[Outcomes, dict[int, str]]]:
+        """The same in shards, one for each part of a partitioned table."""
+        pool = self.partitions
+        return pool.outline.derive(self.table_of).kept() if pool else LocalShards([self.table])
+
+    def table_of(self, part: Any) -> tuple[Outcomes, dict[int, str]]:
+        return self.table_at(points_of(part, self.variables[0]))
+
+    def table_at(self, points: Points) -> tuple[Outcomes, dict[int, str]]:
         log_prior, tables = self.log_prior(points), self.tabulations(points)
-        if self.priors:
-            self.check_prior(log_prior)
+        if self.priors and not (finite := log_prior < np.inf).all():
+            cause = f"the prior is not a finite number at {place(points, int(finite.argmin()))}"
+            raise DataError(cause, self.priors[0][1])
         remarks: dict[int, str] = {}
         start = 0
         for each, table in zip(self.ordered, tables, strict=True):
@@ -199,46 +225,17 @@ class Joint:
                 table.marks.checked()
             remarks |= {start + row: remark for row, remark in table.remarks.items()}
             start += len(each.rows)
-        tables = [self.finite_table(*pair, log_prior) for pair in zip(self.ordered, tables, strict=True)]
+        tables = [finite_table(*pair, points, log_prior) for pair in zip(self.ordered, tables, strict=True)]
         return self.outcomes(points, tables, log_prior), remarks
 
-    def check_prior(self, log_prior: Floats) -> None:
-        span = self.priors[0][1]
-        if not (log_prior < np.inf).all():
-            raise DataError(
-                f"the prior is not a finite number at {self.place(int(np.argmin(log_prior < np.inf)))}", span
-            )
-        if log_prior.max() == -np.inf:
-            raise SpecError(f"the prior of `{self.name}` is zero on its whole domain", span)
-
-    def finite_table(self, features: FeatureSet, table: Tabulation, log_prior: Floats) -> Tabulation:
-        """The table with 0 for what is not finite, which only an impossible outcome may have."""
-        matrix = table.matrix
-        if isinstance(matrix, Indicators):
-            return table
-        with np.errstate(all="ignore"):
-            bad = ~np.isfinite(np.ones(matrix.shape[0]) @ matrix)
-        if not bad.any():
-            return table
-        if (bad := bad & (log_prior > -np.inf)).any():
-            raise self.not_finite(features, int(bad.argmax()))
-        cleaned = matrix.copy()
-        np.nan_to_num(cleaned.data if sparse.issparse(cleaned) else cleaned, copy=False, posinf=0, neginf=0)
-        return replace(table, matrix=cleaned)
-
-    def not_finite(self, features: FeatureSet, position: int) -> MaxentError:
-        span = getattr(features.node, "span", None) or features.span
-        return DataError(f"this is not a finite number at {self.place(position)}", span)
-
-    def place(self, position: int) -> str:
-        """An outcome of a finite joint, for a message."""
-        places = []
-        for variable, value in self.points.taken(Array(np.array([position]), (Axis(1),))).values.items():
-            if isinstance(value, Row):
-                places.append(value.frame.place(int(value.index.data[0])))
-            else:
-                places.append(f"{variable.name} = {', '.join(map(show, operand(value).scalars().ravel()))}")
-        return listing(places)
+    @cached_property
+    def remarks(self) -> dict[int, str]:
+        """Those that hold in every shard. It is the first pass over the shards, so it also checks the prior."""
+        possible, found = zip(*self.tables.map(survey), strict=True)
+        if not any(possible):
+            raise SpecError(f"the prior of `{self.name}` is zero on its whole domain", self.priors[0][1])
+        rows = set.intersection(*map(set, found))
+        return {row: max((each[row] for each in found), key=len) for row in rows}
 
     @cached_property
     def switches(self) -> list[Value]:
@@ -258,7 +255,8 @@ class Joint:
     def block(self) -> Tabulated | Continuum:
         normalise = len(self.priors) == len(self.variables)
         if self.finite:
-            return Tabulated(self.name, LocalShards([self.table[0]]), normalise)
+            _ = self.remarks
+            return Tabulated(self.name, self.tables.derive(itemgetter(0)), normalise)
         found = list(map(density_of, self.variables))
         anchors = tuple(tuple(d[0].anchors[d[1]]) if d and d[0].anchors is not None else None for d in found)
         size = sum(len(each.rows) for each in self.features)
@@ -267,3 +265,36 @@ class Joint:
             return kinks.evaluated(self.switches, self.at(coordinates))
 
         return Continuum(self.name, self.coordinates, size, self.on_grid, switches, normalise, anchors)
+
+
+def survey(table: tuple[Outcomes, dict[int, str]]) -> tuple[bool, dict[int, str]]:
+    """Whether any outcome is possible, and the remarks."""
+    return bool(table[0].log_prior.max(initial=-np.inf) > -np.inf), table[1]
+
+
+def finite_table(features: FeatureSet, table: Tabulation, points: Points, log_prior: Floats) -> Tabulation:
+    """The table with 0 for what is not finite, which only an impossible outcome may have."""
+    matrix = table.matrix
+    if isinstance(matrix, Indicators):
+        return table
+    with np.errstate(all="ignore"):
+        bad = ~np.isfinite(np.ones(matrix.shape[0]) @ matrix)
+    if not bad.any():
+        return table
+    if (bad := bad & (log_prior > -np.inf)).any():
+        span = getattr(features.node, "span", None) or features.span
+        raise DataError(f"this is not a finite number at {place(points, int(bad.argmax()))}", span)
+    cleaned = matrix.copy()
+    np.nan_to_num(cleaned.data if sparse.issparse(cleaned) else cleaned, copy=False, posinf=0, neginf=0)
+    return replace(table, matrix=cleaned)
+
+
+def place(points: Points, position: int) -> str:
+    """An outcome of a finite joint, for a message."""
+    places = []
+    for variable, value in points.taken(Array(np.array([position]), (Axis(1),))).values.items():
+        if isinstance(value, Row):
+            places.append(value.frame.place(int(value.index.data[0])))
+        else:
+            places.append(f"{variable.name} = {', '.join(map(show, operand(value).scalars().ravel()))}")
+    return listing(places)

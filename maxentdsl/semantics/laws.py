@@ -12,11 +12,13 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.continuum import Continuum, fitted_log_density, fitted_nodes, prior_fit
 from maxentdsl.problem.features import Features
-from maxentdsl.problem.outcomes import Outcomes
+from maxentdsl.problem.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.tabulated import log_ratio
 from maxentdsl.semantics import kinks
+from maxentdsl.semantics.array import Array, Axis
 from maxentdsl.semantics.joints import Joint, check_size
-from maxentdsl.semantics.tabulate import Points
+from maxentdsl.semantics.partitioned import folded, weighted_sums
+from maxentdsl.semantics.tabulate import Points, tabulate
 from maxentdsl.semantics.values import Value
 
 
@@ -29,12 +31,34 @@ class Law:
     @cached_property
     def log_probabilities(self) -> Floats:
         """Of every outcome of a finite joint."""
-        outcomes = self.joint.table[0]
+        return self.log_probabilities_of(self.joint.table)
+
+    def log_probabilities_of(self, table: tuple[Outcomes, object]) -> Floats:
+        outcomes = table[0]
         return np.where(outcomes.log_prior > -np.inf, outcomes.log_prior + self.log_tilt(outcomes), -np.inf)
 
     @cached_property
     def probabilities(self) -> Floats:
         return np.exp(self.log_probabilities)
+
+    @cached_property
+    def shards(self) -> Shards[Floats]:
+        """The probabilities, in the parts of a partitioned table."""
+        return self.joint.tables.derive(self.log_probabilities_of).derive(np.exp).kept()
+
+    def ratio_range(self, name: str) -> tuple[float, float, float, float]:
+        """The least and the largest ratio, and the loosest of the bounds of this name."""
+        joint = self.joint
+        tables = joint.tables if joint.finite else LocalShards([(joint.on_grid(self.nodes()[0]), {})])
+        least, most, floor, cap = zip(*tables.map(self.ratio_range_of, name), strict=True)
+        return min(least), max(most), min(floor), max(cap)
+
+    def ratio_range_of(self, table: tuple[Outcomes, object], name: str) -> tuple[float, float, float, float]:
+        outcomes = table[0]
+        logs = self.log_tilt(outcomes)[outcomes.log_prior > -np.inf] + self.state["log_prior_total"]
+        bound = next(bound for bound in outcomes.bounds if bound.name == name)
+        least, most = np.exp([logs.min(initial=np.inf), logs.max(initial=-np.inf)])
+        return least, most, bound.lower.min(initial=np.inf), bound.upper.max(initial=-np.inf)
 
     def log_tilt(self, outcomes: Outcomes) -> Floats:
         """The log of the fitted probability over the prior's weight, for any outcomes."""
@@ -94,6 +118,15 @@ def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
     return joint.at(coordinates), np.exp(log_weights + logs)
 
 
+def integral(laws: Sequence[Law], node: Value, axis: Axis) -> tuple[Floats, Array]:
+    """The mean of each row of the node's tabulation, and the rows' marks."""
+    if len(laws) == 1 and laws[0].joint.partitions:
+        return folded(laws[0].joint.variables[0], node, axis, np.add, laws[0].shards)
+    points, probabilities = rule(laws, node)
+    table = tabulate(node, axis, points)
+    return weighted_sums(table.matrix, probabilities), table.marks
+
+
 def product(laws: Sequence[Law], joint: Joint) -> Continuum:
     """The laws side by side, as the prior of a block with no features."""
     ends = np.cumsum([len(law.joint.variables) for law in laws])[:-1]
@@ -114,6 +147,10 @@ def marginal(law: Law, kept: Sequence[int]) -> Floats:
     """The probabilities of some of a finite joint's variables, by their positions in it."""
     others = tuple(k for k in range(len(law.joint.variables)) if k not in kept)
     return np.ravel(law.probabilities.reshape(law.joint.shape).sum(others)) if others else law.probabilities
+
+
+def marginal_shards(law: Law, kept: Sequence[int]) -> Shards[Floats]:
+    return law.shards if law.joint.partitions else LocalShards([marginal(law, kept)])
 
 
 def marginal_log_density(law: Law, kept: int, at: Floats) -> Floats:

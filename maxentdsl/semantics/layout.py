@@ -164,7 +164,7 @@ class Layout:
             self.block_of[atoms], self.column_of[atoms] = len(self.blocks), np.arange(len(atoms))
             self.blocks.append(joint.block)
             if joint.finite:
-                self.remarks |= {int(atoms[column]): remark for column, remark in joint.table[1].items()}
+                self.remarks |= {int(atoms[column]): remark for column, remark in joint.remarks.items()}
 
     def designs(self, matrix: Sparse) -> dict[Block, Design]:
         """Rows over atoms as rows over each block's moments."""

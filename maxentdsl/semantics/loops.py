@@ -29,7 +29,17 @@ from maxentdsl.semantics.array import (
 from maxentdsl.semantics.frames import Frame, Row
 from maxentdsl.semantics.pointwise import Arrayable, both, choose, operand
 from maxentdsl.semantics.texts import join, joined, ramps
-from maxentdsl.semantics.values import Indices, Lazy, NeedsSolution, Value, describe, dims_of, lift
+from maxentdsl.semantics.values import (
+    Indices,
+    Lazy,
+    NeedsSolution,
+    Scattered,
+    Value,
+    describe,
+    dims_of,
+    lift,
+    undistributed,
+)
 from maxentdsl.semantics.vectors import collect, pick
 
 
@@ -68,6 +78,8 @@ def labels_of(collection: Value) -> Labels:
 
 
 def element(collection: Value, position: Array, before: Array | None = None) -> Value:
+    if isinstance(collection, Scattered):  # only a specimen asks
+        collection = collection.blank
     if not isinstance(collection, Frame):
         return pick(collection, position)
     return Row(collection, position) if before is None else Row(collection, position, before=before)
@@ -109,11 +121,17 @@ class Loop:
     )  # enclosing axes that it absorbed, and where it is on each
     places: tuple[tuple[Labels, Array], ...] = ()  # for each clause, where it is in the collection
     mask: Value | None = None  # a `where` that waits for the unknowns, or that has faults
+    scattered: Scattered | None = None  # a clause over a partitioned table, which has no axis and no place
 
     def over(self, collection: Value) -> tuple[Loop, Indices, Value]:
         """The loop with one more clause, what lifts earlier values into it, and the new variable's value."""
         indices: Indices = {}
         loop, before = self, None
+        if isinstance(collection, Scattered):
+            if self.scattered:
+                raise undistributed("a second `for` over its rows")
+            rows = collection.entered()
+            return replace(self.masked(rows.mask) if rows.mask else self, scattered=rows), indices, rows.item
         if isinstance(collection, Ragged):
             axes = self.among(collection.axes)
             run, position = ramps(collection.start.flat(axes), collection.length.flat(axes))
@@ -136,10 +154,10 @@ class Loop:
         outer = {axis: take(at, indices) for axis, at in self.outer.items()}
         outer |= {axis: at for axis, at in indices.items() if axis not in self.axes}
         places = tuple((labels, take(at, indices)) for labels, at in self.places)
-        return Loop((flat,), outer, places, self.mask and lift(self.mask, indices)), indices
+        return Loop((flat,), outer, places, self.mask and lift(self.mask, indices), self.scattered), indices
 
     def where(self, condition: Value) -> tuple[Loop, Indices]:
-        if isinstance(condition, Lazy):
+        if isinstance(condition, Lazy) or self.scattered:
             return self.masked(condition), {}
         test = operand(condition)
         axes = self.among(test.axes)
@@ -198,6 +216,8 @@ class Loop:
 
     def settled(self, role: str) -> None:
         """Raises unless it is known, here and now, which iterations there are."""
+        if self.scattered:
+            raise undistributed(f"{role} for each row")
         if isinstance(self.mask, Lazy):
             error = SpecError if self.mask.random else NeedsSolution
             hint = "Put the condition inside the expression: `value if condition else 0`."
@@ -226,6 +246,12 @@ class Flat:
 
 def gather(item: Value, loop: Loop) -> Value:
     """The comprehension `[item for ...]`: a vector, a matrix, a table, or `Ragged` ones."""
+    if loop.scattered:
+        if loop.axes:
+            raise undistributed("a list with a second `for`")
+        return loop.scattered.holding(item.array() if isinstance(item, Arrayable) else item, loop.mask)
+    if isinstance(item, Scattered):
+        raise undistributed("a list of whole columns or tables")
     is_row = isinstance(item.specimen if isinstance(item, Lazy) else item, Row)
     if is_row and isinstance(item, Lazy):
         raise (SpecError if item.random else NeedsSolution)("the rows of a table cannot depend on an unknown")

@@ -13,11 +13,23 @@ from maxentdsl.problem.families import Family
 from maxentdsl.problem.kernels import Kernel
 from maxentdsl.semantics.array import Array, Axes, count, number, show, sizes, take, union
 from maxentdsl.semantics.evaluator import Entity, scalar
+from maxentdsl.semantics.frames import Row, field_of
 from maxentdsl.semantics.models import FamilyName
 from maxentdsl.semantics.pointwise import compute, function_of, operand
-from maxentdsl.semantics.texts import distinct_rows, numeric
-from maxentdsl.semantics.unknowns import Space
-from maxentdsl.semantics.values import Indices, Lazy, Thing, Value, deferrable, describe, dims_of, known_array
+from maxentdsl.semantics.texts import distinct_rows, listing, numeric
+from maxentdsl.semantics.unknowns import Space, draw
+from maxentdsl.semantics.values import (
+    Indices,
+    Lazy,
+    Thing,
+    Value,
+    deferrable,
+    describe,
+    dims_of,
+    known_array,
+    specimen,
+    walk,
+)
 
 
 class Prior(Thing):
@@ -38,17 +50,26 @@ class Weights(Prior):
             raise SpecError(f"a weight must be a number, and this is {describe(weight)}")
         if isinstance(weight, Lazy) and weight.operation is function_of and weight.options["name"] == "exp":
             return Weights(weight.arguments[0])  # exact where the weight itself would underflow
-        return Weights(log_weight(weight))
+        fields = [node for node in walk(weight) if isinstance(node, Lazy) and node.operation is field_of]
+        cells = [node.arguments for node in fields if isinstance(specimen(node.arguments[0]), Row)]
+        names = [show(name.scalars().item()) for _, name in cells if isinstance(name, Array) and not name.axes]
+        rows = [row for row, _ in cells if isinstance(row, Lazy) and row.operation is draw]
+        return Weights(log_weight(weight, *rows[:1], columns=tuple(dict.fromkeys(names))))
 
 
 @deferrable
-def log_weight(weight: Value) -> Array:
+def log_weight(weight: Value, row: Row | None = None, *, columns: tuple[str, ...]) -> Array:
+    """`row` is the one whose `columns` the weight was computed from, if any."""
     array = numeric(operand(weight))
+    array = array.on(union(array.axes, row.index.axes)) if row else array
 
     def error(position: int) -> DataError:
-        return DataError(
-            f"a weight cannot be negative, and that of outcome {position + 1} is {show(array.data.flat[position])}"
-        )
+        value = show(array.data.flat[position])
+        if row is None:
+            return DataError(f"a weight cannot be negative, and that of outcome {position + 1} is {value}")
+        place = row.frame.place(int(row.index.on(array.axes).data.flat[position]))
+        place += f", column{'s' * (len(columns) > 1)} {listing([f'`{name}`' for name in columns])}" * bool(columns)
+        return DataError(f"{place}: a weight cannot be negative, and this one is {value}")
 
     return compute(np.log, array.flagged(array.data < 0, error))
 

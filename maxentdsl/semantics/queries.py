@@ -13,6 +13,7 @@ from maxentdsl.semantics.array import Array, number
 from maxentdsl.semantics.evaluator import Entity, evaluate
 from maxentdsl.semantics.handles import Handle, members_of
 from maxentdsl.semantics.models import Model
+from maxentdsl.semantics.partitioned import require_whole
 from maxentdsl.semantics.pointwise import choose, divide, multiply, operand, subtract, truth
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.sensitivity import first_order, standard_error
@@ -119,6 +120,7 @@ def ratio(scope: Scope, unknown: tree.Expr, at: tree.Expr | None = None) -> Valu
 
 def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
     value, clusters = evaluate(expression, scope), evaluate(cluster, scope) if cluster else None
+    require_whole(value, "`se`")
     expectations = scope.solved("`se`")
     if not isinstance(value, Lazy):  # an estimate, whose expectations must stay apart
         value = first_order(evaluate(expression, replace(scope, beliefs=None)), expectations)

@@ -25,7 +25,7 @@ from maxentdsl.semantics.pointwise import (
     subtract,
 )
 from maxentdsl.semantics.texts import numeric
-from maxentdsl.semantics.values import Lazy, Value, deferrable, lift, specimen
+from maxentdsl.semantics.values import Lazy, Value, deferrable, lift, specimen, undistributed
 from maxentdsl.semantics.vectors import pick
 
 
@@ -94,9 +94,17 @@ def nonempty(value: Value, size: Value) -> Value:
     return choose(replace(mark, data=np.ones(empty.shape, bool)), value, value) if mark.faults else value
 
 
+def over_all(item: Value, flat: Flat, over_axes: Callable[..., Value], function: np.ufunc) -> Value:
+    """Reduces over the loop's axes, and then over the rows of its partitioned table, if it has one."""
+    rows = flat.loop.scattered
+    if rows is None or flat.loop.places or flat.loop.outer:
+        item = over_axes(item, flat.slot, segments=flat.segments)
+    return item if rows is None else rows.reduced(item, function)
+
+
 def summed(item: Value, flat: Flat) -> Value:
     kept = item if flat.loop.mask is None else choose(flat.loop.mask, item, number(0))
-    return total(kept, flat.slot, segments=flat.segments)
+    return over_all(kept, flat, total, np.add)
 
 
 def counted(item: Value, flat: Flat) -> Value:
@@ -107,7 +115,8 @@ def counted(item: Value, flat: Flat) -> Value:
 
 
 def size_of(flat: Flat) -> Value:
-    return numeric(flat.per_segment(flat.segments.counts)) if flat.loop.mask is None else summed(number(1), flat)
+    known = flat.loop.mask is None and flat.loop.scattered is None
+    return numeric(flat.per_segment(flat.segments.counts)) if known else summed(number(1), flat)
 
 
 def average(item: Value, flat: Flat) -> Value:
@@ -123,10 +132,13 @@ def variance(item: Value, flat: Flat) -> Value:
 def limit(item: Value, flat: Flat, largest: bool) -> Value:
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf if largest else np.inf))
-    return extremum(item, flat.slot, segments=flat.segments, largest=largest)
+    found = over_all(item, flat, partial(extremum, largest=largest), np.maximum if largest else np.minimum)
+    return nonempty(found, size_of(flat)) if flat.loop.scattered else found
 
 
 def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
+    if flat.loop.scattered:
+        raise undistributed("`argmax`")
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf))
     return best(item, flat.slot, segments=flat.segments, labels=labels or flat.loop.labels())
@@ -134,6 +146,8 @@ def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
 
 def quantile(item: Value, loop: Loop, level: Array) -> Value:
     """Linear interpolation between the order statistics; `level` is a number in each iteration."""
+    if loop.scattered:
+        raise undistributed("`quantile`")
     loop.settled("`quantile`")
     flat = loop.flattened()
     item, sizes = flat.lift(item), size_of(flat)

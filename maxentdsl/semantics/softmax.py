@@ -117,7 +117,7 @@ class Softmax(Model):
             loop, score = Loop((axis,), places=((Labels(axis.size), axis.positions),)), self.score_at(outcome)
             if self.node.clauses[0].where:
                 log_weight = operand(choose(self.allows(outcome), log_weight, number(-np.inf)))
-        if isinstance(loop.mask, Lazy) or absorb:
+        if isinstance(loop.mask, Lazy) or absorb or loop.scattered:
             loop.settled("a Softmax")
         flat = loop.flattened(union(score.axes, outcome.axes, log_weight.axes) if absorb else ())
         return Candidates(flat, flat.lift(outcome), flat.lift(score), operand(flat.lift(log_weight)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import entr, rel_entr
@@ -13,13 +14,15 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.problem.gaussian import Gaussian
+from maxentdsl.problem.outcomes import LocalShards, Shards
 from maxentdsl.semantics.array import Array, Axis, Labels, count, sizes, union, unravel
 from maxentdsl.semantics.atoms import grouped
 from maxentdsl.semantics.beliefs import Beliefs
 from maxentdsl.semantics.expectations import Expectations
 from maxentdsl.semantics.faults import merge, recoded
 from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.laws import Law, marginal, marginal_log_density
+from maxentdsl.semantics.laws import Law, marginal, marginal_log_density, marginal_shards
+from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.pointwise import compute, equal, operand
 from maxentdsl.semantics.tabulate import Points, outcome
 from maxentdsl.semantics.texts import numeric
@@ -37,6 +40,17 @@ def by_law(variables: Sequence[Variable], beliefs: Beliefs) -> dict[Law, list[in
         law = beliefs.law(variable)
         found.setdefault(law, []).append(law.joint.variables.index(variable))
     return found
+
+
+def total_of(shards: Shards[Floats]) -> float:
+    return math.fsum(shards.map(np.sum))
+
+
+def product_shards(singles: Sequence[Law]) -> Shards[Floats]:
+    """The probabilities of independent finite variables together."""
+    if len(singles) == 1:
+        return marginal_shards(singles[0], [0])
+    return LocalShards([np.ravel(reduce(np.multiply.outer, [single.probabilities for single in singles]))])
 
 
 def log_densities(law: Law, kept: list[int]) -> tuple[Floats, Floats, Floats]:
@@ -76,7 +90,7 @@ def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) ->
     total = 0.0
     for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
-            total += float(entr(marginal(law, kept)).sum())
+            total += total_of(marginal_shards(law, kept).derive(entr))
         else:
             _, probabilities, logs = log_densities(law, kept)
             total -= float(probabilities @ logs)
@@ -90,10 +104,8 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
     for law, kept in by_law(variables, beliefs).items():
         singles = [priors.law(law.joint.variables[k]) for k in kept]
         if law.joint.finite:
-            prior = np.ones(1)
-            for single in singles:
-                prior = np.outer(prior, single.probabilities).ravel()
-            total += float(rel_entr(marginal(law, kept), prior).sum())
+            pairs = marginal_shards(law, kept).beside(product_shards(singles))
+            total += total_of(pairs.derive(lambda pair: rel_entr(*pair)))
         else:
             coordinates, probabilities, logs = log_densities(law, kept)
             prior = np.sum([single.log_density(row[None]) for single, row in zip(singles, coordinates, strict=True)], 0)
@@ -118,7 +130,7 @@ def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beli
         raise SpecError(f"`ess` needs a variable with separate outcomes, and `{unknown.name}` is continuous")
     for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
-            size /= float(np.sum(marginal(law, kept) ** 2))
+            size /= total_of(marginal_shards(law, kept).derive(np.square))
         else:
             _, probabilities, logs = log_densities(law, kept)
             size /= float(probabilities @ np.exp(logs))
@@ -154,7 +166,7 @@ def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, p
 
 def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
     domain, axis, at = variable.unknown.domain, points.axis, points.values[variable]
-    if isinstance(domain, Finite) and isinstance(domain.pool, Frame):
+    if isinstance(domain, Finite) and isinstance(domain.pool, Frame | Partitioned):
         if not isinstance(at, Row):
             raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
         if len(beliefs.law(variable).joint.variables) == 1:

@@ -33,6 +33,42 @@ class Thing(ABC):
         return self
 
 
+class Scattered(Thing):
+    """`[item for ... where mask]` over rows that stay in the parts of a partitioned table."""
+
+    item: Value
+    mask: Value | None
+
+    @property
+    @abstractmethod
+    def blank(self) -> Value:
+        """An ordinary collection of the same type, with no elements."""
+
+    @abstractmethod
+    def entered(self) -> Scattered:
+        """The same elements, with an `item` that can be a new loop's variable."""
+
+    @abstractmethod
+    def holding(self, item: Value, mask: Value | None) -> Scattered:
+        """The list that such a loop makes."""
+
+    @abstractmethod
+    def reduced(self, value: Value, function: np.ufunc) -> Value:
+        """The sum, minimum or maximum of a value over such a loop, whatever the mask."""
+
+    @abstractmethod
+    def applied(self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
+        """An operation that has this among its arguments."""
+
+    @abstractmethod
+    def distinct(self) -> Array:
+        """A vector with each value at least once."""
+
+
+def undistributed(what: str, hint: str | None = None) -> SpecError:
+    return SpecError(f"{what} cannot run on a partitioned table", hint=hint)
+
+
 @dataclass(eq=False)
 class Lazy:
     """An operation that waits for the unknowns: a node of an expression graph.
@@ -71,6 +107,9 @@ def deferrable(function: Callable[..., Value]) -> Callable[..., Value]:
 
     @functools.wraps(function)
     def operation(*arguments: Value, **options: Any) -> Value:
+        for argument in arguments:
+            if isinstance(argument, Scattered):
+                return argument.applied(operation, arguments, options)
         waiting = [argument for argument in arguments if isinstance(argument, Lazy)]
         if not waiting:
             return function(*arguments, **options)

@@ -27,7 +27,7 @@ from maxentdsl.semantics.faults import recoded
 from maxentdsl.semantics.frames import stacked
 from maxentdsl.semantics.pointwise import by_label, equal, meet, multiply, operand
 from maxentdsl.semantics.texts import coded, common, listing, locate, numeric, quoted
-from maxentdsl.semantics.values import Value, deferrable, describe, dims_of, known_array
+from maxentdsl.semantics.values import Scattered, Value, deferrable, describe, dims_of, known_array
 
 MOST_DIMENSIONS = 4
 
@@ -191,7 +191,7 @@ def eigmin(value: Value) -> Array:
 
 def sorted_levels(column: Value) -> Array:
     """The distinct values but for missing ones: numbers in order, then texts."""
-    array = known_array(column, "the column of levels")
+    array = column.distinct() if isinstance(column, Scattered) else known_array(column, "the column of levels")
     if len(array.dims) != 1:
         raise SpecError(f"levels need a column or a vector, and this is {describe(array)}")
     if array.axes:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from maxentdsl.errors import DataError, did_you_mean
@@ -16,30 +21,68 @@ from maxentdsl.tables.table import Table
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
 
 
-def read_file(path: Path, name: str) -> Table:
+@dataclass(frozen=True, eq=False, repr=False)
+class _Stacked(Table):
+    """Text files one below the other."""
+
+    files: Sequence[Table] = ()
+
+    def place(self, row: int) -> str:
+        ends = np.cumsum([file.size for file in self.files])
+        at = int(np.searchsorted(ends, row, side="right"))
+        return self.files[at].place(row - int(ends[at]) + self.files[at].size)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
     try:
-        return _read(path, name)
+        yield
     except OSError as error:
         raise DataError(f"{name} cannot be read: {error.strerror or error}") from None
+    except pa.ArrowException as error:
+        raise DataError(f"{name} cannot be read as Parquet: {error}") from None
+
+
+def read_file(path: Path, name: str) -> Table:
+    with reading(name):
+        return _read(path, name)
+
+
+def parts_of(path: Path, name: str) -> list[Path]:
+    """The files of a folder or a pattern, part 2 before part 10. Any other path has none."""
+    if path.is_dir():
+        found = [part for part in path.rglob("*") if part.suffix in (".parquet", ".pq") and part.name[0] not in "._"]
+        if not found:
+            raise DataError(f"{name} is a folder with no Parquet files in it")
+    else:
+        found = [] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))
+    files = [part for part in found if not part.is_dir()]
+    return sorted(files, key=lambda file: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def is_parquet(path: Path) -> bool:
+    if path.suffix.lower() == ".parquet":
+        return True
+    if not path.is_file() or path.stat().st_size < 8:
+        return False
+    with path.open("rb") as stream:
+        first = stream.read(4)
+        stream.seek(-4, os.SEEK_END)
+        return first == b"PAR1" == stream.read(4)
 
 
 def _read(path: Path, name: str) -> Table:
     sheet = None
     if not path.exists() and (named := re.fullmatch(r"(?i)(.+\.(?:xls[xmb]?|ods))#(.+)", str(path))):
         path, sheet = Path(named[1]), named[2]
-    if path.is_dir():
-        parts = [part for part in path.rglob("*") if part.suffix in (".parquet", ".pq") and part.name[0] not in "._"]
-        if not parts:
-            raise DataError(f"{name} is a folder with no Parquet files in it")
-        return _read_parquet([part for part in parts if part.is_file()], path, name)
+    if parts := parts_of(path, name):
+        return _read_parquet(parts, path, name) if is_parquet(parts[0]) else _read_texts(parts, path, name)
     if not path.exists():
-        if found := glob.glob(str(path), recursive=True):
-            return _read_parquet([Path(part) for part in found], path, name)
         neighbours = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise DataError(f"{name}: there is no such file (looked for {path})", hint=did_you_mean(path.name, neighbours))
-    content = path.read_bytes()
-    if content[:4] == b"PAR1" == content[-4:] or path.suffix.lower() == ".parquet":
+    if is_parquet(path):
         return _read_parquet([path], path, name)
+    content = path.read_bytes()
     if content.startswith(WORKBOOKS):
         from maxentdsl.tables.sheets import read_workbook
 
@@ -47,20 +90,39 @@ def _read(path: Path, name: str) -> Table:
     return replace(read_delimited(content, name), path=path)
 
 
-def _read_parquet(parts: list[Path], path: Path, name: str) -> Table:
-    """The parts' rows, part 2 before part 10. Folders named `key=value` give columns."""
+def require_same_columns(name: str, files: Sequence[object], columns: Sequence[Sequence[str]]) -> None:
+    for file, own in zip(files, columns, strict=True):
+        if odd := set(own) ^ set(columns[0]):
+            raise DataError(f"{name}: only one of {files[0]} and {file} has the column `{min(odd)}`")
+
+
+def _read_texts(parts: list[Path], path: Path, name: str) -> Table:
+    files = [read_delimited(part.read_bytes(), str(part)) for part in parts]
+    require_same_columns(name, parts, [file.names for file in files])
+    first, marks = files[0], {file.dialect.mark for file in files if file.dialect} - {None}
+    if len(marks) > 1:
+        raise DataError(f"{name}: some of the files have decimal commas, and some decimal points")
+    tables = (file.cells() if file.names == first.names else file.cells().select(first.names) for file in files)
+    cells, warnings = pa.concat_tables(tables), tuple(text for file in files for text in file.warnings)
+    dialect = first.dialect and replace(first.dialect, mark=next(iter(marks), None))
+    return _Stacked(
+        name, len(cells), first.names, tuple(cells.columns), f"{name}, row", None, dialect, path, warnings, files=files
+    )
+
+
+def parquet_dataset(parts: Sequence[Path], path: Path, name: str) -> Any:
+    """The parts under one schema. Folders named `key=value` give columns."""
     import pyarrow.dataset as ds
 
-    files = sorted(map(str, parts), key=lambda file: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), file))
+    files = list(map(str, parts))
     options = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
-    try:
-        dataset = ds.dataset(files, format="parquet", **options)
-        schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
-        for file, schema in zip(files, schemas, strict=True):
-            if odd := set(schema.names) ^ set(schemas[0].names):
-                raise DataError(f"{name}: only one of {files[0]} and {file} has the column `{min(odd)}`")
-        schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
-        cells = ds.dataset(files, schema, format="parquet", **options).to_table()
-    except pa.ArrowException as error:
-        raise DataError(f"{name} cannot be read as Parquet: {error}") from None
+    dataset = ds.dataset(files, format="parquet", **options)
+    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
+    require_same_columns(name, files, [schema.names for schema in schemas])
+    schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
+    return ds.dataset(files, schema, format="parquet", **options)
+
+
+def _read_parquet(parts: list[Path], path: Path, name: str) -> Table:
+    cells = parquet_dataset(parts, path, name).to_table()
     return Table(name, len(cells), tuple(cells.column_names), tuple(cells.columns), f"{name}, row", path=path)

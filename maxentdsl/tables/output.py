@@ -105,13 +105,13 @@ def check_target(
         raise DataError(f"cannot write {path}: there is no folder {Path(path).parent}")
     if os.path.exists(target) and not target.is_file():
         raise DataError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}")
-    if any(_is_part_of(target, Path(os.path.realpath(source))) for source in inputs):
+    if any(is_part_of(target, Path(os.path.realpath(source))) for source in inputs):
         raise DataError(f"cannot write {path}: it is an input", hint="Choose another name.")
     if not os.access(target.parent, os.W_OK) or (os.path.exists(target) and not os.access(target, os.W_OK)):
         raise DataError(f"cannot write {path}: permission denied")
 
 
-def _is_part_of(target: Path, source: Path) -> bool:
+def is_part_of(target: Path, source: Path) -> bool:
     """Whether the target is this input by any name, or would be read with a folder or pattern of Parquet files."""
     if source.is_dir():
         return target.is_relative_to(source) and target.suffix in (".parquet", ".pq")

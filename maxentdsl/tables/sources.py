@@ -44,6 +44,8 @@ def _items(source: Any, name: str) -> list[tuple[object, Any]]:
         return [(series.name, series) for series in source.get_columns()]
     if library(source) == "pyarrow" and hasattr(source, "column_names"):
         return list(zip(source.column_names, source.columns, strict=True))
+    if library(source) == "dask":
+        raise DataError(f"table `{name}` cannot be a Dask collection here", hint="Give `.compute()` of it.")
     raise DataError(
         f"table `{name}` is given as {type(source).__name__}, which is not a table",
         hint="Give a path, a dict of arrays, or a pandas, polars or Arrow table.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ class Table:
     name: str
     size: int
     names: tuple[str, ...]
-    originals: tuple[Any, ...]  # for each name a numpy array, an Arrow array, or a pandas or polars series
+    originals: Sequence[Any]  # for each name a numpy array, an Arrow array, or a pandas or polars series
     row_prefix: str  # a place, but for the row's number
     row_numbers: Ints | None = None  # None counts from 1
     dialect: Dialect | None = None  # None if the columns come with types
