@@ -25,6 +25,15 @@ class BlockFit:
 
 
 @dataclass(frozen=True, eq=False)
+class Spread:
+    """The joint covariance of some blocks' whitened coordinates. Along the columns of `loose` it is infinite."""
+
+    blocks: tuple[Block, ...]
+    covariance: Floats
+    loose: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A certified optimum. `values` are each term's rows."""
 

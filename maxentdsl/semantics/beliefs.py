@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Block, Curved, NormalMean
-from maxentdsl.problem.fit import BlockFit, Fit
+from maxentdsl.problem.fit import BlockFit, Fit, Spread
 from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.process import Process
 from maxentdsl.semantics.assembly import Assembly
@@ -18,9 +17,6 @@ from maxentdsl.semantics.joints import Joint
 from maxentdsl.semantics.laws import Law
 from maxentdsl.semantics.layout import Home, own_home
 from maxentdsl.semantics.unknowns import Kind, Variable
-
-# Blocks whose whitened coordinates are correlated, with their joint covariance.
-Spread = tuple[tuple[Block, ...], Floats]
 
 
 @dataclass(eq=False)
@@ -53,7 +49,7 @@ class Beliefs:
     def spread(self, block: Block) -> Spread | None:
         """None if the block's whitened coordinates are independent of all others, with variance 1."""
         if isinstance(block, Gaussian):
-            return (block,), block.distribution(self.fit_of(block).theta)[1]
+            return Spread((block,), block.distribution(self.fit_of(block).theta)[1])
         if isinstance(block, NormalMean) and block.flat:
             raise SpecError(f"`{block.name}` is Flat and nothing observes it, so only its mean is determined")
         return None
@@ -86,5 +82,5 @@ class Fitted(Beliefs):
     def spread(self, block: Block) -> Spread | None:
         if block not in self.spreads:
             found = (None if isinstance(block, Gaussian) else self.curvature(block)) or super().spread(block)
-            self.spreads |= dict.fromkeys(found[0] if found else [block], found)
+            self.spreads |= dict.fromkeys(found.blocks if found else [block], found)
         return self.spreads[block]

@@ -85,7 +85,7 @@ class Lineariser:
 
     def nonlinear(self, node: Lazy) -> Affine:
         """A node under E that E does not pass through."""
-        if any(isinstance(each, Lazy) and each.operation is ratio_of for each in walk(node)):
+        if has_ratio(node):
             raise SpecError("`ratio(x)` can only be bounded", hint="Write `lo <= ratio(x) <= hi`.")
         unknowns = unknowns_in(node)
         if all(is_tabulable(unknown) for unknown in unknowns):
@@ -126,7 +126,8 @@ class Lineariser:
     def placeholder(self, node: Lazy) -> Affine:
         """A node outside E that is not linear: an atom that the constraint will have to remove."""
         if node.random:
-            hint = "Write `lo <= ratio(x) <= hi`." if node.operation is ratio_of else "Put it in `E[...]` or `P[...]`."
+            alone = "Write `lo <= ratio(x) <= hi`, with `ratio(x)` alone; the bounds may depend on `x`."
+            hint = alone if has_ratio(node) else "Put it in `E[...]` or `P[...]`."
             raise SpecError("this is random, and a constraint is about expectations", hint=hint)
         operation, span = node.operation, node.span
         is_abs = operation is function_of and node.options["name"] == "abs"
@@ -163,6 +164,10 @@ class Lineariser:
 
     def fresh(self, batch: Batch, template: Array) -> Affine:
         return Affine.shaped(template, Rows.of_atoms(self.atoms.add(batch) + np.arange(batch.size)))
+
+
+def has_ratio(node: Lazy) -> bool:
+    return any(isinstance(each, Lazy) and each.operation is ratio_of for each in walk(node))
 
 
 def template_of(node: Lazy) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
-from maxentdsl.errors import SpecError
+from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.process import Process
 from maxentdsl.semantics.affine import Rows, aligned
@@ -18,6 +18,7 @@ from maxentdsl.semantics.atoms import Atoms, Coordinates, ProcessValues, Project
 from maxentdsl.semantics.beliefs import Beliefs
 from maxentdsl.semantics.linearise import Lineariser, Place
 from maxentdsl.semantics.linearity import is_linear
+from maxentdsl.semantics.texts import listing
 from maxentdsl.semantics.unknowns import Kind, Variable
 from maxentdsl.semantics.values import Lazy, Value, walk
 
@@ -104,12 +105,24 @@ def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
         if spread is None:
             a, b = loadings.pop(next(iter(loadings)))
         else:
-            a, b, columns = joined_loadings(loadings, spread[0], beliefs)
-            a = a @ spread[1][np.ix_(columns, columns)]
+            names = [f"`{block.name}`" for block in spread.blocks if block in loadings]
+            a, b, columns = joined_loadings(loadings, spread.blocks, beliefs)
+            if spread.loose is not None:
+                require_estimable(np.vstack([a, b]), spread.loose[columns], names)
+            a = a @ spread.covariance[np.ix_(columns, columns)]
         result += paired(a, b, *at)
     for process, parts in inputs.items():
         result += residual(process, parts, sides[0][at[0]], sides[1][at[1]], beliefs)
     return replace(template, data=result.reshape(template.data.shape))
+
+
+def require_estimable(loadings: Floats, loose: Floats, names: list[str]) -> None:
+    """A redundant design leaves some directions loose. A contrast that is blind to them still has a variance."""
+    if (np.abs(loadings @ loose) > 1e-6 * (np.abs(loadings) @ np.abs(loose))).any():
+        raise Unbounded(
+            f"the observations do not determine {listing(names)} in every direction, so this variance is infinite",
+            hint="Ask for a difference, drop a redundant feature, or use a Normal prior in place of Flat.",
+        )
 
 
 def joined_loadings(

@@ -75,6 +75,8 @@ def mean(value: Value, given: Value | None, scope: Scope) -> Value:
     if given is None:
         return plain(value)
     top, bottom = plain(choose(given, value, number(0))), plain(given)
+    if isinstance(bottom, Array) and (bottom.data == 0).any():
+        scope.context.warnings["a condition after `|` has probability 0, so what is conditioned on it is nan"] = None
     return conditional(top, bottom) if isinstance(bottom, Lazy) else divide(top, bottom)
 
 

@@ -104,7 +104,7 @@ class _Pass:
         delta -= excess
         forces, free = self.forces.copy(), free + delta[len(sides) :]
         if not len(forces) and not limits.matrices and not swollen:
-            return Answer(step, limits.to_rows(forces, free))
+            return Answer(centred(self.qp, step, forces, np.zeros(0)), limits.to_rows(forces, free))
         forces[sides] += sign * delta[: len(sides)]
         np.subtract.at(forces, self.leader[self.follows], delta[: len(sides)][self.follows])
         return self._checked(step, forces, free, rough=swollen)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Infeasible
+from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.terms import Bounds, Problem, Term
 from maxentdsl.solve.outcome import Outcome
 from maxentdsl.solve.reach import listing, rows_out_of_reach, sums_out_of_reach
@@ -61,11 +64,21 @@ def _message(trials: Trials, demands: Demands, verdict: Verdict) -> str:
         return f"{verdict_text}: {fault}"
     if verdict.vanishes:
         return f"{verdict_text}: {verdict.vanishes} is met only if its condition has probability 0"
+    blocks = {block for term in verdict.ray for block in term.designs}
+    if blocks and all(isinstance(block, Gaussian) for block in blocks) and _bends(verdict.ray):
+        verdict_text += ": a density needs a positive definite covariance, and these moments allow none"
     faults = []
     if demands.ratios:
         faults = rows_out_of_reach(trials, demands, verdict.ray) or sums_out_of_reach(trials, demands, verdict.ray)
     details = [fault.text for fault in faults] or few_instances(trials, demands, verdict.ray)
     return "\n".join([verdict_text, *([_lines(details)] if details else []), *remedies(trials, demands)])
+
+
+def _bends(ray: Mapping[Term, Floats]) -> bool:
+    """Whether the proof needs the blocks at all, or else the rows cancel one another."""
+    blocks = {block for term in ray for block in term.designs}
+    forces = [[term.designs[b].rmatvec(each) for term, each in ray.items() if b in term.designs] for b in blocks]
+    return any(np.abs(np.sum(each, 0)).max() > 1e-9 * max(np.abs(y).max() for y in ray.values()) for each in forces)
 
 
 def _lines(faults: list[str], most: int = 8) -> str:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import Unbounded
 from maxentdsl.problem.blocks import Block, NormalMean
-from maxentdsl.problem.fit import Fit
+from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.problem.process import Process
 from maxentdsl.problem.terms import Bounds, Curvature, Likelihood, Problem, Term
 from maxentdsl.solve.backends import reduced
@@ -16,8 +15,10 @@ from maxentdsl.solve.parts import split
 from maxentdsl.solve.rank import Whitening
 from maxentdsl.solve.system import System
 
+ROUNDING = 1e-9  # an entry of a null direction, in the Hessian's units, that counts as 0
 
-def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, ...], Floats] | None:
+
+def covariance(problem: Problem, fit: Fit, block: Block) -> Spread | None:
     """The Normal and Process blocks of the part that holds `block`, and the covariance of their whitened coordinates.
 
     The Hessian is that of their priors, the likelihoods and the quadratic softenings. None if there is no likelihood.
@@ -37,15 +38,10 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> tuple[tuple[Block, .
     hessian, change = conditioned_hessian(system.normal.astype(float), weighted)
 
     whitening = Whitening(hessian, system.flat)
-    if whitening.null.size:
-        loose = np.abs(whitening.null / whitening.units[:, None]).max(axis=1) > 1e-6
-        names = dict.fromkeys(f"`{each.name}`" for each, columns in system.columns.items() if loose[columns].any())
-        raise Unbounded(
-            f"the observations do not determine {', '.join(names)} in every direction, so its variance is infinite",
-            hint="Drop a redundant feature, or use a Normal prior in place of Flat.",
-        )
-    root = whitening.whiten(np.eye(system.size) if change is None else change)
-    return blocks, root @ root.T
+    change = np.eye(system.size) if change is None else change
+    root = whitening.whiten(change)
+    loose = np.where(np.abs(whitening.null / whitening.units[:, None]) > ROUNDING, whitening.null, 0)
+    return Spread(blocks, root @ root.T, change @ loose)
 
 
 def _curvature(term: Term, values: Floats, multipliers: Floats) -> Curvature | None:

@@ -187,7 +187,7 @@ class _Run:
         if time.monotonic() > self.settings.deadline:
             reason = "the time limit was reached"
         elif not model.iterate.consistent:
-            names = ", ".join(dict.fromkeys(f"`{each.term.origin.name}`" for each in self.system.observed))
+            names = ", ".join(dict.fromkeys(each.term.origin.name for each in self.system.observed))
             reason = f"no values of the unknowns were found that give valid parameters in {names}"
         return self.best or self.search_cone() or Stalled(model.point(), reason)
 

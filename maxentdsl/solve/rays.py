@@ -27,6 +27,7 @@ from maxentdsl.solve.system import System
 
 CANCELLED = 1e-9  # a sum this small beside its terms counts as 0
 MARGIN = 1e-11  # by how much, relative to its terms, a Farkas ray must fail
+ROUNDING = 4e-15
 
 
 def refute(system: System, multipliers: Floats) -> Refuted | None:
@@ -47,7 +48,9 @@ def refute(system: System, multipliers: Floats) -> Refuted | None:
     reaches = [block.support(force[system.columns[block]]) for block in system.curved]
     best = float(ray @ (system.offset - bound)) + sum(reaches)
     size = float(np.abs(ray) @ (np.abs(system.offset) + np.abs(bound))) + sum(map(abs, reaches))
-    if best < -MARGIN * size:
+    # A quadratic is at its greatest only on a flat of no volume, where a density can have no mass.
+    dense = any(isinstance(block, Gaussian) and force[system.columns[block]].any() for block in system.curved)
+    if best < (ROUNDING if dense else -MARGIN) * size:
         return Refuted({term: part for term, part in system.by_term(ray).items() if part.any()})
     return None
 
@@ -114,8 +117,8 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
         return None
     elif rising:
         cause = (
-            f"the likelihood of {_listed(rising)} has no maximum: it keeps rising as {names} goes to infinity, "
-            "because some observations can be fitted perfectly (as when classes are separable). "
+            f"the likelihood of {' and '.join(rising[:4])} has no maximum: it rises without end along {names}, "
+            "because some observations can be fitted perfectly (separable classes, or a sample with no spread). "
             "A Normal prior in place of Flat gives a finite answer"
         )
     elif any(isinstance(block, Curved) for block in moved):

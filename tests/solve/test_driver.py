@@ -43,7 +43,7 @@ def test_a_process_matches_the_closed_form_of_gp_regression():
     inverse = np.linalg.inv(kernel + np.eye(12) / 25)
     assert fit.blocks[f].mean == pytest.approx(kernel @ inverse @ y, abs=1e-8)
     assert fit.blocks[f].theta == pytest.approx(inverse @ y, abs=1e-8)
-    _, matrix = covariance(problem, fit, f)
+    matrix = covariance(problem, fit, f).covariance
     features = f.space.features
     assert features @ matrix @ features.T == pytest.approx(kernel - kernel @ inverse @ kernel, abs=1e-8)
 
@@ -53,16 +53,16 @@ def test_the_covariance_of_least_squares(origin):
     x, y = classes(0, 30, 2)
     x = np.round(x * 64) / 64
     problem = regression(x + origin, LocationLikelihood(y, np.full(30, 4.0), 0.0))
-    blocks, matrix = covariance(problem, solve(problem, Settings(tolerance=1e-5)), problem.blocks[1])
-    assert blocks == problem.blocks
-    assert matrix[:2, :2] == pytest.approx(np.linalg.inv(4 * 30 * np.cov(x.T, bias=True)), rel=1e-5)
+    spread = covariance(problem, solve(problem, Settings(tolerance=1e-5)), problem.blocks[1])
+    assert spread.blocks == problem.blocks
+    assert spread.covariance[:2, :2] == pytest.approx(np.linalg.inv(4 * 30 * np.cov(x.T, bias=True)), rel=1e-5)
 
 
 def test_an_undetermined_direction_has_no_covariance():
     x, y = classes(0, 30, 2)
     problem = regression(np.c_[x, x.sum(axis=1)], LocationLikelihood(y, np.ones(30), 0.0))
-    with pytest.raises(Unbounded, match="do not determine `w` in"):
-        covariance(problem, solve(problem, Settings()), problem.blocks[0])
+    loose = covariance(problem, solve(problem, Settings()), problem.blocks[0]).loose
+    assert loose[:, 0] / loose[0, 0] == pytest.approx([1, 1, -1, 0])
 
 
 def test_each_failure_raises_its_own_error():

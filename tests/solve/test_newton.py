@@ -141,7 +141,7 @@ def test_separation_is_unbounded_even_if_partial():
     for problem in (logistic(*classes(0, 100, 3, noise=0)), logistic(np.c_[x, (y > 0) & (x[:, 0] > 1)], y)):
         outcome = run(problem)
         assert isinstance(outcome, Divergent)
-        assert "`seen` has no maximum" in outcome.cause
+        assert "seen has no maximum" in outcome.cause
 
 
 def test_collinear_flat_unknowns_take_the_smallest_norm():
