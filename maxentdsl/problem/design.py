@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 
@@ -31,6 +32,9 @@ class Design:
     def array(self) -> Floats:
         product = self.mix if self.basis is None else self.mix @ self.basis
         return np.asarray(product if isinstance(product, np.ndarray) else product.toarray(), dtype=float)
+
+    def sparse(self) -> Sparse:
+        return self.mix if self.basis is None else csr_array(self.mix @ self.basis)
 
     def take(self, rows: Ints) -> Design:
         return Design(self.mix[rows], self.basis)

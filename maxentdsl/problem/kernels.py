@@ -10,19 +10,19 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.errors import SpecError
 
 MAX_DEGREE = 50
 
 # |a|^2 + |b|^2 - 2 a.b errs by eps |a|^2. It pays with many components, and is safe within this squared radius.
-_EXPANDED_FROM = 5
-_EXPANDED_RADIUS = 200.0
+_EXPANDED_FROM = 3
+_EXPANDED_RADIUS = 150.0
 _CHUNK = 1 << 16  # entries that stay in cache over several passes
 
 
@@ -34,6 +34,17 @@ class Kernel(ABC):
     @abstractmethod
     def paired(self, a: Floats, b: Floats) -> Floats:
         """k(a_i, b_i)."""
+
+    def blocks(self, a: Floats, b: Floats) -> Iterator[tuple[slice, Floats]]:
+        """The matrix in slices of rows that stay in the cache. Each may be overwritten by the next."""
+        return ((rows, self.matrix(a[rows], b)) for rows in _slices(len(a), len(b), 128))
+
+    def times(self, a: Floats, b: Floats, weights: Floats | Sparse) -> Floats:
+        """matrix(a, b) @ weights, without holding the matrix."""
+        result = np.zeros((len(a), *weights.shape[1:]))
+        for rows, block in self.blocks(a, b):
+            result[rows] = block @ weights
+        return result
 
     def diagonal(self, a: Floats) -> Floats:
         return self.paired(a, a)
@@ -75,15 +86,20 @@ class Stationary(Kernel):
 
     def matrix(self, a: Floats, b: Floats) -> Floats:
         result = np.empty((len(a), len(b)))
-        if not result.size:
-            return result
-        centre = b.mean(axis=0)
-        distances = _squared_distances(self._in_lengths(a - centre), self._in_lengths(b - centre))
-        step = max(128, _CHUNK // len(b))
-        for first in range(0, len(a), step):
-            chunk = slice(first, first + step)
-            result[chunk] = self.profile(distances(chunk))
+        for rows, block in self.blocks(a, b):
+            result[rows] = block
         return result
+
+    def blocks(self, a: Floats, b: Floats) -> Iterator[tuple[slice, Floats]]:
+        if len(a) and len(b):
+            centre = b.mean(axis=0)
+            entries = self._entries(self._in_lengths(a - centre), self._in_lengths(b - centre))
+            yield from ((rows, entries(rows)) for rows in _slices(len(a), len(b), 32))
+
+    def _entries(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
+        """A function from a slice of `a` to its rows of the matrix. Both are centred, and in units of the length."""
+        distances = _squared_distances(a, b)
+        return lambda rows: self.profile(distances(rows))
 
     def paired(self, a: Floats, b: Floats) -> Floats:
         difference = self._in_lengths(a - b)
@@ -105,6 +121,13 @@ class Rbf(Stationary):
         squared *= -0.5
         np.exp(squared, out=squared)
         return squared
+
+    def _entries(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
+        """Where the distances are a product they need no cap, and a rounding below 0 does no harm."""
+        if (factors := _expanded(a, b)) is None:
+            return super()._entries(a, b)
+        left, right = factors[0] * -0.5, factors[1]
+        return lambda rows: np.exp(exponents := left[rows] @ right, out=exponents)
 
 
 class Matern32(Stationary):
@@ -225,6 +248,11 @@ class Scaled(Kernel):
         return math.sqrt(self.factor) * self.kernel.features(a)
 
 
+def _slices(rows: int, width: int, least: int) -> list[slice]:
+    step = max(least, _CHUNK // max(width, 1))
+    return [slice(first, first + step) for first in range(0, rows if width else 0, step)]
+
+
 def _paired_dot(a: Floats, b: Floats) -> Floats:
     result: Floats = np.einsum("ij,ij->i", a, b)
     return result
@@ -236,14 +264,21 @@ def _squared_distances(a: Floats, b: Floats) -> Callable[[slice], Floats]:
         return lambda chunk: np.square(a[chunk] - b.T)
     if len(b) == 1:
         return lambda chunk: _paired_dot(a[chunk], a[chunk])[:, None]
-    norms_a, norms_b = _paired_dot(a, a), _paired_dot(b, b)
-    if a.shape[1] >= _EXPANDED_FROM and max(norms_a.max(), norms_b.max()) <= _EXPANDED_RADIUS:
-        left = np.column_stack([-2 * a, norms_a, np.ones(len(a))])
-        right = np.vstack([b.T, np.ones(len(b)), norms_b])
-        return lambda chunk: np.abs(left[chunk] @ right)
+    if factors := _expanded(a, b):
+        return lambda chunk: np.abs(factors[0][chunk] @ factors[1])
     from scipy.spatial.distance import cdist
 
     return lambda chunk: cdist(a[chunk], b, "sqeuclidean")
+
+
+def _expanded(a: Floats, b: Floats) -> tuple[Floats, Floats] | None:
+    """Two matrices whose product is the squared distances, if that is quicker and as accurate."""
+    if a.shape[1] < _EXPANDED_FROM or len(b) == 1:
+        return None
+    norms_a, norms_b = _paired_dot(a, a), _paired_dot(b, b)
+    if not max(norms_a.max(), norms_b.max()) <= _EXPANDED_RADIUS:
+        return None
+    return np.column_stack([-2 * a, norms_a, np.ones(len(a))]), np.vstack([b.T, np.ones(len(b)), norms_b])
 
 
 def _builder(name: str, kind: Callable[..., Kernel]) -> Callable[..., Kernel]:

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.fit import BlockFit
@@ -55,7 +55,21 @@ class KernelSpace:
         if self.kernel.feature_count(self.inputs.shape[1]) <= min(max(n, LOW_RANK), MAX_ENTRIES // n):
             self._variances()
             return Factor(self.kernel.features(self.inputs))
+        if n > 2 * LOW_RANK and len(self._sample(LOW_RANK + 50)[0]) > LOW_RANK:
+            return None
         return self._by_columns(min(LOW_RANK, MAX_ENTRIES // n))
+
+    def _sample(self, count: int) -> tuple[Floats, Floats]:
+        """The pivots among some inputs drawn at random, and the factor's rows at those."""
+        drawn = np.random.default_rng(0).permutation(len(self.inputs))[:count]
+        factor = KernelSpace(self.kernel, self.inputs[drawn])._by_lapack()
+        return self.inputs[drawn[factor.pivots]], factor.features[factor.pivots]
+
+    def sketch(self, rank: int) -> Floats:
+        """At most so many features F, with F F' near K and below it (Nystrom's approximation)."""
+        pivots, triangle = self._sample(rank)
+        covariances = self.kernel.matrix(self.inputs, pivots)
+        return np.asarray(solve_triangular(triangle, covariances.T, lower=True, overwrite_b=True, check_finite=False).T)
 
     @cached_property
     def factor(self) -> Factor:
@@ -72,13 +86,37 @@ class KernelSpace:
             hint=f"Use a longer length or a smoother kernel, or at most {MAX_FULL_RANK:,} distinct inputs.",
         )
 
-    def _variances(self) -> Floats:
-        """k(x, x), with 1 in place of 0 so that it can divide."""
+    def times(self, coefficients: Floats) -> Floats:
+        """K @ coefficients, from the columns of K that they need."""
+        used = np.flatnonzero(coefficients.any(axis=1))
+        return self.kernel.times(self.inputs, self.inputs[used], coefficients[used])
+
+    def add_covariance(self, total: Floats, mix: Sparse) -> None:
+        """Adds mix @ K @ mix', from the entries of K that it needs."""
+        counts = np.diff(mix.indptr)
+        if (counts == 1).all():
+            inputs = self.inputs[mix.indices]
+            for rows, block in self.kernel.blocks(inputs, inputs):
+                block *= mix.data
+                block *= mix.data[rows, None]
+                total[rows] += block
+        else:
+            used, touched = np.unique(mix.indices), np.flatnonzero(counts)
+            own, inputs = mix[touched][:, used], self.inputs[used]
+            total[np.ix_(touched, touched)] += own @ self.kernel.times(inputs, inputs, own.T)
+
+    @cached_property
+    def variances(self) -> Floats:
+        """k(x, x)."""
         with np.errstate(over="ignore", invalid="ignore"):
             variances = self.kernel.diagonal(self.inputs)
         if not np.isfinite(variances).all():
             raise SpecError("the kernel is not finite at some of the GP's inputs", hint="Rescale the inputs.")
-        return np.where(variances > 0, variances, 1.0)
+        return variances
+
+    def _variances(self) -> Floats:
+        """With 1 in place of 0, so that they can divide."""
+        return np.where(self.variances > 0, self.variances, 1.0)
 
     def _by_columns(self, max_rank: int) -> Factor | None:
         """Cholesky's method on the input with the largest share of its variance left, never forming K."""

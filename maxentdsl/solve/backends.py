@@ -11,6 +11,7 @@ from maxentdsl.problem.process import Process
 from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.cells import collapse
+from maxentdsl.solve.dual import solve_dual, suits_dual
 from maxentdsl.solve.newton import newton
 from maxentdsl.solve.outcome import Outcome, Stalled
 from maxentdsl.solve.refine import refine
@@ -21,7 +22,11 @@ FALLBACK_SECONDS = 20.0
 
 
 def attempt(problem: Problem, settings: Settings) -> Outcome:
-    """In the outcome, the mean of a Process is in the coordinates of its features."""
+    """In the outcome, the mean of a `restricted` Process is in the coordinates of its features."""
+    if settings.solver in ("auto", "newton") and suits_dual(problem):
+        first = solve_dual(problem, settings)
+        if not isinstance(first, Stalled) or time.monotonic() > settings.deadline:
+            return first
     reduction = reduced(problem)
     outcome = _run(reduction.problem, settings)
     stalled = isinstance(outcome, Stalled) and time.monotonic() < settings.deadline

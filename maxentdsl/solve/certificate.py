@@ -13,6 +13,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.terms import Bounds, Problem
 from maxentdsl.solve.interior import solve_qp
+from maxentdsl.solve.limits import Limits
 from maxentdsl.solve.model import Model, Step
 from maxentdsl.solve.outcome import Certificate, Point
 from maxentdsl.solve.qp import Answer
@@ -41,14 +42,8 @@ def measure(model: Model, step: Step) -> Certificate:
     objective = sum(divergences(model).values()) + sum(iterate.costs) - float(system.reward @ iterate.means)
     objective -= sum(float(term.offset.sum()) for term in system.rewards)
 
-    gap, misses = 0.0, np.zeros(system.limits.size)
-    for bounds, rows in zip(system.limits.bounds, system.limits.slices, strict=True):
-        noise = ROUNDING * model.magnitude[rows]
-        cost, residual, misses[rows] = _assess(bounds, model.values[rows], iterate.multipliers[rows], noise)
-        objective, gap = objective + cost, gap + residual
-    # The hard equalities are one constraint, with one residual, however their rows are combined.
-    exact = system.limits.hard & (system.limits.lower == system.limits.upper)
-    gap += abs(float(iterate.multipliers[exact] @ (model.values - system.limits.lower)[exact]))
+    cost, gap, misses = assess_rows(system.limits, model.values, iterate.multipliers, ROUNDING * model.magnitude)
+    objective += cost
     missed = misses > 0
     violation = float((misses[missed] / _scales(model, step)[missed]).max()) if missed.any() else 0.0
 
@@ -66,6 +61,17 @@ def measure(model: Model, step: Step) -> Certificate:
         drift.append((np.abs(imbalance) / (model.pull + STILL * size / model.units))[system.flat].max())
     decrement = float(np.sqrt(step.curved + step.rest / size))
     return Certificate(objective, violation, gap / size, decrement, float(np.max(drift, initial=0)))
+
+
+def assess_rows(limits: Limits, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
+    """The Bounds rows' cost, the sum of their absolute residuals, and each hard row's miss."""
+    total, gap, misses = 0.0, 0.0, np.zeros(limits.size)
+    for bounds, rows in zip(limits.bounds, limits.slices, strict=True):
+        cost, residual, misses[rows] = _assess(bounds, values[rows], multipliers[rows], noise[rows])
+        total, gap = total + cost, gap + residual
+    # The hard equalities are one constraint, with one residual, however their rows are combined.
+    exact = limits.hard & (limits.lower == limits.upper)
+    return total, gap + abs(float(multipliers[exact] @ (values - limits.lower)[exact])), misses
 
 
 def divergences(model: Model) -> dict[Block, float]:

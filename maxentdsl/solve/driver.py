@@ -76,6 +76,8 @@ def _gather(problem: Problem, parts: Sequence[Part], solutions: Sequence[Solved]
 
 def _block_fit(block: Block, problem: Problem, solved: Solved) -> BlockFit:
     mean, theta = solved.point.means[block], solved.point.thetas[block]
+    if isinstance(block, Process) and block not in solved.restricted:
+        return block.fit_dual(theta, mean)
     if isinstance(block, Process):
         terms = [term for term in problem.terms if block in term.designs]
         forces = (term.designs[block].rmatvec(solved.point.multipliers[term]) for term in terms)

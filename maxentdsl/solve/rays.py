@@ -41,7 +41,8 @@ def refute(system: System, multipliers: Floats) -> Refuted | None:
         return None
     ray /= np.abs(ray).max()
     force, pull = system.matrix.rmatvec(ray), system.matrix.absolute.rmatvec(np.abs(ray))
-    if (np.abs(force) > CANCELLED * pull)[system.flat | system.normal].any():
+    unbalanced = np.abs(force) > CANCELLED * pull
+    if any(unbalanced[columns].any() for block, columns in system.columns.items() if not isinstance(block, Curved)):
         return None
     force[np.abs(force) <= 1e-13 * pull] = 0
     bound = np.where(limits.scalar & (ray != 0), np.where(ray > 0, limits.lower, limits.upper), 0)
