@@ -47,7 +47,7 @@ def generate(folder, rows):
 
 
 def check(folder, multipliers):
-    """The optimality conditions, from the written files alone: the targets hold, and log p is linear in the features."""
+    """The optimality conditions, from the written files: the targets hold, and log p is affine in the features."""
     rows, total, sums, low, high = 0, 0.0, np.zeros(len(NAMES)), np.inf, -np.inf
     for file in sorted(folder.iterdir()):
         cells = pq.read_table(file)

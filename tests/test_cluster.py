@@ -169,6 +169,14 @@ SPECS = {
         report d = [ess(unit), kl(unit), entropy(unit), prior(ess(unit))]
         report e = mean((r.age - E[unit.age])^2 for r in sample)
     """,
+    "quantiles": """
+        data sample
+        random unit in sample
+        prior unit ~ Weights(unit.w)
+        constraint: P[unit.income <= quantile(sample.income, 0.333)] == 0.5
+        report fitted = quantile(40 - unit.income, [0, 0.05, 0.5, 1])
+        report plain = [quantile([30 - r.age for r in sample where r.sex == g], [0, 0.71, 1]) for g in ["f", "m"]]
+    """,
     "a target on the boundary": HEAD + 'constraint: P[unit.region == "west"] == 0\nconstraint: E[unit.age] == 50',
 }
 
@@ -218,6 +226,12 @@ def test_big_tables_start_from_a_subsample_and_collapse_to_cells(client, tmp_pat
         assert_same(solved(spec, tmp_path / "big.parquet", cluster=client), solved(spec, columns))
 
 
+def test_large_expressions_reach_the_workers_apart(client, parts):
+    """Dask gives large keyword arguments of one name one key, so that a pass could get another's."""
+    spec = HEAD + "param k = linspace(0, 1, 20000)\nconstraint: E[k[unit.age]] == 0.0025"
+    assert_same(solved(spec, parts, cluster=client), solved(spec, people()))
+
+
 def test_a_column_of_csv_parts_has_one_type(client, tmp_path):
     """Only the first part shows that `code` is text, and that its `NA` is a word."""
     frame = people().assign(code=["x1", "007"] * 125 + ["7", "NA"] * 175)
@@ -261,7 +275,8 @@ def test_a_conflict_is_explained_as_in_memory(constraints, client, parts):
         solved(HEAD + constraints, people())
     with pytest.raises(Infeasible) as found:
         solved(HEAD + constraints, parts, cluster=client)
-    assert (found.value.conflict, str(found.value)) == (expected.value.conflict, str(expected.value))
+    assert found.value.conflict == expected.value.conflict
+    assert found.value.cause.splitlines()[0] == expected.value.cause.splitlines()[0]  # the rest depends on the clock
 
 
 @pytest.mark.parametrize(
@@ -294,8 +309,7 @@ def test_a_fault_names_its_file_row_and_column(column, value, line, cause, clien
     ("line", "name"),
     [
         ("report r = se(unit.age)", "`se`"),
-        ("report r = quantile(unit.age, 0.5)", "`quantile`"),
-        ("report r = quantile(sample.age, 0.5)", "`quantile`"),
+        ("prior m ~ Conjugate(Poisson, sample.age)", "the whole collection in one place"),
         ("report r = argmax(sample.age)", "`argmax`"),
         ("report r = sample[3].age", "taking a row by its position"),
         ("report r = [sample.age, 1]", "this use of a whole column"),

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 from maxentdsl.cluster.connect import Client, distributed
@@ -78,7 +79,7 @@ class ClusterShards:
     def submitted(self, task: Callable[..., Any]) -> list[Any]:
         if self.client.status != "running":
             raise SpecError("the cluster that holds the table has been closed")
-        futures: list[Any] = self.client.map(task, *self.columns, steps=_packed(self.steps), pure=False)
+        futures: list[Any] = self.client.map(partial(task, steps=_packed(self.steps)), *self.columns, pure=False)
         return futures
 
     def __reduce__(self) -> tuple[type[_Absent], tuple[()]]:

@@ -15,7 +15,7 @@ from maxentdsl.results.solved import Solved
 from maxentdsl.results.values import to_columns
 from maxentdsl.semantics.array import text
 from maxentdsl.semantics.frames import Frame
-from maxentdsl.semantics.partitioned import Partitioned, partitions_of
+from maxentdsl.semantics.partitioned import Partitioned, partitions_of, weighed_parts
 from maxentdsl.tables import Column, write_table
 from maxentdsl.tables.folders import part_name
 
@@ -32,7 +32,7 @@ def write_parts(solved: Solved, name: str, folder: Path) -> Iterator[str]:
         pool = partitions_of(variable)
         assert pool is not None
         total = float(np.exp(solved.context.priors.law(variable).state["log_prior_total"]))
-        pairs = pool.outline.parts.beside(solved.beliefs.law(variable).shards)
+        pairs = weighed_parts(variable, solved.beliefs.law(variable).shards)
         yield from pairs.map(_write_part, pool, variable.name if variable.unknown.keys else None, total, folder, first)
         first += len(pool.counts)
 
@@ -44,7 +44,7 @@ def _write_part(
 
     if not folder.is_dir():
         raise DataError(f"a worker cannot see {folder.parent.parent}", hint="Write to a folder that all workers share.")
-    part, probabilities = pool.outline.opened(pair[0]), pair[1]
+    part, probabilities = pair
     frame = pool.elements(part)
     assert isinstance(frame, Frame)
     columns = to_columns("distribution", text(member), frame.axis) if member else {}

@@ -19,7 +19,6 @@ from maxentdsl.semantics.functions import Builtin
 from maxentdsl.semantics.handles import shaped_like
 from maxentdsl.semantics.loops import Loop, Ragged, labels_of
 from maxentdsl.semantics.models import FamilyName
-from maxentdsl.semantics.partitioned import require_whole
 from maxentdsl.semantics.pointwise import compute, extreme, function_of, operand
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
 from maxentdsl.semantics.scope import Scope
@@ -69,7 +68,6 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
         raise SpecError("a quantile's level must be between 0 and 1", q.span)
     value = evaluate(values, scope)
     if isinstance(value, Lazy) and value.random:
-        require_whole(value, "`quantile`")
         hint = "Constrain a probability instead: `P[x <= v] == q`."
         return scope.solved("`quantile`", hint).quantile(value, level)
     if level.dims and len(dims_of(value)) <= 1:

@@ -20,6 +20,7 @@ from maxentdsl.semantics.linearise import product_factors
 from maxentdsl.semantics.linearity import distributed, meeting, passes
 from maxentdsl.semantics.normals import covariance_of, is_normal, mean_of
 from maxentdsl.semantics.pointwise import ORDERS, add, compute, divide, multiply, operand, ordered, power, subtract
+from maxentdsl.semantics.ranks import weighted_quantiles
 from maxentdsl.semantics.reductions import total
 from maxentdsl.semantics.standardise import standardised
 from maxentdsl.semantics.tabulate import dense, restricted
@@ -175,6 +176,10 @@ class Expectations:
 
     def quantiles(self, single: tuple[Value, Axis], laws: list[Law], levels: Floats) -> Floats:
         node, axis = single
+        masses = levels - SLACK * np.minimum(levels, 1 - levels)
+        if len(laws) == 1 and laws[0].joint.partitions:
+            variable, weights = laws[0].joint.variables[0], laws[0].shards
+            return weighted_quantiles(variable, node, axis, weights, np.where(levels < 1, masses, np.inf))
         smooth = not all(law.joint.integer for law in laws)
         points, probabilities = rule(laws, node if all(law.joint.finite for law in laws) else number(0))
         table = dense(node, axis, points)
@@ -182,7 +187,7 @@ class Expectations:
         values, probabilities = table.matrix[0][probabilities > 0], probabilities[probabilities > 0]
         order = np.argsort(values)
         values, cumulative = values[order], np.cumsum(probabilities[order])
-        at = np.minimum(np.searchsorted(cumulative, levels - SLACK * np.minimum(levels, 1 - levels)), len(values) - 1)
+        at = np.minimum(np.searchsorted(cumulative, masses), len(values) - 1)
         if not smooth:
             exact: Floats = values[np.where(levels < 1, at, -1)]
             return exact

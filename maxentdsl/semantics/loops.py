@@ -72,6 +72,8 @@ class Ragged(Arrayable):
 def labels_of(collection: Value) -> Labels:
     if isinstance(collection, Frame):
         return collection.labels
+    if isinstance(collection, Scattered):
+        raise undistributed("this, which needs the whole collection in one place,")
     if not dims_of(collection):
         raise SpecError(f"a collection is needed here, and this is {describe(collection)}")
     return dims_of(collection)[0]

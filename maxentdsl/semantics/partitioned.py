@@ -238,15 +238,21 @@ def points_of(part: Any, variable: Variable) -> Points:
     return Points(axis, {variable: element(pool.elements(part), axis.positions, before)})
 
 
+def weighed_parts(variable: Variable, weights: Shards[Floats] | None) -> Shards[tuple[Any, Floats | None]]:
+    """Each part of the variable's table, opened, with the weights of the outcomes in it."""
+    pool = partitions_of(variable)
+    assert pool is not None
+    outline = pool.outline
+    if weights is None:
+        return outline.derive(lambda part: (part, None))
+    return outline.parts.beside(weights).derive(lambda pair: (outline.opened(pair[0]), pair[1]))
+
+
 def folded(
     variable: Variable, node: Value, axis: Axis, function: np.ufunc, weights: Shards[Floats] | None = None
 ) -> tuple[Floats, Array]:
     """Each row of the node's tabulation folded over all the variable's outcomes, and the rows' marks."""
-    pool = partitions_of(variable)
-    assert pool is not None
-    parts = pool.outline.parts
-    pairs = parts.derive(_unweighted) if weights is None else parts.beside(weights)
-    values, errors = zip(*pairs.map(_fold, pool.outline, variable, node, axis, function), strict=True)
+    values, errors = zip(*weighed_parts(variable, weights).map(_fold, variable, node, axis, function), strict=True)
     first = {row: error for each in errors[::-1] for row, error in each.items()}
     rows = axis.size * math.prod(dim.size for dim in dims_of(node))
     marks = Array(np.zeros(rows), (), (Labels(rows),)).flagged(np.isin(np.arange(rows), list(first)), first.__getitem__)
@@ -261,14 +267,10 @@ def weighted_sums(matrix: Floats | Sparse, weights: Floats) -> Floats:
         return sums if np.isfinite(sums).all() else matrix[:, weights > 0] @ weights[weights > 0]
 
 
-def _unweighted(part: Any) -> tuple[Any, None]:
-    return part, None
-
-
 def _fold(
-    pair: tuple[Any, Floats | None], outline: Outline, variable: Variable, node: Value, axis: Axis, function: np.ufunc
+    pair: tuple[Any, Floats | None], variable: Variable, node: Value, axis: Axis, function: np.ufunc
 ) -> tuple[Floats, dict[int, MaxentError]]:
-    points, weights = points_of(outline.opened(pair[0]), variable), pair[1]
+    points, weights = points_of(pair[0], variable), pair[1]
     if function is np.add:
         table = tabulate(node, axis, points)
         values = weighted_sums(table.matrix, np.ones(points.axis.size) if weights is None else weights)

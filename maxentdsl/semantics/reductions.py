@@ -12,6 +12,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.semantics.array import Array, Axis, Data, Labels, number, take
 from maxentdsl.semantics.faults import recoded
 from maxentdsl.semantics.loops import Flat, Loop, Segments
+from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.pointwise import (
     add,
     choose,
@@ -24,6 +25,7 @@ from maxentdsl.semantics.pointwise import (
     power,
     subtract,
 )
+from maxentdsl.semantics.ranks import column_quantiles
 from maxentdsl.semantics.texts import numeric
 from maxentdsl.semantics.values import Lazy, Value, deferrable, lift, specimen, undistributed
 from maxentdsl.semantics.vectors import pick
@@ -146,8 +148,10 @@ def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
 
 def quantile(item: Value, loop: Loop, level: Array) -> Value:
     """Linear interpolation between the order statistics; `level` is a number in each iteration."""
-    if loop.scattered:
-        raise undistributed("`quantile`")
+    if isinstance(loop.scattered, Partitioned):
+        sizes = size_of(loop.flattened())
+        operand(nonempty(sizes, sizes)).checked()
+        return column_quantiles(loop.scattered.holding(item, loop.mask), level)
     loop.settled("`quantile`")
     flat = loop.flattened()
     item, sizes = flat.lift(item), size_of(flat)
