@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import maxentdsl
+from maxentdsl.problem.tabulated import Tabulated
 
 SPEC = """
 data sample
@@ -30,14 +31,18 @@ def fitted(codes, weights, shares):
     return weights
 
 
-def solved(codes, design, shares, spelt=lambda code: code, within="", soft="", more=""):
+def compiled(codes, design, shares, spelt=lambda code: code, within="", soft="", more=""):
     sample = {"d": design, **{name: spelt(code) for name, code in codes.items()}}
     targets = pd.concat(
         pd.DataFrame({"variable": name, "level": spelt(np.arange(len(share))), "share": share})
         for name, share in shares.items()
     )
     spec = SPEC.format(within=within, soft=soft) + more
-    return maxentdsl.compile(spec, data={"sample": sample, "targets": targets}).solve()
+    return maxentdsl.compile(spec, data={"sample": sample, "targets": targets})
+
+
+def solved(*arguments, **options):
+    return compiled(*arguments, **options).solve()
 
 
 def texts(code):
@@ -80,3 +85,61 @@ def test_cells_of_two_variables():
     found = maxentdsl.compile(spec, data={"sample": {"d": design, **codes}}).solve().probabilities("unit")
     cell = np.where((codes["v0"] < 2) & (codes["v1"] < 3), codes["v0"] * 3 + codes["v1"], 6)
     np.testing.assert_allclose(found, design * (np.r_[[0.1] * 6, 0.4] / np.bincount(cell, design))[cell], rtol=1e-7)
+
+
+WIDE = (250, 60, 5)  # more levels than have their Hessian factored
+
+
+@pytest.fixture
+def unfactored(monkeypatch):
+    monkeypatch.setattr(Tabulated, "factor", None)
+
+
+def test_many_targets_with_the_smallest_multipliers(unfactored):
+    data = survey(WIDE, 6000)
+    solution = solved(*data)
+    np.testing.assert_allclose(solution.probabilities("unit"), fitted(*data), rtol=1e-6)
+    # Only a constant can move from one margin to another, so the smallest multipliers sum to 0 in each.
+    multipliers = np.split(solution.evaluate("multiplier(margin)"), np.cumsum(WIDE)[:-1])
+    np.testing.assert_allclose([each.sum() for each in multipliers], 0, atol=1e-6)
+
+
+def test_many_targets_with_a_share_of_zero(unfactored):
+    data = _, _, shares = survey(WIDE, 6000)
+    shares["v0"][:2] = 0, shares["v0"][:2].sum()
+    solution = solved(*data)
+    np.testing.assert_allclose(solution.probabilities("unit"), fitted(*data), rtol=1e-6)
+    assert "boundary" in solution.warnings[0]
+
+
+@pytest.mark.parametrize("within", ["", "within 1e-9"])
+def test_many_targets_that_do_not_add_up(unfactored, within):
+    codes, design, shares = survey(WIDE, 6000)
+    shares["v1"][0] += 1e-5
+    with pytest.raises(maxentdsl.Infeasible, match=r"add up to (at least )?1\.0000"):
+        solved(codes, design, shares, texts, within)
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    [
+        {"within": "within 0.1 * t.share"},
+        {"soft": "soft quadratic(0.01)"},
+        {"within": "within 0.1 * t.share", "soft": "soft linear(0.2)"},
+        {"more": "constraint trim: 0.25 <= ratio(unit) <= 3"},
+        {"more": "constraint twice: E[[unit.d, 2 * unit.d, unit.d^2]] == [2, 4, 4.3]"},
+    ],
+)
+def test_many_targets_against_a_cone_solver(monkeypatch, clauses):
+    program = compiled(*survey(WIDE, 3000), **clauses)
+    expected = program.to_cvxpy().solve(solver="CLARABEL")
+    monkeypatch.setattr(Tabulated, "factor", None)
+    assert program.solve("newton").objective == pytest.approx(expected, abs=2e-6)
+
+
+def test_many_targets_beside_nearly_collinear_features():
+    """The two features differ only by what the second spec constrains in their place."""
+    data = survey(WIDE, 3000)
+    close = solved(*data, more="constraint c: E[[unit.d, unit.d + 1e-6 * unit.d^2]] == [2, 2 + 4.3e-6]")
+    apart = solved(*data, more="constraint c: E[[unit.d, unit.d^2]] == [2, 4.3]")
+    np.testing.assert_allclose(close.probabilities("unit"), apart.probabilities("unit"), rtol=1e-5)

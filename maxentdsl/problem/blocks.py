@@ -83,8 +83,11 @@ class Curved(Block):
     @abstractmethod
     def conic(self) -> ConicForm: ...
 
-    def face(self, theta: Floats, step: Floats) -> Curved | None:
-        """The block without the outcomes that Newton's steps are driving to probability 0, if there are any."""
+    def face(self, theta: Floats, step: Floats, energy: float = np.inf) -> Curved | None:
+        """The block without the outcomes that Newton's steps are driving to probability 0, if there are any.
+
+        `energy` is step' A'' step, where that is known.
+        """
         return None
 
     def subsample(self) -> Curved | None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import Shards
 
@@ -34,6 +34,43 @@ class Weighted:
 
     features: Features
     weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SparseCovariance:
+    """gram - centre centre', for when a factor would be too large.
+
+    It is `resolved` unless dense features are nearly, but not quite, collinear, which a Gram matrix cannot show.
+    """
+
+    gram: Sparse
+    centre: Floats
+    resolved: bool
+
+    @staticmethod
+    def of(shards: Shards[Weighted], centre: Floats, dense: int, mass: float) -> SparseCovariance:
+        first, *others = shards.map(_sparse_gram, centre)
+        gram = mass * sum(others, first)
+        corner = gram[:dense, :dense].toarray()
+        rank = len(_cholesky(corner, np.sqrt(corner.diagonal()), PIVOT)[0])
+        resolved = rank == dense or len(_factor(shards.derive(_dense_part), centre[:dense], dense, False)) <= rank
+        return SparseCovariance(gram, np.sqrt(mass) * np.where(np.arange(len(centre)) < dense, 0, centre), resolved)
+
+    def times(self, vector: Floats) -> Floats:
+        product: Floats = self.gram @ vector - self.centre * (self.centre @ vector)
+        return product
+
+    def variances(self, rows: Sparse) -> Floats:
+        """Of each of these combinations of the features."""
+        return np.asarray(np.maximum((rows @ self.gram * rows).sum(axis=1) - (rows @ self.centre) ** 2, 0))
+
+
+def _dense_part(shard: Weighted) -> Weighted:
+    return Weighted(Features(shard.features.dense), shard.weights)
+
+
+def _sparse_gram(shard: Weighted, centre: Floats) -> Sparse:
+    return shard.features.sparse_gram(shard.weights, centre)
 
 
 def _gram(shard: Weighted, centre: Floats, precision: type[np.floating]) -> Floats:

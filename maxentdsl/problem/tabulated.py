@@ -15,7 +15,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem import clipping
 from maxentdsl.problem.blocks import Cone, ConicForm, Curved, Tilt
 from maxentdsl.problem.clipping import Scored
-from maxentdsl.problem.covariance import Weighted, covariance_factor
+from maxentdsl.problem.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.features import Features, Sums
 from maxentdsl.problem.outcomes import Outcomes, Shards
 
@@ -84,6 +84,11 @@ class Tabulated(Curved):
         return self._summary.size
 
     @property
+    def dense(self) -> int:
+        """How many of the features are dense."""
+        return self._summary.dense
+
+    @property
     def outcomes(self) -> int:
         return self._summary.outcomes
 
@@ -134,11 +139,18 @@ class Tabulated(Curved):
     def tilt(self, theta: Floats) -> Tilt:
         return self._tilted(theta).tilt
 
+    def _weighted(self, at: _Tilted) -> Shards[Weighted]:
+        return at.scored.derive(_weigh, at.nu, self._summary.log_total, at.mass)
+
     def factor(self, theta: Floats) -> Floats:
-        at, summary = self._tilted(theta), self._summary
-        weighted = at.scored.derive(_weigh, at.nu, summary.log_total, at.mass)
-        factor: Floats = np.sqrt(at.mass) * covariance_factor(weighted, at.centre, summary.dense, summary.outcomes)
+        at = self._tilted(theta)
+        factor: Floats = np.sqrt(at.mass) * covariance_factor(self._weighted(at), at.centre, self.dense, self.outcomes)
         return factor
+
+    def sparse_covariance(self, theta: Floats) -> SparseCovariance:
+        """A'', for a block that has sparse features."""
+        at = self._tilted(theta)
+        return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
 
     def support(self, direction: Floats) -> float:
         if self._fault:
@@ -178,12 +190,16 @@ class Tabulated(Curved):
         merged = Sums.merge(self._live.derive(_score_and_sum, np.zeros(self.size)).map(_second), self.size)
         return np.where(np.arange(self.size) < self._summary.dense, merged.features / merged.total, 0.0)
 
-    def face(self, theta: Floats, step: Floats) -> Tabulated | None:
+    def face(self, theta: Floats, step: Floats, energy: float = np.inf) -> Tabulated | None:
         """The block without the outcomes that Newton's method is driving to zero, if it is doing so.
 
         Towards an edge of the reachable moments, each step divides their mass by about e and leaves the others be.
         """
         at = self._tilted(theta)
+        if energy < FACE_FALL**2 and not self.bound_names:  # any outcome that falls so far adds to the energy
+            rarest = np.exp(min(at.scored.map(_least_log_mass)) + at.nu - self._summary.log_total)
+            if 10 * energy < rarest * FACE_FALL**2:
+                return None
         face = Face(step.copy(), float(step @ at.centre) - FACE_FALL)
         count, mass, doubts = np.sum(at.scored.map(_off_face, face, at.nu, self._summary.log_total), axis=0)
         return replace(self, faces=(*self.faces, face)) if count and mass <= FACE_MASS and not doubts else None
@@ -264,6 +280,11 @@ def _second(pair: tuple[Scored, Sums]) -> Sums:
 
 def _log_mass(shard: Scored) -> float:
     return log_sum_exp(shard.outcomes.log_prior + shard.scores)
+
+
+def _least_log_mass(shard: Scored) -> float:
+    logs = shard.outcomes.log_prior + shard.scores
+    return float(logs.min(initial=np.inf, where=logs > -np.inf))
 
 
 def _clipped_sums(shard: Scored, nu: float, log_total: float) -> tuple[Floats, Floats]:

@@ -36,7 +36,7 @@ def solve_on(
     outcome = smaller.lift(solve(smaller.problem))
     if not isinstance(outcome, Solved):
         return None
-    whole = certify(problem, outcome.point)
+    whole = certify(problem, outcome.point, type(model))
     if whole.error <= min(max(CLOSE, 10 * outcome.certificate.error), tolerance):
         return replace(outcome, certificate=whole, restricted={}, warnings=())  # outliers, which theta itself removes
     here = measure(model, step)
@@ -54,9 +54,7 @@ def solve_on(
 def _rows_on_edge(model: Model, step: Step) -> str:
     """The rows whose multipliers run away; of them, only those that have stopped varying, if any have."""
     system = model.system
-    first = system.begin(Point())
-    prior = Model(system, first, {block: block.factor(theta) for block, theta in first.thetas.items()})
-    before, now = (np.linalg.norm(each.qp().matrix.array(), axis=1) for each in (prior, model))
+    before, now = type(model).at(system, system.begin(Point())).spreads({}), model.spreads({})
     running = np.abs(step.multipliers - model.iterate.multipliers) * before
     edge = running > 1e-3 * running.max(initial=0)
     frozen = edge & (now < 1e-2 * before)

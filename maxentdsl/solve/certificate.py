@@ -18,6 +18,7 @@ from maxentdsl.solve.model import Model, Step
 from maxentdsl.solve.outcome import Certificate, Point
 from maxentdsl.solve.qp import Answer
 from maxentdsl.solve.system import System
+from maxentdsl.solve.wide import WideModel
 
 ROUNDING = 4e-15  # of a sum, relative to the size of its terms
 STILL = 1e-6  # the scale of a row that cannot move, relative to its magnitude
@@ -25,11 +26,13 @@ MAGNIFIED = 1e4  # times the step, when asking which outcomes it lowers
 FAILED = Certificate(np.nan, np.inf, np.inf, np.inf, np.inf)
 
 
-def certify(problem: Problem, point: Point) -> Certificate:
+def certify(problem: Problem, point: Point, kind: type[Model] = Model) -> Certificate:
     system = System(problem)
     with np.errstate(all="ignore"):
-        iterate = system.begin(point)
-        model = Model(system, iterate, {block: block.factor(theta) for block, theta in iterate.thetas.items()})
+        model = kind.at(system, system.begin(point))
+        if isinstance(model, WideModel):
+            step = model.newton_step(np.inf)
+            return measure(model, step) if isinstance(step, Step) else FAILED
         answer = solve_qp(model.qp())
         return measure(model, model.step(answer)) if isinstance(answer, Answer) else FAILED
 
@@ -49,8 +52,7 @@ def measure(model: Model, step: Step) -> Certificate:
 
     imbalance = np.sign(model.imbalance) * np.maximum(np.abs(model.imbalance) - 10 * ROUNDING * model.pull, 0)
     gap += float(imbalance**2 @ system.normal / 2 + np.abs(imbalance * iterate.means) @ system.flat)
-    for block, factor in model.factors.items():
-        gap += float(np.sum((factor @ imbalance[system.columns[block]]) ** 2)) / 2
+    gap += sum(model.energy(block, imbalance[system.columns[block]]) for block in system.curved) / 2
 
     size = max(1.0, abs(objective))
     drift = [
@@ -131,15 +133,12 @@ def _scales(model: Model, step: Step) -> Floats:
 
     A far outlier of negligible mass can make up all of a spread, so those that the step still lowers do not count.
     """
-    system, maps, width = model.system, [], 0
-    for block, columns in system.columns.items():
-        lift = np.zeros((block.size, 0))
-        if isinstance(block, Curved):
-            theta = model.iterate.thetas[block]
-            face = block.face(theta, MAGNIFIED * (step.thetas[block] - theta))
-            lift = (model.factors[block] if face is None else face.factor(theta)).T
-        maps.append((columns, slice(width, width := width + lift.shape[1]), lift))
-    scales = np.linalg.norm(system.matrix.through(maps, width).array(), axis=1) + STILL * model.magnitude
+    system, faces = model.system, {}
+    for block, theta in model.iterate.thetas.items():
+        change = MAGNIFIED * (step.thetas[block] - theta)
+        if face := block.face(theta, change, model.energy(block, change)):
+            faces[block] = face
+    scales = model.spreads(faces) + STILL * model.magnitude
     if (system.flat | system.normal).any():
         scales += system.matrix.absolute.matvec(model.units * (system.flat | system.normal))
     for batch in system.limits.matrices:

@@ -43,19 +43,36 @@ class Model:
     """For where curvature has vanished, `ridge` adds that of a spread of this share of each mean's size."""
 
     def __init__(self, system: System, iterate: Iterate, factors: Mapping[Curved, Floats], ridge: float = 0.0) -> None:
-        self.system, self.iterate, self.factors = system, iterate, dict(factors)
-        self.values = system.matrix.matvec(iterate.means) + system.offset
-        self.sizes = np.abs(iterate.means)  # of the means, for rounding errors
+        spreads = np.zeros(system.size)
         for block, factor in factors.items():
-            self.sizes[system.columns[block]] += np.sqrt(np.einsum("ij,ij->j", factor, factor))
-        self.ridge = np.zeros(system.size)
+            spreads[system.columns[block]] = np.sqrt(np.einsum("ij,ij->j", factor, factor))
+        self._expand(system, iterate, spreads, ridge)
+        self.factors = {
+            block: np.concatenate([factor, np.diag(self.extra[system.columns[block]])]) if ridge else factor
+            for block, factor in factors.items()
+        }
+        widths = [len(self.factors[block]) if isinstance(block, Curved) else block.size for block in system.columns]
+        self.width = sum(widths)
+        self.maps = [
+            (columns, own, self.factors[block].T if isinstance(block, Curved) else None)
+            for (block, columns), own in zip(system.columns.items(), consecutive(widths), strict=True)
+        ]
+
+    @classmethod
+    def at(cls, system: System, iterate: Iterate) -> Model:
+        return cls(system, iterate, {block: block.factor(theta) for block, theta in iterate.thetas.items()})
+
+    def _expand(self, system: System, iterate: Iterate, spreads: Floats, ridge: float) -> None:
+        """All that needs no more of the Curved blocks' covariances than their diagonals' roots."""
+        self.system, self.iterate = system, iterate
+        self.values = system.matrix.matvec(iterate.means) + system.offset
+        self.sizes = np.abs(iterate.means) + spreads  # of the means, for rounding errors
+        self.ridge, self.extra = np.zeros((2, system.size))  # for Flat unknowns, and the spread for Curved blocks
         if ridge:
             limits, matrix = system.limits, system.matrix
             miss = np.abs(self.values - np.clip(self.values, limits.lower, limits.upper))
             wanted = matrix.absolute.rmatvec(miss) / np.where(matrix.column_norms > 0, matrix.column_norms**2, 1)
-            for block, factor in factors.items():
-                extra = ridge * (self.sizes + wanted)[system.columns[block]]
-                self.factors[block] = np.concatenate([factor, np.diag(extra)])
+            self.extra = ridge * (self.sizes + wanted)
             self.ridge = system.flat * (ridge * system.norms) ** 2 * bool(system.observed)
 
         self.derivatives = [each.cost.derivatives(eta) for each, eta in zip(system.observed, iterate.etas, strict=True)]
@@ -64,12 +81,20 @@ class Model:
             for each, eta in zip(system.observed, iterate.etas, strict=True)
         ]
         self.force = self._force(iterate.multipliers, None if iterate.consistent else self.lags)
-        widths = [len(self.factors[block]) if isinstance(block, Curved) else block.size for block in system.columns]
-        self.width = sum(widths)
-        self.maps = [
-            (columns, own, self.factors[block].T if isinstance(block, Curved) else None)
-            for (block, columns), own in zip(system.columns.items(), consecutive(widths), strict=True)
-        ]
+
+    def energy(self, block: Curved, change: Floats) -> float:
+        """The squared length of a change of theta, in the Hessian's norm."""
+        return float(np.sum((self.factors[block] @ change) ** 2))
+
+    def spreads(self, faces: Mapping[Curved, Curved]) -> Floats:
+        """Each Bounds row's standard deviation under the Curved blocks, some of them cut down to these faces."""
+        maps, width = [], 0
+        for block, columns in self.system.columns.items():
+            lift = np.zeros((block.size, 0))
+            if isinstance(block, Curved):
+                lift = (faces[block].factor(self.iterate.thetas[block]) if block in faces else self.factors[block]).T
+            maps.append((columns, slice(width, width := width + lift.shape[1]), lift))
+        return np.asarray(np.linalg.norm(self.system.matrix.through(maps, width).array(), axis=1))
 
     def _force(self, multipliers: Floats, moves: Sequence[Floats] | None) -> Floats:
         """M' lambda over all the terms, with each likelihood's multipliers at `eta + move`."""
@@ -169,8 +194,7 @@ class Model:
         if self.factors:
             force = self._force(answer.multipliers, etas)
             thetas = {block: force[system.columns[block]] for block in self.factors}
-            for block, factor in self.factors.items():
-                curved += float(np.sum((factor @ (thetas[block] - self.iterate.thetas[block])) ** 2))
+            curved = sum(self.energy(block, theta - self.iterate.thetas[block]) for block, theta in thetas.items())
         return Step(means, answer.multipliers, thetas, etas, curved, max(rest, 0.0))
 
     def point(self) -> Point:

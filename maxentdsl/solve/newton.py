@@ -23,6 +23,7 @@ from maxentdsl.solve.reuse import Modeller
 from maxentdsl.solve.search import search
 from maxentdsl.solve.substitution import substitute
 from maxentdsl.solve.system import Iterate, System
+from maxentdsl.solve.wide import WideModel, is_wide
 
 ITERATIONS = 300
 TARGET = 1e-9  # iterate to this error, where rounding allows
@@ -30,6 +31,7 @@ NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 RIDGE = 1e-3
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
+DENSE = 10_000  # the most features whose Hessian is factored after conjugate gradients have failed
 
 
 def newton(
@@ -37,7 +39,22 @@ def newton(
 ) -> Outcome:
     """With `solve_qp`, that solver takes the steps until they are small, and the built-in one polishes."""
     with np.errstate(all="ignore"):
-        return _Run(System(problem), settings, solve_qp).solve(start)
+        system = System(problem)
+        if solve_qp is None and is_wide(system):
+            outcome = _wide(system, settings, start)
+            if not isinstance(outcome, Stalled) or system.size > DENSE or time.monotonic() > settings.deadline:
+                return outcome
+        return _Run(system, settings, solve_qp).solve(start)
+
+
+def _wide(system: System, settings: Settings, start: Point | None) -> Outcome:
+    """Conjugate gradients leave redundant multipliers anywhere, so the smallest are found last, and certified anew."""
+    outcome = _Run(system, settings, wide=True).solve(start)
+    if not isinstance(outcome, Solved) or outcome.restricted:
+        return outcome
+    least = WideModel(system, system.begin(outcome.point)).least_multipliers(settings.deadline)
+    tidy = _Run(system, settings, limit=10, face_tried_at=0, wide=True).solve(Point(system.by_term(least)))
+    return replace(tidy, iterations=outcome.iterations + tidy.iterations) if isinstance(tidy, Solved) else outcome
 
 
 @dataclass
@@ -47,6 +64,7 @@ class _Run:
     guest: QPSolver | None = None
     limit: int = ITERATIONS
     face_tried_at: float = np.inf  # the decrement at the last try
+    wide: bool = False  # whether steps come from conjugate gradients
     cone_searched: bool = False
     iterations: int = 0
     guest_steps: int = 0
@@ -97,10 +115,10 @@ class _Run:
         """With no start, a huge block's comes from a subsample, if that represents it well."""
         system = self.system
         samples = {block: sample for block in system.curved if (sample := block.subsample())}
-        modeller = Modeller(system, set(samples))
+        modeller = Modeller(system, set(samples), self.wide)
         if start is None and samples and not self.guest:
             small = substitute(system.problem, samples)
-            outcome = _Run(System(small.problem), self.settings, limit=25, face_tried_at=0).solve(None)
+            outcome = _Run(System(small.problem), self.settings, limit=25, face_tried_at=0, wide=self.wide).solve(None)
             if isinstance(outcome, Solved):
                 iterate = system.begin(small.lift_point(outcome.point))
                 sampled = {block: sample.tilt(iterate.thetas[block]).value for block, sample in samples.items()}
@@ -108,7 +126,14 @@ class _Run:
                     return iterate, modeller
         return system.begin(start or Point()), modeller
 
-    def step(self, model: Model) -> Step | Refuted | Divergent | NoAnswer:
+    def step(self, model: Model) -> Step | Outcome | NoAnswer:
+        if isinstance(model, WideModel):
+            found = model.newton_step(self.settings.deadline, lambda ray: rays.refute(self.system, ray))
+            if isinstance(found, Step):
+                return found
+            if found.farkas is not None:
+                return rays.refute(self.system, found.farkas) or found
+            return self.best or rays.refute(self.system, model.iterate.multipliers) or Stalled(Point(), found.reason)
         qp = model.qp(self.settings.deadline)
         if not all(np.isfinite(each).all() for each in (qp.hessian, qp.residual, qp.values, qp.magnitude)):
             return NoAnswer("the numbers overflow")

@@ -11,6 +11,7 @@ from maxentdsl.solve.linear import Dense
 from maxentdsl.solve.model import Hessian, Model
 from maxentdsl.solve.rank import Whitening, of_gram
 from maxentdsl.solve.system import Iterate, System
+from maxentdsl.solve.wide import WideModel
 
 COSTLY_SIZE = 200  # of a block
 COSTLY_WORK = 1e8  # of a Gram matrix: its rows times its columns squared
@@ -19,8 +20,8 @@ FAR = 0.03  # the decrement above which a sample will do
 
 
 class Modeller:
-    def __init__(self, system: System, huge: set[Curved]) -> None:
-        self.system = system
+    def __init__(self, system: System, huge: set[Curved], wide: bool = False) -> None:
+        self.system, self.wide = system, wide
         self.costly = {block for block in system.curved if block in huge or block.size >= COSTLY_SIZE}
         work = sum(each.term.size for each in system.observed) * system.size**2
         self.tall = self.sampling = work >= COSTLY_WORK and not system.curved
@@ -28,6 +29,8 @@ class Modeller:
         self.keep = False
 
     def model(self, iterate: Iterate, ridge: float) -> Model:
+        if self.wide:
+            return WideModel(self.system, iterate, ridge)
         kept = self.last if self.keep and not ridge else None
         factors: dict[Curved, Floats] = {
             block: kept.factors[block] if kept and block in self.costly else block.factor(theta)

@@ -1,0 +1,122 @@
+"""Conjugate gradients for a quadratic that is known only by its products, and may be flat in some directions.
+
+The variables are scaled so that the Hessian's diagonal is about 1.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints, Mask
+
+Operator: TypeAlias = Callable[[Floats], Floats]
+
+FLAT = 1e-13  # the curvature below which a direction has none
+TOLERATED = 1e-9  # a slope along a flat direction that is the data's rounding
+PRODUCTS = 5000  # the most for one quadratic, beside three for each variable
+OUTSIDE = 10  # iterations that may go on outside the box, before they are projected into it
+
+
+class Box(NamedTuple):
+    """Of the two variables in a column of `twins`, no more than one need leave its lower bound."""
+
+    lower: Floats
+    upper: Floats
+    twins: Ints
+
+
+class Exhausted(Exception):
+    """The products or the time allowed are spent."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ray:
+    """A direction along which the quadratic falls for ever, or one that the caller finds `telling`."""
+
+    direction: Floats
+
+
+def rationed(times: Operator, deadline: float) -> Operator:
+    count = 0
+
+    def product(vector: Floats) -> Floats:
+        nonlocal count
+        if (count := count + 1) > PRODUCTS + 3 * len(vector) or time.monotonic() > deadline:
+            raise Exhausted
+        return times(vector)
+
+    return product
+
+
+def conjugate_gradients(
+    times: Operator, right: Floats, tolerance: float, inside: Callable[[Floats], bool] = lambda _: True
+) -> tuple[Floats, Floats | None]:
+    """An x with |right - A x| <= tolerance, unless x has left its region or a flat direction, also returned, is met."""
+    x, residual, direction = np.zeros(len(right)), right.copy(), right.copy()
+    size, outside = residual @ residual, 0
+    while size > tolerance**2 and outside < OUTSIDE:
+        product = times(direction)
+        if not (curvature := direction @ product) > FLAT * (direction @ direction):
+            return x, direction
+        x += size / curvature * direction
+        residual -= size / curvature * product
+        size, last = residual @ residual, size
+        direction = residual + size / last * direction
+        outside += not inside(x)
+    return x, None
+
+
+def flat_part(times: Operator, vector: Floats) -> Floats:
+    """The projection onto the directions with no curvature."""
+    return vector - conjugate_gradients(times, times(vector), 1e-13 * float(np.linalg.norm(vector)))[0]
+
+
+def minimise(
+    times: Operator, slope: Floats, box: Box, tolerance: float, telling: Callable[[Floats], object]
+) -> Floats | Ray:
+    """The least x' A x / 2 + slope . x in a box about 0: conjugate gradients on a face, then a projected search."""
+    lower, upper, twins = box
+    x, boxed = np.zeros(len(slope)), bool(np.isfinite([lower, upper]).any())
+    while True:
+        free = ~(((x <= lower) & (slope >= 0)) | ((x >= upper) & (slope <= 0)))
+        free[twins] &= (x[twins] > lower[twins]) | (x[twins] <= lower[twins])[::-1]
+        if np.linalg.norm(slope * free) <= tolerance:
+            return x
+        on_face, low, high = restricted(times, free), lower - x, upper - x
+        inside = _within(low, high) if boxed else lambda _: True
+        step, flat = conjugate_gradients(on_face, -slope * free, tolerance / 2, inside)
+        if flat is not None:
+            flat = flat_part(on_face, flat)
+            flat /= np.linalg.norm(flat)
+            flat[np.abs(flat) < 1e-10] = 0
+            if not np.isfinite(fall := -float(slope @ flat)):
+                raise Exhausted
+            if abs(fall) <= TOLERATED:
+                slope = slope + fall * flat
+                continue
+            flat *= np.sign(fall)
+            room = np.where(flat > 0, high, low)[flat != 0] / flat[flat != 0]
+            if room.min() == np.inf or telling(flat):
+                return Ray(flat)
+            step = flat * room[room < np.inf].max() if room.min() > 0 else step
+        while True:
+            reached = np.clip(x + step, lower, upper)
+            step, move = step / 4, reached - x
+            change = times(move)
+            if move @ change / 2 <= -0.99 * (slope @ move):
+                x, slope = reached, slope + change
+                break
+
+
+def restricted(times: Operator, chosen: Mask) -> Operator:
+    """For vectors that are 0 but where chosen."""
+    return times if chosen.all() else lambda vector: times(vector) * chosen
+
+
+def _within(low: Floats, high: Floats) -> Callable[[Floats], bool]:
+    return lambda step: bool((step >= low).all() and (step <= high).all())
