@@ -1,0 +1,65 @@
+"""Every solved spec on every back end. The cvxpy program alone, with no polish, is the independent check."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import maxentdsl
+
+HERE = Path(__file__).parent
+SPECS = sorted([*HERE.glob("specs/*.med"), *(HERE.parent.parent / "examples").glob("*.med")])
+SCS_SECONDS = 1
+
+pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
+
+
+@cache
+def solved(path):
+    program = maxentdsl.load(path)
+    return program, program.solve("newton")
+
+
+def numbers(report):
+    if isinstance(report, list):
+        return [number for row in report for cell in row.values() for number in numbers(cell)]
+    return np.ravel(report).tolist() if np.asarray(report).dtype.kind in "bif" else []
+
+
+def assert_same(found, reference):
+    assert found.objective == pytest.approx(reference.objective, rel=1e-6, abs=1e-6)
+    for name, report in reference.reports.items():
+        assert numbers(found.reports[name]) == pytest.approx(numbers(report), rel=1e-4, abs=1e-5), name
+
+
+def test_clarabel(path):
+    program, reference = solved(path)
+    found = program.solve("clarabel")
+    assert found.solver == "clarabel"
+    assert_same(found, reference)
+
+
+def test_scs_may_be_inaccurate_but_is_never_wrong(path):
+    program, reference = solved(path)
+    try:
+        found = program.solve("scs", time_limit=SCS_SECONDS)
+    except maxentdsl.Inaccurate:
+        return
+    assert_same(found, reference)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_cvxpy_program_alone_reaches_the_objective(path):
+    program, reference = solved(path)
+    if reference.cone == "smooth":
+        with pytest.raises(maxentdsl.SpecError, match="cone"):
+            program.to_cvxpy()
+    else:
+        assert program.to_cvxpy().solve() == pytest.approx(reference.objective, rel=1e-5, abs=1e-5)
+
+
+def test_a_saved_solution_reports_the_same(path, tmp_path):
+    _, reference = solved(path)
+    reference.save(tmp_path / "model.medz")
+    assert_same(maxentdsl.load_solution(tmp_path / "model.medz"), reference)
