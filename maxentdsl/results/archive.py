@@ -25,6 +25,7 @@ from maxentdsl.syntax import parse
 from maxentdsl.tables import atomic_write, pack, unpack
 
 FORMAT, VERSION, HEADER = "maxentdsl solution", 1, "solution.json"
+AGREEMENT = 1e-6
 SCALARS = ("objective", "gap", "violation", "cone", "solver", "iterations", "polish")
 
 
@@ -137,5 +138,11 @@ def restored(
         {term: array(entry[key]).reshape(term.size) for term, entry in zip(problem.terms, header["terms"], strict=True)}
         for key in ("values", "multipliers")
     )
+    for term, saved in values.items():  # a file is never read against a problem other than the one that was solved
+        parts = [(design, blocks[block].mean) for block, design in term.designs.items()]
+        found = sum((design.matvec(mean) for design, mean in parts), term.offset)
+        size = sum((design.absolute().matvec(np.abs(mean)) for design, mean in parts), np.abs(term.offset))
+        if (np.abs(found - saved) > AGREEMENT * (size + size.mean())).any():
+            raise ValueError
     fit = Fit(blocks, values, multipliers, **header["fit"] | {"warnings": tuple(header["fit"]["warnings"])})
     return Solved(source, compiled, fit), inputs

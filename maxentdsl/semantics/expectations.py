@@ -180,26 +180,38 @@ class Expectations:
         if len(laws) == 1 and laws[0].joint.partitions:
             variable, weights = laws[0].joint.variables[0], laws[0].shards
             return weighted_quantiles(variable, node, axis, weights, np.where(levels < 1, masses, np.inf))
-        smooth = not all(law.joint.integer for law in laws)
-        points, probabilities = rule(laws, node if all(law.joint.finite for law in laws) else number(0))
+        finite = all(law.joint.finite for law in laws)
+        points, probabilities = rule(laws, node if finite else number(0))
         table = dense(node, axis, points)
         table.marks.checked()
         values, probabilities = table.matrix[0][probabilities > 0], probabilities[probabilities > 0]
         order = np.argsort(values)
         values, cumulative = values[order], np.cumsum(probabilities[order])
         at = np.minimum(np.searchsorted(cumulative, masses), len(values) - 1)
-        if not smooth:
+        if finite:
             exact: Floats = values[np.where(levels < 1, at, -1)]
             return exact
-        return np.array([self.root(node, level, values, int(near)) for level, near in zip(levels, at, strict=True)])
+        if ((levels <= 0) | (levels >= 1)).any():
+            raise SpecError("on an infinite domain, the level of a quantile must be strictly between 0 and 1")
+        find = self.step if all(law.joint.integer for law in laws) else self.root
+        return np.array([find(node, level, values, int(near)) for level, near in zip(levels, at, strict=True)])
+
+    def below(self, node: Value, value: float, operator: str = "<=") -> float:
+        return float(Expectations(self.beliefs).mean(ordered(node, number(value), operator=operator)).data.item())
+
+    def step(self, node: Value, level: float, values: Floats, near: int) -> float:
+        """Where P[node <= v] jumps over the level. Far out, a rule skips integers, so that may be no value of its."""
+        level -= SLACK * min(level, 1 - level)
+        if self.below(node, values[near], "<") < level <= self.below(node, values[near]):
+            return float(values[near])
+        return float(f"{self.root(node, level, values, near):.12g}")
 
     def root(self, node: Value, level: float, values: Floats, near: int) -> float:
         """Solves P[node <= v] = level, from a bracket about the sorted value at `near`."""
         from scipy.optimize import brentq
 
         def excess(value: float) -> float:
-            below = Expectations(self.beliefs).mean(ordered(node, number(value), operator="<="))
-            return float(below.data.item() - level + 1e-13) or 1e-300
+            return (self.below(node, value) - level + 1e-13) or 1e-300
 
         for reach in (4**k for k in range(1, 14)):
             low, high = values[max(near - reach, 0)], values[min(near + reach, len(values) - 1)]

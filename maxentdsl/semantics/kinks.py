@@ -29,7 +29,7 @@ from maxentdsl.semantics.values import Lazy, Value, lift, specimen, walk
 
 
 def switches(nodes: Iterable[Value], *, integer: bool = False) -> list[Value]:
-    """On `integer` outcomes, `floor` and `%` bend everywhere and are summed as they are."""
+    """On `integer` outcomes, an equality can hold with some mass, so it is a switch too."""
     found = (switch for node in nodes for each in walk(node) if isinstance(each, Lazy) for switch in own(each, integer))
     return [switch for switch in found if isinstance(switch, Lazy)]
 
@@ -45,7 +45,7 @@ def own(node: Lazy, integer: bool) -> Iterator[Value]:
     elif operation in (extremum, best):
         axis = node.options["segments"].axis
         yield subtract(arguments[0], lift(arguments[0], {axis: Axis(axis.size).positions}))
-    elif not integer and (operation is modulo or (operation is function_of and name == "floor")):
+    elif operation is modulo or (operation is function_of and name == "floor"):
         whole = divide(*arguments) if operation is modulo else arguments[0]
         yield function_of(multiply(number(math.pi), whole), name="sin")
 

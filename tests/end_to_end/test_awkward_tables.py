@@ -28,7 +28,9 @@ def refusal(*arguments):
     return caught.value
 
 
-@pytest.mark.parametrize("constraint", [MARGIN, "constraint: E[onehot(u.region, d.region)] == [t.share for t in targets]"])
+@pytest.mark.parametrize(
+    "constraint", [MARGIN, "constraint: E[onehot(u.region, d.region)] == [t.share for t in targets]"]
+)
 def test_a_full_set_of_dummies_beside_a_column_with_gaps(constraint):
     solution = solve(constraint, {"north": 0.5, "south": 0.3, "west": 0.2})
     assert_allclose(solution.probabilities("u"), [0.25, 0.25, 0.1, 0.1, 0.1, 0.2], atol=1e-9)
@@ -61,8 +63,8 @@ def test_bounds_that_were_meant_for_final_weights():
 
 
 def test_views_that_cannot_both_hold():
-    views = "constraint mild: E[u.income] <= 5.9\nconstraint calm: E[u.income^2] <= 9\nconstraint tail: P[u.income > 5] >= 0.3"
-    assert refusal(views).conflict == ["calm", "tail"]
+    views = {"mild": "E[u.income] <= 5.9", "calm": "E[u.income^2] <= 9", "tail": "P[u.income > 5] >= 0.3"}
+    assert refusal("\n".join(f"constraint {name}: {view}" for name, view in views.items())).conflict == ["calm", "tail"]
 
 
 def test_an_outlier_whose_tilt_overflows():

@@ -57,7 +57,9 @@ def test_multiclass_svm(seed):
     constraint: E[L(t, t.y)] >= 1 + max(E[L(t, k)] for k in 0..3 where k != t.y) for t in train soft linear(C)
     report weights = [E[w[k]] for k in 0..3]
     """
-    peer = LinearSVC(C=cost, multi_class="crammer_singer", fit_intercept=False, tol=1e-9, max_iter=10**6, random_state=0)
+    peer = LinearSVC(
+        C=cost, multi_class="crammer_singer", fit_intercept=False, tol=1e-9, max_iter=10**6, random_state=0
+    )
     assert_allclose(fit(spec, x, y, cost).reports["weights"], peer.fit(x, y).coef_, atol=1e-5)
 
 

@@ -37,3 +37,9 @@ def test_law(domain, moments, law):
     solution = maxentdsl.compile("\n".join([f"random x in {domain}", *constraints])).solve()
     assert solution.evaluate("entropy(x)") == pytest.approx(law.entropy(), rel=1e-6, abs=1e-6)
     assert solution.evaluate("quantile(x, 0.7)") == pytest.approx(law.ppf(0.7), rel=1e-5)
+
+
+def test_a_sum_over_far_integers_misses_no_period():
+    solution, q = maxentdsl.compile("random n in 0..inf\nconstraint: E[n] == 1e4").solve(), 1e4 / (1e4 + 1)
+    assert solution.evaluate("P[n % 500 == 7]") == pytest.approx(q**7 * (1 - q) / (1 - q**500))
+    assert solution.evaluate("E[floor(n / 500)]") == pytest.approx(q**500 / (1 - q**500))
