@@ -5,6 +5,7 @@ Smallness is judged on each row's own scale, never in absolute units: a feature 
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,14 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block, Curved, NormalMean
 from maxentdsl.problem.continuum import Continuum
+from maxentdsl.problem.outcomes import Outcomes
 from maxentdsl.problem.process import Process
+from maxentdsl.problem.tabulated import Tabulated, log_ratio
 from maxentdsl.problem.terms import Bounds
 from maxentdsl.results.solved import ConstraintResult, Solved
 
 ROUNDING = 1e-9  # of a row's scale, or of the strongest multiplier's tilt
+PRIOR_ROUNDING = 1e-13  # the same for a value that no solver has touched
 LEAST_TILT = 1e-14  # in nats, even if no multiplier does more
 SUSPECT = 1e-6  # unless some number is this small, the scales are not worth a pass over the data
 
@@ -28,53 +32,68 @@ def without_noise(solved: Solved) -> list[ConstraintResult]:
     ]
     if not any(((each != 0) & (np.abs(each) < SUSPECT * np.nanmax(np.abs(each)))).any() for each in columns):
         return results
-    scales = instance_scales(solved)
+    typical, extreme = instance_scales(solved)
     tilts = [
-        np.abs(result.multipliers) * scale[: len(result.multipliers)]
-        for result, scale in zip(results, scales, strict=True)
+        np.abs(each.multipliers) * scale[: len(each.multipliers)] for each, scale in zip(results, extreme, strict=True)
     ]
     least = max(LEAST_TILT, *(ROUNDING * tilt.max(initial=0) for tilt in tilts))
     return [
         replace(
             result,
-            prior=np.where(np.abs(result.prior) < ROUNDING * scale, 0.0, result.prior),
+            prior=np.where((np.abs(result.prior) < PRIOR_ROUNDING * scale) & cancels, 0.0, result.prior),
             values=np.where(np.abs(result.values) < ROUNDING * scale, 0.0, result.values),
             multipliers=np.where((tilt > 0) & (tilt < least), 0.0, result.multipliers),
         )
-        for result, scale, tilt in zip(results, scales, tilts, strict=True)
+        for result, scale, tilt in zip(results, typical, tilts, strict=True)
+        for cancels in [np.abs(result.values) < (1 - ROUNDING) * scale]  # its terms have both signs
     ]
 
 
-def instance_scales(solved: Solved) -> list[Floats]:
-    """The size of what each instance sums: the means and the spreads of its moments."""
+def instance_scales(solved: Solved) -> Iterator[list[Floats]]:
+    """For each constraint, the typical size of what its instances sum; then the same for the extreme size."""
     assembly = solved.compiled.assembly
     terms = [term for term in assembly.problem.terms if isinstance(term.cost, Bounds)]
     sizes = {block: moment_sizes(block, solved) for block in {block for term in terms for block in term.designs}}
-    rows = {
-        term: sum(
-            (design.absolute().matvec(sizes[block]) for block, design in term.designs.items()), np.zeros(term.size)
-        )
-        for term in terms
-    }
-    scales = [np.zeros(len(result.values)) for result in solved.constraints]
-    for constraint, scale in zip(solved.compiled.constraints, scales, strict=True):
-        for draft, instances, _ in constraint.shares:
-            np.maximum.at(scale, instances, assembly.gathered(draft, rows))
-    return scales
+    for which in (0, 1):
+        rows = {term: np.zeros(term.size) for term in terms}
+        for term, row in rows.items():
+            for block, design in term.designs.items():
+                row += design.absolute().matvec(sizes[block][which])
+        scales = [np.zeros(len(result.values)) for result in solved.constraints]
+        for constraint, scale in zip(solved.compiled.constraints, scales, strict=True):
+            for draft, instances, _ in constraint.shares:
+                np.maximum.at(scale, instances, assembly.gathered(draft, rows))
+        yield scales
 
 
 def moment_sizes(block: Block, solved: Solved) -> Floats:
+    """Two rows. They differ for a table, where the mean of a rare event is tiny although nothing in it cancels."""
     fit = solved.fit.blocks[block]
-    spread: Floats | float = 0.0
-    if isinstance(block, NormalMean):
-        spread = 0.0 if block.flat else 1.0
-    elif isinstance(block, Process):
+    if isinstance(block, Tabulated):
+        means, peaks = zip(*block.shards.map(feature_sizes, fit.theta, fit.state), strict=True)
+        return np.array([np.sum(means, axis=0), np.max(peaks, axis=0)])
+    if isinstance(block, Continuum):
+        variable = next(each for each, joint in solved.compiled.assembly.layout.joints.items() if joint.block is block)
+        coordinates, log_weights, logs = solved.beliefs.law(variable).nodes()
+        masses = np.exp(log_weights + logs)
+        magnitudes = np.nan_to_num(np.abs(block.evaluate(coordinates[:, masses > 0]).features.dense), posinf=0)
+        return np.array([magnitudes @ masses[masses > 0], magnitudes.max(axis=1, initial=0)])
+    spread: Floats | float = float(isinstance(block, NormalMean) and not block.flat)
+    if isinstance(block, Process):
         spread = np.sqrt(block.space.kernel.diagonal(block.space.inputs))
     elif isinstance(block, Curved):
         spread = np.linalg.norm(block.factor(fit.theta), axis=0)
-    elif isinstance(block, Continuum):
-        variable = next(each for each, joint in solved.compiled.assembly.layout.joints.items() if joint.block is block)
-        coordinates, log_weights, logs = solved.beliefs.law(variable).nodes()
-        with np.errstate(all="ignore"):
-            spread = np.nansum(np.abs(block.evaluate(coordinates).features.dense) * np.exp(log_weights + logs), axis=1)
-    return np.nan_to_num(np.abs(fit.mean) + spread, posinf=0.0)
+    return np.array([np.abs(fit.mean) + spread] * 2)
+
+
+def feature_sizes(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+    """A shard's part in each feature's mean magnitude under the solution, and its largest magnitude."""
+    with np.errstate(all="ignore"):
+        masses = np.nan_to_num(np.exp(outcomes.log_prior + log_ratio(theta, state, outcomes)))
+    features = outcomes.features
+    sizes = [(row @ masses, row.max(initial=0)) for row in map(np.abs, features.dense)]
+    if features.sparse is not None and len(masses):
+        magnitudes = abs(features.sparse.tocsr())
+        sizes += zip(magnitudes @ masses, magnitudes.max(axis=1).toarray().ravel(), strict=True)
+    means, peaks = np.array(sizes + [(0, 0)] * (len(theta) - len(sizes))).reshape(-1, 2).T
+    return means, peaks

@@ -54,6 +54,11 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
         "solution": [
             "P = prior * exp(S) / Z, where Z makes the total 1 and",
             *terms("S = ", [term.text() for term in exponent]),
+            *(
+                f"Within formulas from the spec, `{name}` is the spec's own."
+                for name in "SZ"
+                if name in spec.names.declared
+            ),
             *(line for factor in factors for line in ["", *factor.lines]),
             *(["", OBSERVED] if any("alpha" in term.coefficient for term in exponent) else []),
         ],

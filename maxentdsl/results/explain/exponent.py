@@ -108,7 +108,7 @@ def each(text: str, clauses: tuple[tree.For, ...]) -> str:
 
 
 def difference(left: str, right: str) -> str:
-    return left if right == "0" else f"{left} - {factor(right)}"
+    return factor(left) if right == "0" else f"{factor(left)} - {factor(right)}"
 
 
 def of_constraint(statement: tree.Constraint, lowered: Lowered, algebra: Algebra) -> Contribution:

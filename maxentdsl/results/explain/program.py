@@ -16,6 +16,7 @@ from maxentdsl.problem.terms import Bounds, Likelihood, Problem
 from maxentdsl.results.text import Grid, counted
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
+from maxentdsl.solve.dual import suits_dual
 from maxentdsl.solve.parts import split
 from maxentdsl.solve.refine import on_grids
 
@@ -98,16 +99,19 @@ def method_lines(problem: Problem) -> Iterator[str]:
     curved = any(isinstance(block, Curved | Continuum) for block in problem.blocks)
     observed = any(isinstance(term.cost, Likelihood) for term in problem.terms)
     bounded = any(isinstance(term.cost, Bounds) for term in problem.terms)
+    parts = split(problem)
     if curved or observed:
         side = (
             "the dual and the likelihoods together" if curved and observed else "the dual" if curved else "the primal"
         )
         steps = " Each step is a QP that keeps the constraints' bounds and costs exact." * bounded
         yield f"`auto` takes `newton`: damped Newton steps on {side}.{steps}"
+    elif any(suits_dual(part.problem) for part in parts):
+        yield "`auto` takes `newton`: a working-set method in the dual, because a kernel has high rank."
     else:
-        yield "`auto` takes `newton`, whose own QP solver has the whole problem as one step."
-    if (parts := len(split(problem))) > 1:
-        yield f"It solves {parts:,} independent parts, one by one."
+        yield "`auto` takes `newton`, whose own solver for bounded rows has the whole problem as one step."
+    if len(parts) > 1:
+        yield f"It solves {len(parts):,} independent parts, one by one."
     if any(isinstance(block, Continuum) for block in problem.blocks):
         yield "The quadrature is refined and widened until a finer grid agrees."
     yield f"If the certificate fails on a part of at most {FALLBACK_ENTRIES:,} entries, it tries Clarabel."

@@ -97,4 +97,4 @@ def across(inputs: Inputs, scores: Floats, cases: Cases) -> tuple[Floats, str]:
     if not rest.any():
         return cases.chosen.astype(float) + 1, "case"
     left, sizes, right = np.linalg.svd(rest, full_matrices=False)
-    return left[:, 0] * sizes[0] * (-1 if right[0].sum() < 0 else 1), "main direction of the inputs beside the score"
+    return left[:, 0] * sizes[0] * (-1 if right[0].sum() < 0 else 1), "main other direction of the inputs"

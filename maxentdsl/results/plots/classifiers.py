@@ -30,6 +30,8 @@ MOST_CLASSES = 30
 
 def classifiers(solved: Solved) -> Iterator[Plot]:
     spec = solved.compiled.spec
+    if not spec.definitions("discriminant") and all(unknown.kind is Kind.TABULATED for unknown in spec.unknowns):
+        return
     for constraint, result in zip(solved.compiled.constraints, without_noise(solved), strict=True):
         statement, plot = spec.names.constraints[result.name], None
         if constraint.relation.bounds_ratio or len(result.values) < 2:

@@ -102,12 +102,7 @@ class Observed:
         )
         reach, whole = 0.08 * (np.ptp(y) or 1.0), isinstance(model, Parametric) and model.family.support.integer
         points = np.linspace(y.min() - reach, y.max() + reach, POINTS)
-        edges = np.histogram_bin_edges(y, min(40, 1 + int(1.5 * len(y) ** 0.5)))
-        if whole:
-            points, edges = (
-                np.round(points),
-                np.arange(y.min() - 0.5, y.max() + 1 + np.ptp(y) // 40, 1 + np.ptp(y) // 40),
-            )
+        points, edges = np.round(points) if whole else points, bin_edges(y)
         curve = np.exp(floats(operand(model.logp(Array(points, (axis,)), self.cases.scope)).on((axis,))))
 
         def draw(axes: Axes) -> None:
@@ -123,6 +118,8 @@ class Observed:
         sides = spans(inputs, POINTS, 0.0) if len(inputs.names) == 1 else None
         curve = cases.over(self.mean_and_sd, inputs, sides) if sides else None
         fitted = cases.numbers(self.mean_and_sd) if curve is None else curve
+        if curve is None and len(np.unique(fitted.reshape(len(fitted), -1), axis=0)) < 3:
+            return  # a model for each of two groups
         responses, y = cases.inputs(self.value), floats(observed).reshape(cases.axis.size, -1)
         fitted = np.broadcast_to(fitted.reshape(len(fitted), 2, -1), (len(fitted), 2, y.shape[1]))
         support = model.family.support[:2] if isinstance(model, Parametric) else (-np.inf, np.inf)
@@ -160,6 +157,15 @@ class Band:
         axes.set_ylim(max(low, self.y.min() - reach), min(high, self.y.max() + reach))
         axes.set(xlabel=label(self.across), ylabel=label(self.response))
         axes.grid(axis="y")
+
+
+def bin_edges(y: Floats) -> Floats:
+    """Whole numbers get bins of a whole width, or some bins would hold more values than others."""
+    bins = min(40, 1 + int(1.5 * len(y) ** 0.5))
+    if (y != np.round(y)).any():
+        return np.histogram_bin_edges(y, bins)
+    width = max(1, round(np.ptp(y) / bins))
+    return np.asarray(y.min() - 0.5 + width * np.arange(np.ptp(y) // width + 2))
 
 
 def own_units(y: Floats, text: str, columns: Inputs) -> tuple[str, Callable[[Floats], Floats]]:
