@@ -12,19 +12,34 @@ _SINGULAR = 1e-15  # a pivot below this share of its diagonal entry is rounding
 
 def cholesky(matrices: Floats) -> Floats:
     """Lower triangular L with L L' = A, on the last two axes; all NaN where A is not positive definite."""
-    lower = np.zeros(matrices.shape)
+    entries = _batch_last(matrices)
+    lower = np.zeros(entries.shape)
     with np.errstate(all="ignore"):
-        for j in range(matrices.shape[-1]):
-            column = matrices[..., j:, j] - np.einsum("...ik,...k->...i", lower[..., j:, :j], lower[..., j, :j])
-            positive = column[..., 0] > _SINGULAR * np.abs(matrices[..., j, j])
-            lower[..., j:, j] = column / np.sqrt(np.where(positive, column[..., 0], np.nan))[..., None]
-    return np.where(is_finite(lower)[..., None, None], lower, np.nan)
+        for j in range(len(entries)):
+            column = entries[j:, j] - np.einsum("ik...,k...->i...", lower[j:, :j], lower[j, :j])
+            lower[j:, j] = column / np.sqrt(np.where(column[0] > _SINGULAR * np.abs(entries[j, j]), column[0], np.nan))
+    return _batch_first(np.where(np.isfinite(lower).all(axis=(0, 1)), lower, np.nan))
 
 
 def invert_lower(lower: Floats) -> Floats:
-    """The inverse of what `cholesky` gives, NaN included. Its transpose needs no pivoting, so scale is harmless."""
-    finite = is_finite(lower)[..., None, None]
-    return np.where(finite, np.linalg.inv(np.where(finite, lower, np.eye(lower.shape[-1])).mT).mT, np.nan)
+    """The inverse of what `cholesky` gives, NaN included, by substitution."""
+    entries = _batch_last(lower)
+    inverse = np.zeros(entries.shape)
+    with np.errstate(all="ignore"):
+        for i in range(len(entries)):
+            inverse[i] = -np.einsum("k...,kj...->j...", entries[i, :i], inverse[:i])
+            inverse[i, i] += 1
+            inverse[i] /= entries[i, i]
+    return _batch_first(inverse)
+
+
+def _batch_last(matrices: Floats) -> Floats:
+    """Small matrices are quickest with each entry's batch together in memory."""
+    return np.ascontiguousarray(matrices.transpose(-2, -1, *range(matrices.ndim - 2)))
+
+
+def _batch_first(entries: Floats) -> Floats:
+    return entries.transpose(*range(2, entries.ndim), 0, 1)
 
 
 def is_finite(matrices: Floats) -> Mask:

@@ -16,6 +16,7 @@ from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.limits import consecutive
 
 CHUNK = 2**16  # entries that stay in the cache between a scaling and its product
+BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping its tables apart
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 
 
@@ -53,7 +54,7 @@ class Dense:
 
     def gram(self, weights: Curvature) -> Floats:
         if weights.blocks.ndim == 1:
-            gram = _scaled_gram(self.entries, weights.blocks)
+            gram = _scaled_gram([Table(slice(None), self.entries)], self.shape[1], weights.blocks)
         else:
             gram = self.entries.T @ (weights.blocks @ self.entries)
         if weights.low_rank is not None:
@@ -67,6 +68,73 @@ class Dense:
         for old, new, block in maps:
             entries[:, new] = self.entries[:, old] if block is None else self.entries[:, old] @ block
         return Dense(entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Some columns of a matrix: `entries`, with each row times its factor."""
+
+    columns: slice
+    entries: Floats
+    factors: Floats | None = None
+
+    def scaled(self, vector: Floats) -> Floats:
+        return vector if self.factors is None else vector * self.factors
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """The same operations as Dense, on the designs' own tables of features, which are too big to copy."""
+
+    shape: tuple[int, int]
+    tables: Sequence[Table]
+
+    def matvec(self, vector: Floats) -> Floats:
+        first, *others = (table.scaled(np.dot(table.entries, vector[table.columns])) for table in self.tables)
+        return sum(others, first)
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[1])
+        for table in self.tables:
+            result[table.columns] = table.scaled(vector) @ table.entries
+        return result
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        result, chosen = np.zeros((self.shape[0] if rows is None else len(rows), self.shape[1])), rows
+        for table in self.tables:
+            result[:, table.columns] = table.entries if chosen is None else table.entries[chosen]
+            if table.factors is not None:
+                result[:, table.columns] *= (table.factors if chosen is None else table.factors[chosen])[:, None]
+        return result
+
+    @cached_property
+    def absolute(self) -> Borrowed:
+        tables = [Table(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors)) for t in self.tables]
+        return Borrowed(self.shape, tables)
+
+    @cached_property
+    def column_norms(self) -> Floats:
+        squares = np.zeros(self.shape[1])
+        for table in self.tables:
+            for rows in _chunks(*table.entries.shape):
+                part = table.entries[rows] if table.factors is None else table.entries[rows] * table.factors[rows, None]
+                squares[table.columns] += np.einsum("ij,ij->j", part, part)
+        return np.sqrt(squares)
+
+    def gram(self, weights: Curvature) -> Floats:
+        if weights.blocks.ndim > 1:
+            return Dense(self.array()).gram(weights)
+        gram = _scaled_gram(self.tables, self.shape[1], weights.blocks)
+        if (low_rank := weights.low_rank) is None:
+            return gram
+        reduced = np.zeros((low_rank.shape[0], self.shape[1]))
+        for table in self.tables:
+            mix = low_rank if table.factors is None else low_rank @ sparse.diags_array(table.factors)
+            reduced[:, table.columns] = mix @ table.entries
+        return _less(gram, reduced.T @ reduced)
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
+        return Dense(self.array()).through(maps, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,23 +228,46 @@ class Factored:
         return assemble((self.shape[0], width), pieces)
 
 
-LinearMap: TypeAlias = Dense | Factored
+LinearMap: TypeAlias = Dense | Borrowed | Factored
 
 
 def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     """The matrix in its cheaper form: dense, unless the factors are much smaller."""
     factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
     stored = sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in factored.pieces)
-    return Dense(factored.array()) if shape[0] * shape[1] <= max(SMALL, 2 * stored) else factored
+    if shape[0] * shape[1] > max(SMALL, 2 * stored):
+        return factored
+    if shape[0] * shape[1] >= BORROWED and all(piece.design.mix.shape[0] == shape[0] for piece in factored.pieces):
+        return Borrowed(shape, [_table(piece) for piece in factored.pieces])
+    return Dense(factored.array())
 
 
-def _scaled_gram(matrix: Floats, weights: Floats) -> Floats:
-    """matrix' diag(weights) matrix, for weights >= 0."""
-    roots = np.sqrt(np.maximum(weights, 0))[:, None]
-    height = max(CHUNK // max(matrix.shape[1], 1), 4 * matrix.shape[1], 1)
-    gram = np.zeros((matrix.shape[1],) * 2)
-    for start in range(0, len(matrix), height):
-        chunk = matrix[start : start + height] * roots[start : start + height]
+def _table(piece: Piece) -> Table:
+    """With no copy, where each row of the design is a multiple of the same row of its basis."""
+    mix, basis = piece.design.mix, piece.design.basis
+    each = np.arange(mix.shape[0] + 1)
+    square = isinstance(basis, np.ndarray) and len(basis) == mix.shape[0] and basis.flags.forc
+    if not (square and np.array_equal(mix.indptr, each) and np.array_equal(mix.indices, each[:-1])):
+        return Table(piece.columns, piece.design.array())
+    return Table(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
+
+
+def _chunks(height: int, width: int) -> list[slice]:
+    step = max(CHUNK // max(width, 1), 4 * width)
+    return [slice(start, min(start + step, height)) for start in range(0, height, step)]
+
+
+def _scaled_gram(tables: Sequence[Table], width: int, weights: Floats) -> Floats:
+    """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
+    roots, chunks = np.sqrt(np.maximum(weights, 0), dtype=float), _chunks(len(weights), width)
+    scales = [table.scaled(roots)[:, None] for table in tables]
+    by_columns = not max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
+    buffer = np.zeros((chunks[0].stop if chunks else 0, width), weights.dtype, "F" if by_columns else "C")
+    gram = np.zeros((width, width))
+    for rows in chunks:
+        chunk = buffer[: rows.stop - rows.start]
+        for table, scale in zip(tables, scales, strict=True):
+            np.multiply(table.entries[rows], scale[rows], out=chunk[:, table.columns])
         gram += chunk.T @ chunk
     return gram
 

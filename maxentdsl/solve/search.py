@@ -6,6 +6,8 @@ D(t) - t d'Hd, where D is those parts' Bregman divergence. A length t is accepte
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from maxentdsl.solve.model import Model, Step
@@ -14,6 +16,8 @@ from maxentdsl.solve.system import Iterate
 SIGMA = 0.2
 GROWTH = 30.0
 ROUNDING = 1e-14
+FLATTENING = 0.55  # a whole step that gains this share of d'Hd, where a quadratic would gain half, is too short
+LONGER = (1.4, 2.0, 2.8, 4.0)
 
 
 def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
@@ -31,10 +35,32 @@ def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
             refused = middle
         else:
             reached, length = further, middle
+    system = model.system
+    if length == 1 and reached.consistent and system.observed and not (system.curved or system.limits.size):
+        return _further(model, step, reached), 1.0
     if length == 1 and not reached.consistent:
         expanded = model.system.expanded(reached.means, reached.multipliers, reached.thetas, reached.log_partitions)
         reached = expanded or reached
     return reached, length
+
+
+def _further(model: Model, step: Step, reached: Iterate) -> Iterate:
+    """Far from its optimum a likelihood may flatten out along the step, and then a longer one gains more."""
+    system, old = model.system, model.iterate
+
+    def cost(iterate: Iterate) -> float:
+        return sum(iterate.costs) + float(iterate.means @ (iterate.means * system.normal / 2 - system.reward))
+
+    if not 1e-6 * abs(cost(old)) < FLATTENING * step.rest < cost(old) - cost(reached):
+        return reached
+    for length in LONGER:
+        etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
+        costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
+        further = replace(reached, means=old.means + length * step.means, etas=etas, costs=costs)
+        if not cost(further) < cost(reached):
+            break
+        reached = further
+    return reached
 
 
 def _longest(model: Model, step: Step) -> float:
