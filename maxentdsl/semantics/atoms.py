@@ -152,6 +152,10 @@ class Atoms:
     def split(self, atoms: Ints) -> Iterator[tuple[Batch, Ints, Ints]]:
         """Each batch that has some of the atoms, where those stand in `atoms`, and their numbers within it."""
         batches, starts = list(self.starts), np.fromiter(self.starts.values(), int)
+        ends = np.searchsorted(starts, [atoms.min(initial=self.size), atoms.max(initial=0)], side="right") - 1
+        if len(atoms) and ends[0] == ends[1]:
+            yield batches[ends[0]], np.arange(len(atoms)), atoms - starts[ends[0]]
+            return
         for owner, at in grouped(np.searchsorted(starts, atoms, side="right") - 1):
             yield batches[owner], at, atoms[at] - starts[owner]
 
@@ -161,6 +165,7 @@ def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     if len(keys) and keys.min() == keys.max():
         yield int(keys[0]), np.arange(len(keys))
     elif len(keys):
-        order = np.argsort(keys, kind="stable")
+        narrow = keys.min() >= -(2**15) and keys.max() < 2**15  # numpy sorts such keys in linear time
+        order = np.argsort(keys.astype(np.int16) if narrow else keys, kind="stable")
         for at in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             yield int(keys[at[0]]), at

@@ -168,13 +168,14 @@ class Layout:
 
     def designs(self, matrix: Sparse) -> dict[Block, Design]:
         """Rows over atoms as rows over each block's moments."""
-        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
         designs = {}
         for number, at in grouped(self.block_of[matrix.indices]):
             block = self.blocks[number]
             columns, basis = self.basis(block, matrix.indices[at])
             width = block.size if basis is None else basis.shape[0]
-            mix = sparse.csr_array((matrix.data[at], (rows[at], columns)), shape=(matrix.shape[0], width))
+            starts = matrix.indptr.copy() if len(at) == matrix.nnz else np.searchsorted(at, matrix.indptr)
+            mix = sparse.csr_array((matrix.data[at], columns, starts), shape=(matrix.shape[0], width))
+            mix.sum_duplicates()
             designs[block] = Design(mix, basis)
         return designs
 

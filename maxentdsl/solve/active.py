@@ -42,6 +42,9 @@ def last_guess(qp: QP) -> Guess:
 
 
 def settle(qp: QP, guess: Guess) -> Answer | NoAnswer:
+    if not qp.limits.size and not qp.whitening.null.size:  # a plain Newton step
+        step = -qp.whitening.expand(qp.whitening.whiten(qp.residual))
+        return Answer(step, qp.multipliers) if np.isfinite(step).all() else NoAnswer("the step overflows")
     crowd = np.count_nonzero(guess.binding) + 4 * len(qp.residual) + 200
     for _ in range(PASSES):
         attempt = _Pass(qp, guess)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
@@ -100,16 +101,18 @@ class Borrowed:
         return result
 
     def array(self, rows: Ints | None = None) -> Floats:
-        result, chosen = np.zeros((self.shape[0] if rows is None else len(rows), self.shape[1])), rows
+        chosen = slice(None) if rows is None else rows
+        result = _beside(self.tables, self.shape[0] if rows is None else len(rows), self.shape[1], float)
         for table in self.tables:
-            result[:, table.columns] = table.entries if chosen is None else table.entries[chosen]
-            if table.factors is not None:
-                result[:, table.columns] *= (table.factors if chosen is None else table.factors[chosen])[:, None]
+            factors = 1.0 if table.factors is None else table.factors[chosen, None]
+            np.multiply(table.entries[chosen], factors, out=result[:, table.columns])
         return result
 
     @cached_property
     def absolute(self) -> Borrowed:
-        tables = [Table(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors)) for t in self.tables]
+        tables = [
+            Table(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors)) for t in self.tables
+        ]
         return Borrowed(self.shape, tables)
 
     @cached_property
@@ -257,12 +260,17 @@ def _chunks(height: int, width: int) -> list[slice]:
     return [slice(start, min(start + step, height)) for start in range(0, height, step)]
 
 
+def _beside(tables: Sequence[Table], height: int, width: int, precision: DTypeLike) -> Floats:
+    """Zeros, in the order in which the largest table lies in memory."""
+    by_rows = not tables or max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
+    return np.zeros((height, width), precision, "C" if by_rows else "F")
+
+
 def _scaled_gram(tables: Sequence[Table], width: int, weights: Floats) -> Floats:
     """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
     roots, chunks = np.sqrt(np.maximum(weights, 0), dtype=float), _chunks(len(weights), width)
     scales = [table.scaled(roots)[:, None] for table in tables]
-    by_columns = not max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
-    buffer = np.zeros((chunks[0].stop if chunks else 0, width), weights.dtype, "F" if by_columns else "C")
+    buffer = _beside(tables, chunks[0].stop if chunks else 0, width, weights.dtype)
     gram = np.zeros((width, width))
     for rows in chunks:
         chunk = buffer[: rows.stop - rows.start]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeAlias
+
 import numpy as np
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.blocks import Curved
 from maxentdsl.problem.terms import Curvature
-from maxentdsl.solve.linear import Dense
+from maxentdsl.solve.linear import Dense, LinearMap
 from maxentdsl.solve.model import Hessian, Model
 from maxentdsl.solve.rank import Whitening, of_gram
 from maxentdsl.solve.system import Iterate, System
@@ -18,6 +22,8 @@ COSTLY_WORK = 1e8  # of a Gram matrix: its rows times its columns squared
 QUICK = 0.1  # curvature is kept while each decrement is below this share of the last
 FAR = 0.03  # the decrement above which a sample will do
 
+Sample: TypeAlias = tuple[Ints | slice, int, LinearMap]  # some rows, how many each stands for, and their matrix
+
 
 class Modeller:
     def __init__(self, system: System, huge: set[Curved], wide: bool = False) -> None:
@@ -25,6 +31,7 @@ class Modeller:
         self.costly = {block for block in system.curved if block in huge or block.size >= COSTLY_SIZE}
         work = sum(each.term.size for each in system.observed) * system.size**2
         self.tall = self.sampling = work >= COSTLY_WORK and not system.curved
+        self.single = False  # whether a sample has shown the Hessian to be well enough conditioned for that precision
         self.last: Model | None = None
         self.keep = False
 
@@ -38,14 +45,28 @@ class Modeller:
         }
         model = Model(self.system, iterate, factors, ridge)
         if self.tall and not ridge:
-            if self.sampling and (sampled := _sampled(model) if iterate.consistent else None):
-                model.hessian = sampled
+            if self.sampling and (sampled := _rough(model, self.samples) if iterate.consistent else None):
+                model.hessian, self.single = sampled, True
             elif self.sampling:
-                self.sampling = False
+                self.sampling = self.single = False
             elif self.last and (kept or _same_curvature(model, self.last)):
                 model.hessian = self.last.hessian
+            elif self.single and (whole := _rough(model, [(slice(None), 1, o.matrix) for o in self.system.observed])):
+                model.hessian = whole
         self.last, self.keep = None if ridge else model, False
         return model
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Of each likelihood, if all have very many rows."""
+        samples: list[Sample] = []
+        for each in self.system.observed:
+            if (stride := each.term.size // max(10_000, 400 * self.system.size)) < 4:
+                return []
+            starts = np.arange(0, each.term.size - stride, stride)
+            rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
+            samples.append((rows, stride, Dense(each.matrix.array(rows))))
+        return samples
 
     def stepped(self, length: float, decrement: float, previous: float) -> None:
         self.keep = length == 1 and decrement < QUICK * min(previous, 1) and not self.sampling
@@ -60,19 +81,16 @@ def _same_curvature(model: Model, last: Model) -> bool:
     )
 
 
-def _sampled(model: Model) -> Hessian | None:
-    """The Hessian from a sample of very many observations, if the sample has seen every direction well."""
+def _rough(model: Model, samples: Sequence[Sample]) -> Hessian | None:
+    """The Hessian from these rows in single precision, if they have seen every direction well."""
     system = model.system
+    if not samples or any(w.blocks.ndim > 1 or w.low_rank is not None for _, w in model.derivatives):
+        return None
     hessian, expected = np.diag(system.normal.astype(float)), np.zeros(system.size)
-    for each, (_, weights) in zip(system.observed, model.derivatives, strict=True):
-        stride = each.term.size // max(10_000, 400 * system.size)
-        if stride < 4 or weights.blocks.ndim > 1 or weights.low_rank is not None:
-            return None
-        rows = np.arange(0, each.term.size - stride, stride)
-        rows += np.random.default_rng(0).integers(stride, size=len(rows))
-        hessian += Dense(each.matrix.array(rows)).gram(Curvature(stride * weights.blocks[rows]))
+    for each, (_, weights), (rows, stride, matrix) in zip(system.observed, model.derivatives, samples, strict=True):
+        hessian += stride * matrix.gram(Curvature(weights.blocks[rows].astype(np.float32)))
         expected += each.matrix.column_norms**2 * weights.blocks.mean()
-    if not (hessian.diagonal() > expected / 10).all():
+    if not (np.isfinite(hessian).all() and (hessian.diagonal() > expected / 10).all()):
         return None
     units = hessian.diagonal() ** -0.5
     deficient = len(of_gram(hessian * units * units[:, None], 1e-5).others)

@@ -193,24 +193,25 @@ class MatrixLikelihood(PrecisionLikelihood):
         return float(self.weight @ (squares / 2 + log_diagonal(root) + self.y.shape[1] * LOG_TAU / 2))
 
     def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]:
-        (n, d), kept = self.y.shape, self._kept
-        h, _, root = self._factored(rows)
-        cov = root.mT @ root
-        mean = apply(cov, h)
-        outer = mean[:, :, None] * mean[:, None, :]
-        surplus = self.y[:, :, None] * self.y[:, None, :] - outer - cov
-        gradient = self.weight[:, None] * np.hstack([mean - self.y, surplus.reshape(n, -1) / 2])
+        """The observations' axis comes last here, so that the inner loops are long."""
+        (n, d), kept, y = self.y.shape, self._kept, self.y.T
+        h, _, roots = self._factored(rows)
+        root = roots.transpose(1, 2, 0)
+        cov = np.einsum("kin,kjn->ijn", root, root)
+        mean = np.einsum("ijn,nj->in", cov, h)
+        outer = mean[:, None] * mean
+        gradient = self.weight * np.vstack([mean - y, (y[:, None] * y - outer - cov).reshape(-1, n) / 2])
 
-        mixed = np.einsum("nik,nl->nikl", cov, mean)
-        quartic = np.einsum("nik,njl->nijkl", cov, cov / 2 + outer)
-        quartic = quartic + quartic.swapaxes(1, 2)
-        hessians = np.empty((n, d + d * d, d + d * d))
-        hessians[:, :d, :d] = cov
-        hessians[:, :d, d:] = -(mixed + mixed.mT).reshape(n, d, -1) / 2
-        hessians[:, d:, :d] = hessians[:, :d, d:].mT
-        hessians[:, d:, d:] = (quartic + quartic.mT).reshape(n, d * d, -1) / 4
-        hessians *= self.weight[:, None, None]
-        return gradient[:, kept].ravel(), Curvature(block_diagonal(hessians[:, kept, kept]))
+        mixed = cov[:, :, None] * mean
+        quartic = cov[:, None, :, None] * (cov / 8 + outer / 4)[:, None]
+        quartic = quartic + quartic.swapaxes(0, 1)
+        hessians = np.empty((d + d * d, d + d * d, n))
+        hessians[:d, :d] = cov
+        hessians[:d, d:] = (mixed + mixed.swapaxes(1, 2)).reshape(d, -1, n) / -2
+        hessians[d:, :d] = hessians[:d, d:].swapaxes(0, 1)
+        hessians[d:, d:] = (quartic + quartic.swapaxes(2, 3)).reshape(d * d, -1, n)
+        hessians *= self.weight
+        return gradient[kept].T.ravel(), Curvature(block_diagonal(hessians[kept, kept].T))
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
         """[[P, r], [r', t]] >= 0 bounds r' P^-1 r by t. With Z lower triangular, [[P, Z], [Z', diag Z]] >= 0
