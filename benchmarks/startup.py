@@ -1,6 +1,7 @@
 """The die as a whole process: what a user waits for on a small problem."""
 
 import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -26,7 +27,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 
 
 def _output(*arguments: str) -> str:
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its caches
+    return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, check=True).stdout
 
 
 def process(arguments: list[str], _: int):

@@ -6,10 +6,12 @@ Nothing heavy is imported until the arguments are read, so help is instant and C
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from maxentdsl.console import Progress, Reply
@@ -72,11 +74,26 @@ def repeated(command: argparse.ArgumentParser, flag: str, form: str, purpose: st
     command.add_argument(flag, action="append", default=[], metavar=form, help=f"{purpose}; may be repeated")
 
 
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Modules are never garbage: to search them for it as they load, and at exit, would be a fifth of a short run."""
+    enabled, loaded = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+        if len(sys.modules) > loaded:
+            gc.freeze()
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def run(arguments: Sequence[str], reply: Reply) -> None:
     progress = Progress()
     try:
         options = parser().parse_args(arguments)
-        from maxentdsl import commands
+        with uncollected():
+            from maxentdsl import commands
 
         with commands.cluster_of(options) as options.cluster:
             getattr(commands, options.command)(options, reply, progress)

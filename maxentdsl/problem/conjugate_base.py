@@ -15,13 +15,13 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import polygamma
 
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError, Unbounded, did_you_mean
 from maxentdsl.problem.blocks import Cone, ConicForm, Curved, Tilt
 from maxentdsl.problem.families.base import Family, listed
 from maxentdsl.problem.families.cones import not_conic
+from maxentdsl.problem.special import polygamma
 
 
 class Conjugate(Curved):

@@ -12,13 +12,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import digamma, gammaln
 
 from maxentdsl.arrays import Conic, Floats
 from maxentdsl.problem.blocks import ConicForm
 from maxentdsl.problem.conjugate_base import Conjugate, trigamma_excess, with_ones
 from maxentdsl.problem.families.normal import Normal
 from maxentdsl.problem.matrices import cholesky, congruence, invert_lower, log_diagonal
+from maxentdsl.problem.special import digamma, gammaln
 
 
 class ConjugateNormal(Conjugate):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import digamma, gammaln, polygamma, xlogy
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import ConicForm
 from maxentdsl.problem.conjugate_base import Conjugate, trigamma_excess, with_ones
 from maxentdsl.problem.families.counts import Poisson
 from maxentdsl.problem.families.positive import Exponential
+from maxentdsl.problem.special import digamma, gammaln, polygamma, xlogy
 
 
 def _arrow(corner: float, column: Floats, diagonal: Floats) -> Floats:

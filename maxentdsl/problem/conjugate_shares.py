@@ -6,12 +6,12 @@ from abc import abstractmethod
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import digamma, polygamma, xlogy
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.conjugate_base import Conjugate
 from maxentdsl.problem.families.counts import Bernoulli, Multinomial, log_orderings
 from maxentdsl.problem.families.positive import log_beta
+from maxentdsl.problem.special import digamma, polygamma, xlogy
 
 
 class ConjugateShares(Conjugate):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError, located
+from maxentdsl.problem.special import ndtr, ndtri
 from maxentdsl.semantics.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.atoms import grouped
 from maxentdsl.semantics.beliefs import Beliefs

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import SpecError, located
@@ -47,6 +46,8 @@ def own_home(variable: Variable, space: KernelSpace | None = None) -> Home:
 def components(size: int, edges: Sequence[tuple[Ints, Ints]]) -> Ints:
     if size < 2 or not edges:
         return np.arange(size)
+    from scipy.sparse.csgraph import connected_components
+
     first, second = (np.concatenate(ends) for ends in zip(*edges, strict=True))
     differ = first != second
     graph = sparse.csr_array((np.ones(differ.sum(), bool), (first[differ], second[differ])), shape=(size, size))

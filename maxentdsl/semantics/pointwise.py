@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammaln
 
 from maxentdsl.errors import SpecError
+from maxentdsl.problem.special import gammaln
 from maxentdsl.semantics.array import Array, Data, Labels, number, show, union
 from maxentdsl.semantics.faults import merge, recoded
 from maxentdsl.semantics.frames import Row, identities

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from scipy.special import entr, rel_entr
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.outcomes import LocalShards, Shards
+from maxentdsl.problem.special import rel_entr
 from maxentdsl.semantics.array import Array, Axis, Labels, count, sizes, union, unravel
 from maxentdsl.semantics.atoms import grouped
 from maxentdsl.semantics.beliefs import Beliefs
@@ -90,7 +90,7 @@ def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) ->
     total = 0.0
     for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
-            total += total_of(marginal_shards(law, kept).derive(entr))
+            total += total_of(marginal_shards(law, kept).derive(lambda p: -p * np.log(np.where(p > 0, p, 1))))
         else:
             _, probabilities, logs = log_densities(law, kept)
             total -= float(probabilities @ logs)
