@@ -83,7 +83,8 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     check_distributes(job.compiled, options, outputs)
     check_targets(tables, others, job.protected)
     solved = progress.wait("solving", lambda: job.solve(settings))
-    reply.status, reply.warnings = "optimal", solved.warnings
+    reply.warnings, _ = progress.wait("reporting", lambda: (solved.warnings, solved.constraints))
+    reply.status = "optimal"
     if reply.as_json:
         reply.fields = to_json(solution_fields(solved))
     else:
@@ -92,7 +93,7 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     for name, path in outputs:
         progress.say(f"writing {path}")
         if names_folder(path):
-            write_folder(path, partial(write_parts, solved, name), job.protected)
+            write_folder(path, partial(written_parts, solved, name, progress), job.protected)
         else:
             write_table(path, *output_table(solved, name), job.protected)
     if options.save:
@@ -104,6 +105,10 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
         progress.say(f"writing {options.html}")
         with atomic_write(options.html, job.protected) as temporary:
             temporary.write_text(page(solved), "utf-8", errors="backslashreplace")
+
+
+def written_parts(solved: Solved, name: str, progress: Progress, folder: Path) -> list[str]:
+    return progress.wait(progress.status, lambda: list(write_parts(solved, name, folder)))
 
 
 def named_path(text: str) -> tuple[str | None, str]:

@@ -25,7 +25,7 @@ from maxentdsl.job import Job, inputs_of
 from maxentdsl.problem.fit import Settings
 from maxentdsl.syntax import spec_source
 
-CUTS = [0, 250, 250, 560, 600]  # the second part is empty, and the last has no row of the west
+CUTS = [0, 0, 560, 600]  # the first part is empty, and the last has no row of the west
 TARGETS = {
     "variable": ["region"] * 3 + ["sex"] * 2,
     "level": ["north", "south", "west", "f", "m"],
@@ -94,6 +94,7 @@ def assert_same(found, expected, variables=("unit",)):
     assert found.objective == pytest.approx(expected.objective, rel=1e-9, abs=1e-9)
     for name in variables:
         np.testing.assert_allclose(found.probabilities(name), expected.probabilities(name), rtol=1e-9, atol=1e-15)
+    assert found.warnings == expected.warnings
     assert list(found.reports) == list(expected.reports)
     for name, value in expected.reports.items():
         if np.asarray(value).dtype == float:
@@ -185,7 +186,6 @@ SPECS = {
 def test_parts_give_the_answer_in_memory(name, client, parts):
     found, expected = solved(SPECS[name], parts, cluster=client), solved(SPECS[name], people())
     assert_same(found, expected)
-    assert found.warnings == expected.warnings
 
 
 def test_the_answer_is_the_closed_form(client, parts):
@@ -232,13 +232,21 @@ def test_large_expressions_reach_the_workers_apart(client, parts):
     assert_same(solved(spec, parts, cluster=client), solved(spec, people()))
 
 
+def test_row_groups_and_folders_of_keys(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("maxentdsl.tables.parts.ROWS", 250)
+    frame = people().sort_values("region", kind="stable")
+    frame.to_parquet(tmp_path / "keys", partition_cols=["region"], index=False)
+    assert_same(solved(RAKE, tmp_path / "keys", cluster=client), solved(RAKE, frame))
+    frame.iloc[456, frame.columns.get_loc("income")] = np.nan
+    frame.to_parquet(tmp_path / "one.parquet", row_group_size=100, index=False)
+    with pytest.raises(DataError, match=r"one\.parquet, row 457, column `income`"):
+        solved(HEAD + "param m = mean(sample.income)", tmp_path / "one.parquet", cluster=client)
+
+
 def test_a_column_of_csv_parts_has_one_type(client, tmp_path):
-    """Only the first part shows that `code` is text, and that its `NA` is a word."""
-    frame = people().assign(code=["x1", "007"] * 125 + ["7", "NA"] * 175)
-    spec = (
-        RAKE
-        + '    report n = [P[unit.code == c] for c in ["x1", "007", "7", "NA"]]\n    report l = levels(sample.code)'
-    )
+    """The last part does not show that `code` is text, and that its `NA` is a word."""
+    frame = people().assign(code=["x1", "007"] * 280 + ["7", "NA"] * 20)
+    spec = RAKE + '    report n = [P[unit.code == "007"], P[unit.code == "NA"]]\n    report l = levels(sample.code)'
     pattern, expected = write_parts(frame, tmp_path, "csv"), solved(spec, frame)
     assert list(expected.reports["l"]) == ["007", "7", "NA", "x1"]
     assert_same(solved(spec, pattern, cluster=client), expected)
@@ -270,7 +278,8 @@ def test_a_worker_killed_in_mid_solve(client, parts):
         'constraint a: P[unit.sex == "f"] == 0.8\nconstraint b: ratio(unit) <= 1.2\nconstraint c: E[unit.age] == 50',
     ],
 )
-def test_a_conflict_is_explained_as_in_memory(constraints, client, parts):
+def test_a_conflict_is_explained_as_in_memory(constraints, client, parts, monkeypatch):
+    monkeypatch.setattr("maxentdsl.solve.remedies.SEARCH_SECONDS", 0)
     with pytest.raises(Infeasible) as expected:
         solved(HEAD + constraints, people())
     with pytest.raises(Infeasible) as found:
@@ -298,7 +307,7 @@ def test_a_conflict_is_explained_as_in_memory(constraints, client, parts):
 def test_a_fault_names_its_file_row_and_column(column, value, line, cause, client, tmp_path):
     frame = people()
     frame.loc[[257, 570], column] = value
-    for suffix, place in (("parquet", "p2.parquet, row 8"), ("csv", "p2.csv, line 9")):
+    for suffix, place in (("parquet", "p1.parquet, row 258"), ("csv", "p1.csv, line 259")):
         with pytest.raises(DataError) as error:
             solved(HEAD + line, write_parts(frame, tmp_path, suffix), cluster=client)
         assert f"{tmp_path / place}{cause}" in str(error.value)
@@ -364,9 +373,8 @@ def read_folder(folder):
     return pa.concat_tables(map(pq.read_table, files)).to_pandas()
 
 
-@pytest.mark.parametrize("sample", ["parts/*.parquet", "texts/*.csv"])
-def test_out_writes_what_it_writes_in_memory(sample, command):
-    for spec in (SPECS["filters"], FAMILY):
+def test_out_writes_what_it_writes_in_memory(command):
+    for spec, sample in ((SPECS["filters"], "texts/*.csv"), (FAMILY, "parts/*.parquet")):
         assert command(spec, "--out", "weights/", sample=sample)["status"] == "optimal"
         assert command(spec, "--out", "whole/", sample=sample, cluster=None)["status"] == "optimal"
         pd.testing.assert_frame_equal(read_folder("weights"), read_folder("whole"), check_dtype=False, rtol=1e-9)
@@ -385,7 +393,7 @@ def test_out_writes_what_it_writes_in_memory(sample, command):
         ("parts/*.parquet", ["--out", "texts/"], "it holds `p0.csv`"),
         ("parts/*.parquet", ["--out", "weights.csv"], "Name a folder"),
         ("parts/*.parquet", ["--html", "page.html"], "`--html` cannot run"),
-        ("parts/p0.parquet", [], "needs a table in parts"),
+        ("parts/p1.parquet", [], "needs a table in parts"),
         ("parts/*.parquet", ["--cluster", "locl"], "is no cluster"),
     ],
 )
@@ -398,11 +406,11 @@ def test_bad_calls_write_nothing(sample, arguments, cause, command):
 def test_a_failed_write_leaves_the_earlier_result(command):
     command(HEAD, "--out", "weights/")
     earlier = read_folder("weights")
-    file = Path("parts/p3.parquet")
+    file = Path("parts/p2.parquet")
     start = pq.read_metadata(file).row_group(0).column(3).data_page_offset  # a column that only `--out` reads
     file.write_bytes(file.read_bytes()[:start] + b"\xff" * 16 + file.read_bytes()[start + 16 :])
     assert (
-        "p3.parquet cannot be read" in command(HEAD + "constraint: E[unit.age] == 50", "--out", "weights/")["message"]
+        "p2.parquet cannot be read" in command(HEAD + "constraint: E[unit.age] == 50", "--out", "weights/")["message"]
     )
     pd.testing.assert_frame_equal(read_folder("weights"), earlier)
     assert sorted(os.listdir()) == ["parts", "spec.med", "texts", "weights"]

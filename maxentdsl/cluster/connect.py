@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 import logging
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -52,10 +54,28 @@ def client_at(address: str) -> Client:
 def connected(cluster: str) -> Iterator[Client]:
     """The command line's client. `local` starts worker processes, which end with the block."""
     with ExitStack() as stack:
-        address = stack.enter_context(local_cluster()).scheduler_address if cluster == "local" else cluster
-        client = client_at(address)
+        if cluster == "local":
+            with _interrupts_held():
+                cluster = stack.enter_context(local_cluster()).scheduler_address
+        client = client_at(cluster)
         stack.callback(client.close)
         yield client
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C goes to every process of a terminal's job. Those started here never hear it, and wait to be closed."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # which would otherwise lift the hold when the first worker starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def shared_client(cluster: object) -> Client:

@@ -95,7 +95,7 @@ def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow
     result = {"density" if continuous else "probability": Column(np.concatenate(values))}
     if not isinstance(outcome, Row):
         return build(columns | to_columns(unknown.name, operand(outcome), axis) | result), None
-    totals = [np.exp(solved.context.priors.law(each).state["log_prior_total"]) for each in variables]
+    totals = [solved.weight_total(each) for each in variables]
     result["weight"] = Column(np.concatenate([each * total for each, total in zip(values, totals, strict=True)]))
     return frame_table(outcome.table(axis), columns | result)
 

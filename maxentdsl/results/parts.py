@@ -31,7 +31,7 @@ def write_parts(solved: Solved, name: str, folder: Path) -> Iterator[str]:
     for variable in variables:
         pool = partitions_of(variable)
         assert pool is not None
-        total = float(np.exp(solved.context.priors.law(variable).state["log_prior_total"]))
+        total = solved.weight_total(variable)
         pairs = weighed_parts(variable, solved.beliefs.law(variable).shards)
         yield from pairs.map(_write_part, pool, variable.name if variable.unknown.keys else None, total, folder, first)
         first += len(pool.counts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -32,6 +33,7 @@ from maxentdsl.semantics.values import Value
 from maxentdsl.solve import covariance, solve
 from maxentdsl.syntax import parse_expression
 
+LARGEST_LOG = 600  # of a total of weights
 TINY_SAMPLE = 0.1  # of the prior's effective sample size
 
 
@@ -143,6 +145,12 @@ class Solved:
             raise SpecError(f"`{variable.name}` has an infinite domain", hint=f"Evaluate `pdf({variable.name}, at)`.")
         parts = marginal_shards(law, [law.joint.variables.index(variable)]).map(np.asarray)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def weight_total(self, variable: Variable) -> float:
+        """What a table's written weights sum to: the prior weights' total, or the rows' number if no float holds it."""
+        domain, log_total = variable.unknown.domain, float(self.context.priors.law(variable).state["log_prior_total"])
+        assert isinstance(domain, Finite)
+        return math.exp(log_total) if abs(log_total) < LARGEST_LOG else float(domain.length[variable.member])
 
     @property
     def warnings(self) -> list[str]:

@@ -14,7 +14,7 @@ from maxentdsl.semantics.frames import Source
 from maxentdsl.tables import Column, Table
 
 Result = TypeVar("Result")
-MOST_WARNINGS = 5  # of one kind of check: each part may give the same
+MOST_WARNINGS = 5  # of a table or a column: each part may give the same
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,15 +43,18 @@ class Outline(Table):
         return part.opened(self.typed)
 
     def _type(self, name: str) -> Column:
-        from maxentdsl.tables.parts import column_type, merged_type
+        from maxentdsl.tables.parts import column_type, has_words, merged_type
 
-        columns = [] if name in self.floats else self.parts.map(column_type, name)
-        column = merged_type(list(filter(None, columns)), f"{self.name}: column `{name}`")
+        what = f"{self.name}: column `{name}`"
+        columns = [] if name in self.floats else list(filter(None, self.parts.map(column_type, name, None)))
+        column = merged_type(columns, what)
+        if column.levels is not None and not all(map(has_words, columns)):  # some took their texts for numbers
+            column = merged_type(list(filter(None, self.parts.map(column_type, name, column))), what)
         return replace(column, warnings=column.warnings[:MOST_WARNINGS])
 
 
 def _describe(part: Any) -> tuple[str, int, tuple[str, ...], set[str], tuple[str, ...]]:
-    return part.name, part.size, part.names, part.floats(), part.warnings
+    return part.name, part.size, part.names, part.floats(), part.warnings if part.size else ()
 
 
 class Outlined(Source):

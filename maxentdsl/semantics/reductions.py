@@ -128,7 +128,8 @@ def average(item: Value, flat: Flat) -> Value:
 
 def variance(item: Value, flat: Flat) -> Value:
     centre = lift(average(item, flat), flat.loop.outer)
-    return divide(summed(power(subtract(item, centre), number(2)), flat), add(size_of(flat), number(-1)))
+    size = size_of(flat)
+    return divide(summed(power(subtract(item, centre), number(2)), flat), add(nonempty(size, size), number(-1)))
 
 
 def limit(item: Value, flat: Flat, largest: bool) -> Value:

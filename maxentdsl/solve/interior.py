@@ -131,7 +131,7 @@ class Interior:
         slacks *= boost
         primal = boost * scale + self.share(slacks)
         distance = np.maximum(-self.constant * self.identity, 0)[reach > 0] / reach[reach > 0]
-        mu = max(1.0, float(distance.max(initial=0)) ** 2, float(np.abs(self.gradient) @ units) / self.degree)
+        mu = max(1.0, float(distance.max(initial=0) ** 2), float(np.abs(self.gradient) @ units) / self.degree)
         priced = self.share(limits.price / np.maximum(members, 1))
         dual = np.where(priced > 0, priced, boost**2 * mu / primal)
         return State(np.zeros(size), slacks, primal * self.identity, dual * self.identity, 0 * limits.targets)

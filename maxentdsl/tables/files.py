@@ -103,7 +103,7 @@ def _read_texts(parts: list[Path], path: Path, name: str) -> Table:
     if len(marks) > 1:
         raise DataError(f"{name}: some of the files have decimal commas, and some decimal points")
     tables = (file.cells() if file.names == first.names else file.cells().select(first.names) for file in files)
-    cells, warnings = pa.concat_tables(tables), tuple(text for file in files for text in file.warnings)
+    cells, warnings = pa.concat_tables(tables), tuple(text for file in files if file.size for text in file.warnings)
     dialect = first.dialect and replace(first.dialect, mark=next(iter(marks), None))
     return _Stacked(
         name, len(cells), first.names, tuple(cells.columns), f"{name}, row", None, dialect, path, warnings, files=files

@@ -47,7 +47,7 @@ class Part(Table):
         if not self.size:
             return known
         own = super()._type(name)
-        if known.levels is None or (own.numbers is not None and np.isnan(own.numbers).any()):
+        if known.levels is None or has_words(own):
             return own
         # It is text only by the words or codes in other parts, so it is read beside those.
         cells = as_text(to_arrow(self.originals[self.names.index(name)]), f"{self.name}: column `{name}`")
@@ -64,9 +64,14 @@ class Part(Table):
         return {name for name, is_float in zip(self.names, plain, strict=True) if is_float}
 
 
-def column_type(part: Part, name: str) -> Column | None:
-    """A part's column on no rows."""
-    return merged_type([part.opened({}).column(name)], f"{part.name}: column `{name}`") if part.size else None
+def has_words(column: Column) -> bool:
+    return column.numbers is not None and bool(np.isnan(column.numbers).any())
+
+
+def column_type(part: Part, name: str, known: Column | None) -> Column | None:
+    """A part's column on no rows, given what is known of the whole."""
+    whole = {name: known} if known else {}
+    return merged_type([part.opened(whole).column(name)], f"{part.name}: column `{name}`") if part.size else None
 
 
 def merged_type(columns: Sequence[Column], what: str) -> Column:

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import maxentdsl
+from maxentdsl.results.outputs import output_table
 
 PEOPLE = {
     "region": ["north", "north", "south", "south", "south", "west"],
@@ -84,3 +85,9 @@ def test_a_contrast_has_a_variance_under_a_redundant_design():
     assert solution.evaluate("Var[a[1] - a[0]]") == pytest.approx(4 / 3 + 4 / 3)
     with pytest.raises(maxentdsl.Unbounded, match="do not determine"):
         solution.evaluate("Var[b]")
+
+
+def test_weights_whose_total_no_float_holds_sum_to_the_number_of_rows():
+    solution = solve("prior u ~ Weights(exp(1000 + u.income))")
+    weights = output_table(solution._solved, "u")[0]["weight"]
+    assert_allclose(weights, 6 * special.softmax(PEOPLE["income"]))

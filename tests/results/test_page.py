@@ -79,6 +79,11 @@ def test_a_density_stands_against_its_prior():
         assert_allclose(heights, law.pdf(points), atol=1e-6)
 
 
+def test_correlations_under_a_correlated_prior():
+    text = "random z in reals(2)\nprior z ~ Normal(0, cov = matrix([4, 1], [1, 1]))\nconstraint: E[z[1]^2] == 4"
+    assert_allclose(drawn(solved(text), "Correlations")[0].collections[0].get_array(), [[1, 0.5], [0.5, 1]], atol=1e-6)
+
+
 def test_two_inputs_give_the_boundary_and_the_support_vectors():
     reference = SVC(kernel="linear", tol=1e-10).fit(INPUTS[:, :2], SIGNS)
     axes, parts = drawn(solved(SVM, t={"x": INPUTS[:, :2], "y": SIGNS}), "Decision boundary")

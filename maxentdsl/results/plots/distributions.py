@@ -16,10 +16,12 @@ from maxentdsl.results.outputs import density_curve
 from maxentdsl.results.plots.canvas import BLUE, GREY, ORANGE, Plot, label
 from maxentdsl.results.solved import Solved
 from maxentdsl.semantics.array import Array, Labels
+from maxentdsl.semantics.expectations import Expectations
 from maxentdsl.semantics.frames import Frame
 from maxentdsl.semantics.laws import marginal_log_density
 from maxentdsl.semantics.loops import loop_labels
 from maxentdsl.semantics.unknowns import Finite, Variable
+from maxentdsl.semantics.unknowns import draw as drawn
 
 MOST_BARS, BINS = 40, 40
 WIDE = 30  # the ratio of weights from which the axis is logarithmic
@@ -40,9 +42,8 @@ def distributions(solved: Solved) -> Iterator[Plot]:
     for variable, home in layout.homes.items():
         block = home.blocks[0]
         if isinstance(block, Gaussian) and block.dimension > 1 and len(variable.unknown.space.dims) == 1:
-            spread = block.distribution(solved.fit.blocks[block].theta)[1]
-            root = getattr(variable.unknown.prior, "root", None)  # the block's coordinates are whitened by it
-            yield correlations(variable, spread if root is None else root @ spread @ root.T)
+            value = drawn(Array(np.asarray(variable.member)), unknown=variable.unknown)
+            yield correlations(variable, Expectations(solved.beliefs).covariance_matrix(value).data)
 
 
 def weights(variable: Variable, before: Floats, after: Floats) -> Plot:
