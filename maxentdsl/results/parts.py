@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import DataError
 from maxentdsl.results.outputs import frame_table, output_table, variables_named

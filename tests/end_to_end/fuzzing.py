@@ -47,8 +47,8 @@ ODD = [
         "matrix([1, 2], [3, 4])",
     ),
 ]
-UNARY = """exp log sqrt abs sign floor lgamma missing sum mean sd var min max count argmax levels labels rownum trace eye
-eigmin prior entropy kl ess ratio se multiplier h f y Poisson Bernoulli Weights GP rbf poly reals symmetric"""
+UNARY = """exp log sqrt abs sign floor lgamma missing sum mean sd var min max count argmax levels labels rownum trace
+eye eigmin prior entropy kl ess ratio se multiplier h f y Poisson Bernoulli Weights GP rbf poly reals symmetric"""
 BINARY = "min max dot outer quantile onehot pdf ratio logp matrix interval Normal Gamma Conjugate"
 FORMS = [
     *("({} + {})", "({} - {})", "({} * {})", "({} / {})", "({}^{})", "({} % {})", "({} > {})", "({} == {})"),
