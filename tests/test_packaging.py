@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "maxentdsl"
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-STAGES = ["errors", "arrays", "tables", "syntax", "problem", "semantics", "cluster", "solve", "results"]
+STAGES = ["errors", "arrays", "threads", "tables", "syntax", "problem", "semantics", "cluster", "solve", "results"]
 STAGES += ["job", "api", "commands", "cli"]
 
 

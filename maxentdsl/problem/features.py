@@ -5,46 +5,16 @@ Every pass over the dense part goes in chunks that stay in the processor's cache
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.indicators import Indicators
-
-Result = TypeVar("Result")
-
-CHUNK = 1 << 18  # entries
-THREADED_FROM = 16  # chunks
-_PASS = threading.Lock()  # one threaded pass at a time: each takes every core, and changes BLAS's global setting
-
-
-def chunks(outcomes: int, height: int) -> list[slice]:
-    width = max(1024, CHUNK // max(height, 4))
-    return [slice(start, start + width) for start in range(0, outcomes, width)]
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _in_threads(function: Callable[[list[slice]], Result], pieces: list[slice]) -> list[Result]:
-    """Share the chunks among as many threads as BLAS may use, which is faster than BLAS threading each chunk."""
-    run = np.errstate(over="ignore", invalid="ignore")(function)
-    count = 1 if len(pieces) < THREADED_FROM else min((each["num_threads"] for each in _blas().info()), default=1)
-    if count == 1:
-        return [run(pieces)]
-    with _PASS, _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
-        return list(pool.map(run, [pieces[first::count] for first in range(count)]))
+from maxentdsl.threads import chunks, in_parallel, in_shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +38,18 @@ class Sums:
         return Sums(float(shifts.max()), float(total), scales @ np.array([part.features for part in parts]))
 
 
+def _product(matrix: Floats, vector: Floats) -> Floats:
+    """`dot` lets other threads run where `@` may not, but it copies a matrix that is not contiguous."""
+    return np.asarray(np.dot(matrix, vector) if matrix.flags.forc else matrix @ vector)
+
+
+def _exponential_sums(logs: Floats, sums: Callable[[Floats], Floats]) -> Sums:
+    shift = float(logs.max(initial=-np.inf))
+    logs -= shift if shift > -np.inf else 0
+    weights = np.exp(logs, out=logs)
+    return Sums(shift, float(weights.sum()), sums(weights))
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     """`dense` may have any strides, and `sparse` is compressed by rows or by columns. Dense features come first."""
@@ -86,47 +68,40 @@ class Features:
     def take(self, outcomes: Ints) -> Features:
         return Features(self.dense[:, outcomes], None if self.sparse is None else self.sparse[:, outcomes])
 
+    @property
+    def _chunks(self) -> list[slice]:
+        return chunks(self.outcomes, len(self.dense))
+
     def scores(self, theta: Floats) -> Floats:
         """theta' F."""
         split = len(self.dense)
-        if self.sparse is None:
-            return theta @ self.dense if split else np.zeros(self.outcomes)
-        scores: Floats = theta[split:] @ self.sparse
-        if split:
-            scores += theta[:split] @ self.dense
+        scores = np.zeros(self.outcomes) if self.sparse is None else theta[split:] @ self.sparse
+
+        def add(chunk: slice) -> None:
+            scores[chunk] += _product(self.dense[:, chunk].T, theta[:split])
+
+        in_parallel(add, self._chunks if split else [])
         return scores
 
     def sums(self, weights: Floats) -> Floats:
         """F weights."""
-        dense: Floats = (
-            np.dot(self.dense, weights) if self.dense.flags.forc else self.dense @ weights
-        )  # dot frees the GIL
+        parts = in_parallel(lambda chunk: _product(self.dense[:, chunk], weights[chunk]), self._chunks)
+        dense: Floats = sum(parts, np.zeros(len(self.dense)))
         return dense if self.sparse is None else np.concatenate([dense, self.sparse @ weights])
 
     def tilted(self, theta: Floats, log_prior: Floats) -> tuple[Floats, Sums]:
         """The scores, and the sums under the weights exp(log_prior + scores), from one reading of each chunk."""
-        if self.sparse is not None or self.dense.size <= CHUNK:
+        if self.sparse is not None:
             scores = self.scores(theta)
-            return scores, self._exponential_sums(log_prior + scores)
+            return scores, _exponential_sums(log_prior + scores, self.sums)
         scores = np.empty(self.outcomes)
 
-        def add_up(pieces: list[slice]) -> Sums:
-            parts = []
-            for chunk in pieces:
-                part = Features(self.dense[:, chunk])
-                np.matmul(theta, part.dense, out=scores[chunk])
-                parts.append(part._exponential_sums(log_prior[chunk] + scores[chunk]))
-            return Sums.merge(parts, self.size)
+        def add_up(chunk: slice) -> Sums:
+            dense = self.dense[:, chunk]
+            scores[chunk] = _product(dense.T, theta)
+            return _exponential_sums(log_prior[chunk] + scores[chunk], partial(_product, dense))
 
-        return scores, Sums.merge(_in_threads(add_up, chunks(self.outcomes, self.size)), self.size)
-
-    def _exponential_sums(self, logs: Floats) -> Sums:
-        shift = float(logs.max(initial=-np.inf))
-        if shift == -np.inf:
-            return Sums(shift, 0.0, np.zeros(self.size))
-        logs -= shift
-        weights = np.exp(logs, out=logs)
-        return Sums(shift, float(weights.sum()), self.sums(weights))
+        return scores, Sums.merge(in_parallel(add_up, self._chunks), self.size)
 
     def gram(self, weights: Floats, centre: Floats, precision: type[np.floating] = np.float64) -> Floats:
         """The sum of weight * g g', where g is an outcome's features less `centre` in the dense part only."""
@@ -140,7 +115,7 @@ class Features:
     def _dense_gram(self, weights: Floats, centre: Floats, precision: type[np.floating]) -> Floats:
         split = len(self.dense)
 
-        def add_up(pieces: list[slice]) -> Floats:
+        def add_up(pieces: Sequence[slice]) -> Floats:
             total = np.zeros((split, split))
             for chunk in pieces:
                 dense = self.dense[:, chunk]
@@ -149,7 +124,7 @@ class Features:
                 total += np.dot(scaled, scaled.T)
             return total
 
-        return np.asarray(sum(_in_threads(add_up, chunks(self.outcomes if split else 0, split))))
+        return np.asarray(sum(in_shares(add_up, self._chunks if split else [])))
 
     def _bordered(self, corner: Floats, weights: Floats, centre: Floats) -> Sparse:
         """The whole Gram matrix, given that of the dense features."""

@@ -10,20 +10,20 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.errors import SpecError
+from maxentdsl.threads import chunks, in_parallel
 
 MAX_DEGREE = 50
 
 # |a|^2 + |b|^2 - 2 a.b errs by eps |a|^2. It pays with many components, and is safe within this squared radius.
 _EXPANDED_FROM = 3
 _EXPANDED_RADIUS = 150.0
-_CHUNK = 1 << 16  # entries that stay in cache over several passes
 
 
 class Kernel(ABC):
@@ -35,15 +35,24 @@ class Kernel(ABC):
     def paired(self, a: Floats, b: Floats) -> Floats:
         """k(a_i, b_i)."""
 
-    def blocks(self, a: Floats, b: Floats) -> Iterator[tuple[slice, Floats]]:
-        """The matrix in slices of rows that stay in the cache. Each may be overwritten by the next."""
-        return ((rows, self.matrix(a[rows], b)) for rows in _slices(len(a), len(b), 128))
+    def slicer(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
+        """A function from a slice of `a` to its rows of the matrix. Neither `a` nor `b` is empty."""
+        return lambda rows: self.matrix(a[rows], b)
+
+    def visit(self, a: Floats, b: Floats, use: Callable[[slice, Floats], None]) -> None:
+        """Hands out the matrix in slices of rows that stay in the cache, on several threads."""
+        if len(a) and len(b):
+            block = self.slicer(a, b)
+            in_parallel(lambda rows: use(rows, block(rows)), chunks(len(a), len(b), least=16))
 
     def times(self, a: Floats, b: Floats, weights: Floats | Sparse) -> Floats:
         """matrix(a, b) @ weights, without holding the matrix."""
         result = np.zeros((len(a), *weights.shape[1:]))
-        for rows, block in self.blocks(a, b):
+
+        def multiply(rows: slice, block: Floats) -> None:
             result[rows] = block @ weights
+
+        self.visit(a, b, multiply)
         return result
 
     def diagonal(self, a: Floats) -> Floats:
@@ -86,18 +95,15 @@ class Stationary(Kernel):
 
     def matrix(self, a: Floats, b: Floats) -> Floats:
         result = np.empty((len(a), len(b)))
-        for rows, block in self.blocks(a, b):
-            result[rows] = block
+        self.visit(a, b, result.__setitem__)
         return result
 
-    def blocks(self, a: Floats, b: Floats) -> Iterator[tuple[slice, Floats]]:
-        if len(a) and len(b):
-            centre = b.mean(axis=0)
-            entries = self._entries(self._in_lengths(a - centre), self._in_lengths(b - centre))
-            yield from ((rows, entries(rows)) for rows in _slices(len(a), len(b), 32))
+    def slicer(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
+        centre = b.mean(axis=0)
+        return self._entries(self._in_lengths(a - centre), self._in_lengths(b - centre))
 
     def _entries(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
-        """A function from a slice of `a` to its rows of the matrix. Both are centred, and in units of the length."""
+        """`slicer`, for inputs that are centred and in units of the length."""
         distances = _squared_distances(a, b)
         return lambda rows: self.profile(distances(rows))
 
@@ -241,16 +247,15 @@ class Scaled(Kernel):
     def paired(self, a: Floats, b: Floats) -> Floats:
         return self.factor * self.kernel.paired(a, b)
 
+    def slicer(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
+        block = self.kernel.slicer(a, b)
+        return lambda rows: np.multiply(own := block(rows), self.factor, out=own)
+
     def feature_count(self, dimension: int) -> float:
         return self.kernel.feature_count(dimension)
 
     def features(self, a: Floats) -> Floats:
         return math.sqrt(self.factor) * self.kernel.features(a)
-
-
-def _slices(rows: int, width: int, least: int) -> list[slice]:
-    step = max(least, _CHUNK // max(width, 1))
-    return [slice(first, first + step) for first in range(0, rows if width else 0, step)]
 
 
 def _paired_dot(a: Floats, b: Floats) -> Floats:

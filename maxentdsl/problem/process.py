@@ -96,10 +96,13 @@ class KernelSpace:
         counts = np.diff(mix.indptr)
         if (counts == 1).all():
             inputs = self.inputs[mix.indices]
-            for rows, block in self.kernel.blocks(inputs, inputs):
+
+            def add(rows: slice, block: Floats) -> None:
                 block *= mix.data
                 block *= mix.data[rows, None]
                 total[rows] += block
+
+            self.kernel.visit(inputs, inputs, add)
         else:
             used, touched = np.unique(mix.indices), np.flatnonzero(counts)
             own, inputs = mix[touched][:, used], self.inputs[used]

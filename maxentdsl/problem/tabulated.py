@@ -18,6 +18,7 @@ from maxentdsl.problem.clipping import Scored
 from maxentdsl.problem.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.features import Features, Sums
 from maxentdsl.problem.outcomes import Outcomes, Shards
+from maxentdsl.threads import chunks, in_parallel
 
 FACE_MASS = 1e-6  # the most probability that may be dropped with a face
 FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
@@ -209,7 +210,7 @@ class Tabulated(Curved):
         wanted = max(10_000, 200 * self.size, self.outcomes // 32)
         if self.outcomes < 8 * wanted:
             return None
-        sample = replace(self, shards=self.shards.derive(sample_of, wanted / self.outcomes).kept())
+        sample = replace(self, shards=self.shards.derive(_stand_in, wanted / self.outcomes).kept())
         return sample if sample._summary.log_total > -np.inf and not sample._fault else None
 
     def state(self, theta: Floats) -> Mapping[str, Floats]:
@@ -229,16 +230,33 @@ def faces_of(state: Mapping[str, Floats]) -> tuple[Face, ...]:
 def log_ratio(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) -> Floats:
     """log p - log_prior for any outcomes, in the domain or not. The ratio that bounds refer to is the prior's total
     times greater."""
-    logs = np.clip(outcomes.features.scores(theta) - state["log_normaliser"], *outcomes.log_limits)
+    logs = outcomes.features.scores(theta)
+    logs -= state["log_normaliser"]
+    if outcomes.bounds:
+        np.clip(logs, *outcomes.log_limits, out=logs)
     for face in faces_of(state):
         logs += face.excludes(outcomes.features)
-    result: Floats = logs - state["log_prior_total"]
+    logs -= state["log_prior_total"]
+    return logs
+
+
+def exp_of_sum(first: Floats, second: Floats, shift: float = 0.0) -> Floats:
+    """exp(first + second + shift), and 0 wherever `second` is -inf."""
+    result = np.zeros(len(first))
+
+    def fill(chunk: slice) -> None:
+        logs, live = first[chunk] + second[chunk] + shift, second[chunk] > -np.inf
+        np.exp(logs, out=result[chunk], where=True if live.all() else live)
+
+    in_parallel(fill, chunks(len(result), 4))
     return result
 
 
 def log_sum_exp(logs: Floats) -> float:
     peak = float(logs.max(initial=-np.inf))
-    return peak + float(np.log(np.exp(logs - peak).sum())) if np.isfinite(peak) else peak
+    if not np.isfinite(peak):
+        return peak
+    return peak + float(np.log(logs.size if logs.min() == peak else np.exp(logs - peak).sum()))
 
 
 def sample_of(outcomes: Outcomes, share: float) -> Outcomes:
@@ -246,6 +264,12 @@ def sample_of(outcomes: Outcomes, share: float) -> Outcomes:
     count = len(outcomes.log_prior)
     edges = np.linspace(0, count, int(np.ceil(share * count)) + 1).astype(np.intp)
     return outcomes if share >= 1 else outcomes.take(np.random.default_rng(count).integers(edges[:-1], edges[1:]))
+
+
+def _stand_in(outcomes: Outcomes, share: float) -> Outcomes:
+    """A sample that has the prior mass of those left out too."""
+    sample = sample_of(outcomes, share)
+    return replace(sample, log_prior=sample.log_prior - np.log(share))
 
 
 def _summarise(outcomes: Outcomes) -> _Summary:
@@ -298,7 +322,7 @@ def _weigh(shard: Scored, nu: float, log_total: float, mass: float) -> Weighted:
     outcomes = shard.outcomes
     if outcomes.bounds:
         return Weighted(outcomes.features, clipping.curvature_weights(*clipping.clipped(shard, nu, log_total)) / mass)
-    return Weighted(outcomes.features, np.exp(shard.scores + outcomes.log_prior + (nu - log_total)))
+    return Weighted(outcomes.features, exp_of_sum(shard.scores, outcomes.log_prior, nu - log_total))
 
 
 def _greatest_score(outcomes: Outcomes, direction: Floats) -> float:

@@ -28,6 +28,7 @@ from maxentdsl.semantics.faults import Cause, mark, recoded
 from maxentdsl.semantics.texts import common, joined, listing
 from maxentdsl.semantics.values import Indices, Thing, Value, deferrable, describe, known_array
 from maxentdsl.tables import Table
+from maxentdsl.threads import chunks, in_parallel
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,10 @@ class Source:
         if column.levels is not None and column.numbers is not None:
             place = f"column `{name}` of {table.name}"
             levels = Levels(column.levels, column.numbers, place, lambda code: cell(int(np.argmax(data == code))))
-        faults = mark(data < 0 if levels else np.isnan(data), Cause(missing, tolerated=True), missing=True)
+        least = np.min(in_parallel(lambda rows: data[rows].min(initial=0), chunks(len(data), width)), initial=0)
+        faults = None
+        if least < 0 if levels else np.isnan(least):
+            faults = mark(data < 0 if levels else np.isnan(data), Cause(missing, tolerated=True), missing=True)
         return Array(data, (self.axis,), tuple(map(Labels, data.shape[1:])), levels, faults)
 
 
@@ -211,7 +215,12 @@ def stacked(arrays: Sequence[Array], axis: Axis) -> Array:
     if any(part.faults for part in parts):
         codes = [part.faults.codes if part.faults else np.zeros(part.data.shape, np.int64) for part in parts]
         faults = recoded(np.stack(codes)[: axis.size], (part.faults for part in parts))
-    data = np.stack([part.data for part in parts])[: axis.size]
+    data = np.empty((axis.size, *parts[0].data.shape), np.result_type(*{part.data.dtype for part in parts}))
+
+    def fill(members: slice) -> None:
+        np.stack([part.data for part in parts[members]], out=data[members])
+
+    in_parallel(fill, chunks(axis.size, parts[0].data.size, least=1))
     return Array(data, (axis, *axes), parts[0].dims, parts[0].levels, faults)
 
 

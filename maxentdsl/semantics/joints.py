@@ -277,8 +277,8 @@ def finite_table(features: FeatureSet, table: Tabulation, points: Points, log_pr
     matrix = table.matrix
     if isinstance(matrix, Indicators):
         return table
-    with np.errstate(all="ignore"):
-        bad = ~np.isfinite(np.ones(matrix.shape[0]) @ matrix)
+    whole = Features(matrix) if isinstance(matrix, np.ndarray) else Features(np.zeros((0, matrix.shape[1])), matrix)
+    bad = ~np.isfinite(whole.scores(np.ones(matrix.shape[0])))
     if not bad.any():
         return table
     if (bad := bad & (log_prior > -np.inf)).any():

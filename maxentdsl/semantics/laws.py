@@ -13,7 +13,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem.continuum import Continuum, fitted_log_density, fitted_nodes, prior_fit
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import LocalShards, Outcomes, Shards
-from maxentdsl.problem.tabulated import log_ratio
+from maxentdsl.problem.tabulated import exp_of_sum, log_ratio
 from maxentdsl.semantics import kinks
 from maxentdsl.semantics.array import Array, Axis
 from maxentdsl.semantics.joints import Joint, check_size
@@ -39,12 +39,15 @@ class Law:
 
     @cached_property
     def probabilities(self) -> Floats:
-        return np.exp(self.log_probabilities)
+        return self.probabilities_of(self.joint.table)
+
+    def probabilities_of(self, table: tuple[Outcomes, object]) -> Floats:
+        return exp_of_sum(self.log_tilt(table[0]), table[0].log_prior)
 
     @cached_property
     def shards(self) -> Shards[Floats]:
         """The probabilities, in the parts of a partitioned table."""
-        return self.joint.tables.derive(self.log_probabilities_of).derive(np.exp).kept()
+        return self.joint.tables.derive(self.probabilities_of).kept()
 
     def ratio_range(self, name: str) -> tuple[float, float, float, float]:
         """The least and the largest ratio, and the loosest of the bounds of this name."""

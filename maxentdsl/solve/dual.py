@@ -26,6 +26,7 @@ from maxentdsl.solve.outcome import Point, Refuted, Solved, Stalled
 from maxentdsl.solve.rays import refute
 from maxentdsl.solve.sketch import bottom, first_forces
 from maxentdsl.solve.system import System
+from maxentdsl.threads import blas_for
 
 LEAST_DAMPING = 1e-11  # as all damping, over a side's variance
 FLAT_DAMPING = 0.01  # that of the Flat unknowns, over that of the forces
@@ -51,7 +52,7 @@ def suits_dual(problem: Problem) -> bool:
 
 def solve_dual(problem: Problem, settings: Settings) -> Solved | Refuted | Stalled:
     """It refutes only rows that no function can meet, such as two labels for one input; other rays need a factor."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), blas_for():
         run = _Run(Kernelised(System(problem)), settings)
         state, damping = run.whole_steps()
         run.proximal_steps(state, damping)
@@ -151,7 +152,8 @@ class _Run:
             members = response.members(sides, give)
             added = (moves.multiply(softness) @ moves.T + members @ members.T).tocoo()
             matrix[added.row, added.col] += added.data
-            _, solved, failed = get_lapack_funcs("posv", [matrix])(matrix.T, solved, lower=1, overwrite_a=1)
+            with blas_for(len(sides) ** 3 / 6):
+                _, solved, failed = get_lapack_funcs("posv", [matrix])(matrix.T, solved, lower=1, overwrite_a=1)
             if failed or not np.isfinite(solved).all():
                 return None
         coupling = flats.T @ solved[:, 1:] + self.flat_damping * damping * np.eye(flats.shape[1])

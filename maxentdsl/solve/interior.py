@@ -9,11 +9,9 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.terms import Curvature
@@ -23,10 +21,10 @@ from maxentdsl.solve.limits import HARD, consecutive, join, padded
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
 from maxentdsl.solve.saddle import Saddle, plus
 from maxentdsl.solve.screening import screen
+from maxentdsl.threads import blas_for
 
 ITERATIONS = 150
 BOOSTS = (1.0, 1e3, 1e7, 1e12)
-THREADED = 1e9  # the work of a Gram matrix below which the threads of numpy and scipy only get in each other's way
 FINISH = 1e-6  # the error from which the active-set method is tried
 CENTRE = 1e-11  # the gap at which matrices are centred, since off the central path the error is the gap's root
 
@@ -43,16 +41,11 @@ def solve_qp(qp: QP) -> Answer | NoAnswer:
 def _from_afar(qp: QP) -> Answer | NoAnswer:
     """The method jams if it starts much nearer to 0 than the solution is, so it may start again from further out."""
     method = Interior(qp)
-    with _thread_pools().limit(limits=1 if qp.limits.size * len(qp.residual) ** 2 < THREADED else None):
+    with blas_for(qp.limits.size * len(qp.residual) ** 2):
         for boost in BOOSTS:
             if answer := method.run(boost, patient=boost == BOOSTS[-1]):
                 return answer
     return NoAnswer("the interior-point method does not converge")
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,11 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.design import Design
+from maxentdsl.problem.features import Features
 from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.limits import consecutive
+from maxentdsl.threads import chunks, in_parallel, in_shares
 
-CHUNK = 2**16  # entries that stay in the cache between a scaling and its product
 BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping its tables apart
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 
@@ -79,6 +80,15 @@ class Table:
     entries: Floats
     factors: Floats | None = None
 
+    @property
+    def features(self) -> Features:
+        return Features(self.entries.T)
+
+    def squares(self, rows: slice) -> Floats:
+        """Each column's sum of squares over these rows."""
+        part = self.entries[rows] if self.factors is None else self.entries[rows] * self.factors[rows, None]
+        return np.asarray(np.einsum("ij,ij->j", part, part))
+
     def scaled(self, vector: Floats) -> Floats:
         return vector if self.factors is None else vector * self.factors
 
@@ -91,13 +101,13 @@ class Borrowed:
     tables: Sequence[Table]
 
     def matvec(self, vector: Floats) -> Floats:
-        first, *others = (table.scaled(np.dot(table.entries, vector[table.columns])) for table in self.tables)
+        first, *others = (table.scaled(table.features.scores(vector[table.columns])) for table in self.tables)
         return sum(others, first)
 
     def rmatvec(self, vector: Floats) -> Floats:
         result = np.zeros(self.shape[1])
         for table in self.tables:
-            result[table.columns] = table.scaled(vector) @ table.entries
+            result[table.columns] = table.features.sums(table.scaled(vector))
         return result
 
     def array(self, rows: Ints | None = None) -> Floats:
@@ -119,9 +129,7 @@ class Borrowed:
     def column_norms(self) -> Floats:
         squares = np.zeros(self.shape[1])
         for table in self.tables:
-            for rows in _chunks(*table.entries.shape):
-                part = table.entries[rows] if table.factors is None else table.entries[rows] * table.factors[rows, None]
-                squares[table.columns] += np.einsum("ij,ij->j", part, part)
+            squares[table.columns] = sum(in_parallel(table.squares, chunks(*table.entries.shape)))
         return np.sqrt(squares)
 
     def gram(self, weights: Curvature) -> Floats:
@@ -255,11 +263,6 @@ def _table(piece: Piece) -> Table:
     return Table(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
 
 
-def _chunks(height: int, width: int) -> list[slice]:
-    step = max(CHUNK // max(width, 1), 4 * width)
-    return [slice(start, min(start + step, height)) for start in range(0, height, step)]
-
-
 def _beside(tables: Sequence[Table], height: int, width: int, precision: DTypeLike) -> Floats:
     """Zeros, in the order in which the largest table lies in memory."""
     by_rows = not tables or max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
@@ -268,16 +271,20 @@ def _beside(tables: Sequence[Table], height: int, width: int, precision: DTypeLi
 
 def _scaled_gram(tables: Sequence[Table], width: int, weights: Floats) -> Floats:
     """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
-    roots, chunks = np.sqrt(np.maximum(weights, 0), dtype=float), _chunks(len(weights), width)
+    roots = np.sqrt(np.maximum(weights, 0), dtype=float)
     scales = [table.scaled(roots)[:, None] for table in tables]
-    buffer = _beside(tables, chunks[0].stop if chunks else 0, width, weights.dtype)
-    gram = np.zeros((width, width))
-    for rows in chunks:
-        chunk = buffer[: rows.stop - rows.start]
-        for table, scale in zip(tables, scales, strict=True):
-            np.multiply(table.entries[rows], scale[rows], out=chunk[:, table.columns])
-        gram += chunk.T @ chunk
-    return gram
+
+    def add_up(pieces: Sequence[slice]) -> Floats:
+        buffer = _beside(tables, pieces[0].stop - pieces[0].start if pieces else 0, width, weights.dtype)
+        gram = np.zeros((width, width))
+        for rows in pieces:
+            chunk = buffer[: rows.stop - rows.start]
+            for table, scale in zip(tables, scales, strict=True):
+                np.multiply(table.entries[rows], scale[rows], out=chunk[:, table.columns])
+            gram += chunk.T @ chunk
+        return gram
+
+    return np.asarray(sum(in_shares(add_up, chunks(len(weights), width))))
 
 
 def _less(gram: Floats, removed: Floats) -> Floats:

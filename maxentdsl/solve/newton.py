@@ -24,9 +24,11 @@ from maxentdsl.solve.search import search
 from maxentdsl.solve.substitution import substitute
 from maxentdsl.solve.system import Iterate, System
 from maxentdsl.solve.wide import WideModel, is_wide
+from maxentdsl.threads import blas_for
 
 ITERATIONS = 300
 TARGET = 1e-9  # iterate to this error, where rounding allows
+ROUGH = 3e-3  # and on a subsample, whose own error is larger, to this
 NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 RIDGE = 1e-3
@@ -38,7 +40,9 @@ def newton(
     problem: Problem, settings: Settings, start: Point | None = None, solve_qp: QPSolver | None = None
 ) -> Outcome:
     """With `solve_qp`, that solver takes the steps until they are small, and the built-in one polishes."""
-    with np.errstate(all="ignore"):
+    size = sum(block.size for block in problem.blocks)
+    rows = sum(term.size for term in problem.terms)
+    with np.errstate(all="ignore"), blas_for((size + rows) * size**2):
         system = System(problem)
         if solve_qp is None and is_wide(system):
             outcome = _wide(system, settings, start)
@@ -65,6 +69,7 @@ class _Run:
     limit: int = ITERATIONS
     face_tried_at: float = np.inf  # the decrement at the last try
     wide: bool = False  # whether steps come from conjugate gradients
+    target: float = TARGET
     cone_searched: bool = False
     iterations: int = 0
     guest_steps: int = 0
@@ -91,7 +96,8 @@ class _Run:
                 if self.guest and (decrement < 10 * NEAR or self.iterations >= 50):
                     self.guest = None
                     continue
-                if outcome := self.conclude(model, step, decrement, slow=not decrement < SLOW * last, exact=not ridge):
+                slow, exact = not decrement < SLOW * last, modeller.exact and not ridge
+                if outcome := self.conclude(model, step, decrement, slow, exact):
                     return outcome
                 if found := search(model, step):
                     iterate, length = found
@@ -118,11 +124,14 @@ class _Run:
         modeller = Modeller(system, set(samples), self.wide)
         if start is None and samples and not self.guest:
             small = substitute(system.problem, samples)
-            outcome = _Run(System(small.problem), self.settings, limit=25, face_tried_at=0, wide=self.wide).solve(None)
+            rough = replace(self.settings, tolerance=ROUGH)
+            run = _Run(System(small.problem), rough, limit=25, face_tried_at=0, wide=self.wide, target=ROUGH)
+            outcome = run.solve(None)
             if isinstance(outcome, Solved):
                 iterate = system.begin(small.lift_point(outcome.point))
                 sampled = {block: sample.tilt(iterate.thetas[block]).value for block, sample in samples.items()}
                 if all(abs(value - iterate.log_partitions[block]) < 0.5 for block, value in sampled.items()):
+                    modeller.borrow(samples, iterate)
                     return iterate, modeller
         return system.begin(start or Point()), modeller
 
@@ -151,7 +160,7 @@ class _Run:
     def conclude(self, model: Model, step: Step, decrement: float, slow: bool, exact: bool) -> Outcome | None:
         """The outcome, if this iterate and the step from it settle it."""
         system, tolerance = self.system, self.settings.tolerance
-        target = min(TARGET, tolerance)
+        target = min(self.target, tolerance)
         if exact and decrement < max(NEAR, tolerance):
             if slow and (solved := self.on_face(model, step, decrement)):
                 return solved

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -34,14 +34,22 @@ class Modeller:
         self.single = False  # whether a sample has shown the Hessian to be well enough conditioned for that precision
         self.last: Model | None = None
         self.keep = False
+        self.first: dict[Curved, Floats] = {}  # factors from subsamples, for the first step alone
+        self.exact = True  # whether the latest model has none of those
+
+    def borrow(self, samples: Mapping[Curved, Curved], iterate: Iterate) -> None:
+        """A subsample's curvature is as good as the start that it gave, if it has seen every direction."""
+        factors = {} if self.wide else {block: each.factor(iterate.thetas[block]) for block, each in samples.items()}
+        self.first = {block: factor for block, factor in factors.items() if len(factor) == block.size}
 
     def model(self, iterate: Iterate, ridge: float) -> Model:
         if self.wide:
             return WideModel(self.system, iterate, ridge)
         kept = self.last if self.keep and not ridge else None
+        known = {block: kept.factors[block] for block in self.costly} if kept else self.first
+        self.exact, self.first = not self.first, {}
         factors: dict[Curved, Floats] = {
-            block: kept.factors[block] if kept and block in self.costly else block.factor(theta)
-            for block, theta in iterate.thetas.items()
+            block: known[block] if block in known else block.factor(theta) for block, theta in iterate.thetas.items()
         }
         model = Model(self.system, iterate, factors, ridge)
         if self.tall and not ridge:
@@ -69,7 +77,7 @@ class Modeller:
         return samples
 
     def stepped(self, length: float, decrement: float, previous: float) -> None:
-        self.keep = length == 1 and decrement < QUICK * min(previous, 1) and not self.sampling
+        self.keep = length == 1 and decrement < QUICK * min(previous, 1) and self.exact and not self.sampling
         if self.sampling and (length < 1 or not FAR < decrement < previous):
             self.sampling, self.last = False, None
 

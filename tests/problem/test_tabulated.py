@@ -165,7 +165,7 @@ def test_full_sets_of_dummies_lose_exactly_their_rank(margins):
 
 
 def test_chunked_passes_and_subsamples_of_a_big_block(monkeypatch):
-    monkeypatch.setattr("maxentdsl.problem.features.CHUNK", 1 << 12)
+    monkeypatch.setattr("maxentdsl.threads.CHUNK", 1 << 12)
     features = np.random.default_rng(4).normal(size=(100_000, 3)).T
     log_prior = np.where(np.arange(100_000) < 40_000, -np.inf, 0.0)
     block, theta = block_of(features, log_prior), np.array([0.3, -0.2, 0.1])
