@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import SpecError, did_you_mean
+from maxentdsl.errors import SpecError, one_of
 from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, require_in_memory, settings_of
 from maxentdsl.results import archive
 from maxentdsl.results.outputs import predictions
@@ -49,7 +50,7 @@ class Solution:
         known = self._solved.distributions
         variable = known.get(name) or known.get(name.replace('"', ""))
         if variable is None:
-            raise SpecError(f"`{name}` is not a variable with a finite domain", hint=did_you_mean(name, known))
+            raise SpecError(f"`{name}` is not a variable with a finite domain", hint=one_of(name, known))
         return self._solved.probabilities(variable).copy()
 
     def evaluate(self, expression: str) -> Any:
@@ -66,7 +67,7 @@ class Solution:
     def save(self, path: PathLike) -> None:
         if is_partitioned(self._solved.compiled):
             raise undistributed("`save`")
-        archive.save(self._solved, self._inputs, Path(path), self._protected)
+        archive.save(self._solved, self._inputs, Path(os.path.expanduser(path)), self._protected)
 
     def __repr__(self) -> str:
         return "\n".join([describe_solution(self._solved), *(f"warning: {printable(text)}" for text in self.warnings)])
@@ -108,6 +109,8 @@ def compile(
 
     `cluster` is "local", a Dask scheduler's address or a Dask client. On it, a table in parts stays in its parts.
     """
+    if not isinstance(text, str) or re.fullmatch(r"[^#\n=]*\.med", text):
+        raise SpecError("`compile` takes the text of a spec", hint="Use `load` for a file.")
     return Program(Job.of(spec_source("<spec>", text), inputs_of(Path(), data, params, functions, cluster)))
 
 
@@ -120,10 +123,10 @@ def load(
     cluster: Any = None,
 ) -> Program:
     """The program of a .med file, whose paths are relative to it."""
-    path = Path(path)
+    path = Path(os.path.expanduser(path))
     return Program(Job.of(read_spec(path), inputs_of(path.parent, data, params, functions, cluster), path))
 
 
 def load_solution(path: PathLike, *, functions: Functions | None = None) -> Solution:
     """A solution that `save` wrote. Python functions are not saved, so a spec that uses some needs them again."""
-    return Solution(*archive.load(Path(path), functions or {}), [])
+    return Solution(*archive.load(Path(os.path.expanduser(path)), functions or {}), [])

@@ -9,13 +9,14 @@ import argparse
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
 from maxentdsl.console import Progress, Reply
-from maxentdsl.errors import MaxentError, SpecError
+from maxentdsl.errors import MaxentError, SpecError, nearest
 
 INTERRUPTED = 130
 EXIT_CODES = "Exit codes: 0 done, 2 a fault in the spec, the data or the call, 3 infeasible or unbounded, 4 inaccurate."
@@ -67,11 +68,26 @@ def parser() -> Parser:
     command("explain", "derive the form of the solution, the dual and the cone program; solve nothing", "spec")
     predict = command("predict", "compute a saved solution's `predict` columns for new rows", "saved", "data")
     predict.add_argument("--out", metavar="FILE", help="write the rows here, not as CSV to standard output")
+    for sub in commands.choices.values():
+        sub.set_defaults(usage=sub.format_usage)
     return root
 
 
 def repeated(command: argparse.ArgumentParser, flag: str, form: str, purpose: str) -> None:
     command.add_argument(flag, action="append", default=[], metavar=form, help=f"{purpose}; may be repeated")
+
+
+def options_of(arguments: Sequence[str]) -> argparse.Namespace:
+    options, extra = parser().parse_known_args(arguments)
+    if extra:
+        hint = f"See `maxent {options.command} --help`."
+        if extra[0].startswith("-"):
+            match = nearest(extra[0].partition("=")[0].lstrip("-"), re.findall("--([a-z-]+)", options.usage()))
+            hint = f"Did you mean `--{match}`?" if match else hint
+        elif "spec" in options:
+            hint = f"Each table needs its own `--data NAME=FILE`, in quotes if it has a space. {hint}"
+        raise SpecError(f"unrecognized arguments: {' '.join(extra)}", hint=hint)
+    return options
 
 
 @contextmanager
@@ -91,7 +107,7 @@ def uncollected() -> Iterator[None]:
 def run(arguments: Sequence[str], reply: Reply) -> None:
     progress = Progress()
     try:
-        options = parser().parse_args(arguments)
+        options = options_of(arguments)
         with uncollected():
             from maxentdsl import commands
 

@@ -22,6 +22,7 @@ from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.terminal import describe_solution, describe_spec
 from maxentdsl.results.values import to_json, to_python
+from maxentdsl.semantics.array import Array
 from maxentdsl.semantics.compiler import Compiled, setting
 from maxentdsl.semantics.partitioned import partitions_of
 from maxentdsl.semantics.values import undistributed
@@ -29,6 +30,7 @@ from maxentdsl.solve import cone_of
 from maxentdsl.syntax import read_spec
 from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table
 from maxentdsl.tables.folders import check_folder, names_folder, write_folder
+from maxentdsl.tables.output import SUFFIXES
 
 
 def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -43,6 +45,12 @@ def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
     return found
 
 
+def given_param(name: str, text: str) -> Array:
+    """With the flag as its place, should a text turn out to stand for a number."""
+    value = setting(name, text)
+    return replace(value, levels=value.levels and replace(value.levels, locate=lambda _: f"`--set {name}={text}`"))
+
+
 def cluster_of(options: argparse.Namespace) -> AbstractContextManager[Any]:
     """The client of `--cluster`, for as long as the command runs."""
     cluster = getattr(options, "cluster", None)
@@ -53,7 +61,7 @@ def job_of(options: argparse.Namespace, reply: Reply, progress: Progress) -> Job
     path = Path(options.spec)
     source = read_spec(path)
     inputs = inputs_of(path.parent, assignments(options.data, "--data"), None, None, options.cluster)
-    params = {name: setting(name, text) for name, text in assignments(options.set, "--set").items()}
+    params = {name: given_param(name, text) for name, text in assignments(options.set, "--set").items()}
     job = progress.wait("reading the spec and its data", lambda: Job.of(source, replace(inputs, params=params), path))
     if options.cluster and not is_partitioned(job.compiled):
         hint = "Give a folder, a pattern such as 'parts/*.parquet', or a Parquet file of several row groups."
@@ -113,7 +121,8 @@ def written_parts(solved: Solved, name: str, progress: Progress, folder: Path) -
 
 def named_path(text: str) -> tuple[str | None, str]:
     name, equals, path = text.partition("=")
-    return (name, path) if equals and name.split("[")[0].isidentifier() else (None, text)
+    named = equals and name.split("[")[0].isidentifier()
+    return name if named else None, os.path.expanduser(path if named else text)  # not every shell expands `a=~/b`
 
 
 def check_distributes(compiled: Compiled, options: argparse.Namespace, outputs: list[tuple[str, str]]) -> None:
@@ -132,6 +141,11 @@ def check_targets(tables: list[str], others: list[str], inputs: list[Path]) -> N
         (check_folder if names_folder(path) else check_target)(path, inputs)
     for path in others:
         check_target(path, inputs, None)
+        if Path(path).suffix.lower() in (*SUFFIXES, ".xls", ".med"):  # a saved solution holds all the data, unseen
+            hint = "`--out` writes a table, `--html` a .html page, and `--save` a .medz solution."
+            raise SpecError(
+                f"cannot write {path}: a page or a saved solution is no {Path(path).suffix} file", hint=hint
+            )
     for path in tables + others:
         target = Path(os.path.realpath(path))
         if any(target.is_relative_to(each) or each.is_relative_to(target) for each in seen):

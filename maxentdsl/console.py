@@ -14,7 +14,7 @@ from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any, TextIO, TypeVar
 
-from maxentdsl.errors import Infeasible, MaxentError
+from maxentdsl.errors import WARNING, Infeasible, MaxentError
 from maxentdsl.results.text import printable
 
 EXIT = {"optimal": 0, "ok": 0, "error": 2, "infeasible": 3, "unbounded": 3, "inaccurate": 4}
@@ -36,6 +36,7 @@ class Reply:
     def fail(self, error: MaxentError) -> None:
         self.status, self.text, self.table = error.status, f"{error.status}: {error}", None
         self.fields = {"message": str(error)}
+        self.warnings = self.warnings or [note.removeprefix(WARNING) for note in getattr(error, "__notes__", ())]
         if error.span:
             self.fields |= {"line": error.line, "column": error.column}
         if isinstance(error, Infeasible):
@@ -43,7 +44,7 @@ class Reply:
 
     def emit(self) -> int:
         """Prints the reply, and gives the exit code."""
-        code, notes = EXIT[self.status], [f"warning: {text}" for text in self.warnings]
+        code, notes = EXIT[self.status], [WARNING + text for text in self.warnings]
         output: str | bytes = ""
         if self.as_json:
             fields = {"status": self.status, "warnings": self.warnings, **self.fields}

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+import itertools
+import os
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+
+WARNING = "warning: "  # starts a warning on the terminal, and in the notes of an error
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,3 +126,19 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     match = nearest(word, known)
     return f"Did you mean `{match}`?" if match else None
+
+
+def one_of(word: str, known: Collection[str]) -> str | None:
+    """The nearest known word, or else the first few."""
+    listed = ", ".join(f"`{name}`" for name in itertools.islice(known, 8)) + ", ..." * (len(known) > 8)
+    return did_you_mean(word, known) or (f"The spec has {listed}." if known else None)
+
+
+def near_file(path: Path) -> str | None:
+    """A hint for a path at which there is no file."""
+    try:
+        return did_you_mean(path.name, os.listdir(path.parent))
+    except FileNotFoundError:
+        return f"There is no folder {path.parent.absolute()}."
+    except OSError:
+        return None

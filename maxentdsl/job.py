@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import re
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
-from maxentdsl.errors import Source, SpecError
+from maxentdsl.errors import WARNING, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Settings
 from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
-from maxentdsl.semantics.compiler import Compiled, Inputs, lower, read
+from maxentdsl.semantics.compiler import Compiled, Inputs, Spec, lower, read
 from maxentdsl.semantics.outline import Outline
 from maxentdsl.semantics.partitioned import partitions_of
 from maxentdsl.semantics.values import undistributed
@@ -33,16 +36,43 @@ class Job:
 
     @staticmethod
     def of(source: Source, inputs: Inputs, path: Path | None = None) -> Job:
-        compiled = lower(read(parse(source), inputs))
+        opened: list[Table] = []
+
+        def table(name: str, path: str | None) -> Table:
+            opened.append(inputs.table(name, path))
+            return opened[-1]
+
+        try:
+            spec = read(parse(source), replace(inputs, table=table))
+            with at_named_unknown(spec):
+                compiled = lower(spec)
+        except MaxentError as error:  # a skipped title or a doubtful row may be the true cause
+            for text in dict.fromkeys(text for each in opened for text in each.warnings_so_far):
+                error.add_note(f"{WARNING}{text}")
+            raise
         files = [path, *(each.table.path for each in compiled.spec.sources.values())]
         return Job(source, inputs, compiled, list(filter(None, files)))
 
     def solve(self, settings: Settings) -> Solved:
         if settings.solver not in ("auto", "newton"):
             require_in_memory(self.compiled, f"the solver `{settings.solver}`")
-        result = solved(self.source, self.compiled, settings)
+        with at_named_unknown(self.compiled.spec):
+            result = solved(self.source, self.compiled, settings)
         _ = result.reports  # a fault in a report is a fault of the solve
         return result
+
+
+@contextmanager
+def at_named_unknown(spec: Spec) -> Iterator[None]:
+    """Blocks and solvers know no places, only names: their faults go to the declaration of the unknown they name."""
+    try:
+        yield
+    except SpecError as error:
+        for unknown in spec.unknowns:
+            if not error.span and re.search(rf"`{unknown.name}[`\[]|\b{unknown.name}(\[.*\])? = ", error.cause):
+                of_prior = len(unknown.densities) == 1 and f"prior of `{unknown.name}" in error.cause
+                error.span = unknown.densities[0].span if of_prior else unknown.span
+        raise
 
 
 def is_partitioned(compiled: Compiled) -> bool:
@@ -73,11 +103,15 @@ def inputs_of(
     cluster: object = None,
 ) -> Inputs:
     """With a `cluster` or a Dask data frame, a table that comes in parts stays in them."""
+    for keyword, value in {"data": data, "params": params, "functions": functions}.items():
+        if not isinstance(value, Mapping | None):
+            hint = f'Write `{keyword}={{"name": ...}}`, with the names that the spec uses.'
+            raise SpecError(f"`{keyword}` must be a dict, and this is {type(value).__name__}", hint=hint)
     given = dict(data or {})
     client = shared_client(cluster) if cluster is not None or any(map(is_dask_frame, given.values())) else None
 
     def table(name: str, path: str | None) -> Table:
-        source, title = (given[name], name) if path is None else (folder / path, path)
+        source, title = (given[name], name) if path is None else (folder / os.path.expanduser(path), path)
         partitioned = is_dask_frame(source) or cluster is not None
         return open_partitioned(source, title, client) if partitioned else open_table(source, title)
 

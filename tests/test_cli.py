@@ -97,6 +97,15 @@ def test_json_has_the_promised_fields_with_each_solver(reply, solver):
         ("solve", 2, "error", "required: SPEC"),
         ("slove coin.med", 2, "error", "invalid choice"),
         ("solve coin.med --sol auto", 2, "error", "unrecognized arguments"),
+        ("solve coin.med --output a.csv", 2, "error", "Did you mean `--out`?"),
+        ("solve rake.med --data sample=other.csv more=a.csv", 2, "error", "its own `--data NAME=FILE`"),
+        ("solve coin", 2, "error", "Did you mean `coin.med`?"),
+        ("solve sample.csv", 2, "error", "Is this a table?"),
+        ("solve coin.med --set heads=0,5", 2, "error", '`--set heads=0,5`: "0,5" is text'),
+        ("solve rake.med --data sample=absent/a.csv", 2, "error", "There is no folder"),
+        ("solve rake.med --out weights=a.csv", 2, "error", "The spec has `unit`, `counts`."),
+        ("solve rake.med --save weights.xlsx", 2, "error", "`--out` writes a table"),
+        ("solve rake.med --html other.csv", 2, "error", "`--out` writes a table"),
         ("solve coin.med --solver mosek", 2, "error", "`mosek` is not a solver"),
         ("solve coin.med --tol 0", 2, "error", "between 0 and 1"),
         ("solve coin.med --tol nan", 2, "error", "between 0 and 1"),
@@ -134,6 +143,20 @@ def test_json_places_an_error_and_names_a_conflict(reply):
 def test_warnings_go_to_standard_error_or_into_the_json(run, reply):
     (warning,) = reply("solve coin.med --set heads=0")["warnings"]
     assert run("solve coin.med --set heads=0")[::2] == (0, f"warning: {warning}\n")
+
+
+def test_a_failure_keeps_the_warnings_of_the_tables_read_so_far(run, reply):
+    Path("titled.csv").write_text("sex\nid,gender\n1,F\n2,M\n")
+    line = "solve rake.med --data sample=titled.csv"
+    assert reply(line, 2)["warnings"] == ["titled.csv: the header is on line 2; the title above is skipped"]
+    assert run(line)[2].startswith("warning: titled.csv: the header is on line 2")
+
+
+def test_a_tilde_is_the_home_folder(run, monkeypatch, tmp_path):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert run("solve rake.med --data sample=~/other.csv --out unit=~/a.csv")[0] == 0
+    assert_allclose(pd.read_csv("a.csv").probability, [1 / 6, 1 / 6, 1 / 6, 1 / 2])
 
 
 def test_check_and_explain_solve_nothing(run, reply):

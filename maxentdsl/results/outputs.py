@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import SpecError, did_you_mean
+from maxentdsl.errors import SpecError, one_of
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.values import to_columns
 from maxentdsl.semantics.array import Array, Axis, vector
@@ -37,7 +37,7 @@ def output_name(compiled: Compiled, name: str | None) -> str:
         raise SpecError(f"`--out` needs a name{choices}", hint="Write `--out NAME=FILE`.")
     known = [*families, *reports, *(variable.name for variable in compiled.assembly.layout.joints)]
     if name not in known:
-        raise SpecError(f"`{name}` is no report and no tabulated distribution", hint=did_you_mean(name, known))
+        raise SpecError(f"`{name}` is no report and no tabulated distribution", hint=one_of(name, dict.fromkeys(known)))
     return name
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
+from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.values import reportable
 from maxentdsl.semantics.array import Array, number
 from maxentdsl.semantics.beliefs import Beliefs, Fitted
@@ -173,7 +174,17 @@ class Solved:
                 if after < TINY_SAMPLE * before or after < 2 <= before / 2:
                     rows = domain.length[variable.member]
                     found.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
+                found += self.dropped_warnings(variable, domain)
         return found
+
+    def dropped_warnings(self, variable: Variable, domain: Finite) -> list[str]:
+        """Spells out the solver's warning of a target on the boundary."""
+        if not self.fit.warnings or not isinstance(domain.pool, Frame):
+            return []
+        kept = self.probabilities(variable) > 0
+        dropped = ~kept & (self.probabilities(variable, self.context.priors) > 0)
+        rows = domain.start[variable.member] + np.arange(len(kept))
+        return [dropped_warning(variable.name, domain.pool, rows, dropped, kept)] if dropped.any() else []
 
     def unsettled(self) -> bool:
         """Whether a finer quadrature would change the normaliser of some observed Softmax."""

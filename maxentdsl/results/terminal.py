@@ -56,7 +56,9 @@ def instance_label(constraint: Lowered, result: ConstraintResult, at: int) -> st
     if constraint.relation.bounds_ratio or not instances.by_place:
         return label
     place = instances.label(at)
-    return place if instances.labels.values.levels is None else f"{shortened(label, 30)} ({place})"
+    if instances.labels.values.levels is None or place.startswith(f"{label}, "):
+        return place
+    return f"{shortened(label, 30)} ({place})"
 
 
 def constraint_rows(constraint: Lowered, result: ConstraintResult, shown: list[int]) -> Iterator[list[Any]]:

@@ -14,6 +14,7 @@ from maxentdsl.semantics.frames import Frame, Row
 from maxentdsl.semantics.texts import numeric
 from maxentdsl.semantics.values import Lazy, Value, describe
 from maxentdsl.tables import Column
+from maxentdsl.tables.sources import library
 
 
 def reportable(value: Value) -> Array | Frame | Row:
@@ -89,6 +90,8 @@ def from_python(name: str, given: Any) -> Array:
     """A `param`: a number, a text, a list or array of them, or a dict, whose keys become labels."""
     if isinstance(given, str):
         return text(given)
+    if library(given) == "pandas" and type(given).__name__ == "Series" and all(isinstance(k, str) for k in given.index):
+        given = given.to_dict()  # a series by level, as from `value_counts`, is in no order that the spec knows
     try:
         if isinstance(given, Mapping):
             keys = vector([key if isinstance(key, str) else float(key) for key in given])

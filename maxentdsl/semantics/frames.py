@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,6 +30,8 @@ from maxentdsl.semantics.texts import common, joined, listing
 from maxentdsl.semantics.values import Indices, Thing, Value, deferrable, describe, known_array
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
+
+CODED_ROWS = 10_000  # a longer table is taken for data, not for a list of levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,11 @@ class Source:
             return f"{table.place(position // width)}, column `{name}`"
 
         def missing(position: int) -> MaxentError:
-            hint = "Leave such rows out with `where not missing(...)`, or fill them with `0 if missing(...) else ...`."
+            field = f"r.{name}" if name.isidentifier() else f'r["{name}"]'
+            hint = (
+                f"Fill the cell in, leave such rows out with `[r for r in ... where not missing({field})]`,"
+                " or guard the value with `0 if missing(...) else ...`."
+            )
             return DataError(f"{cell(position)}: the value is missing", hint=hint)
 
         levels = None
@@ -100,7 +107,28 @@ class Frame(Thing):
             texts = [column for name in self.names if (column := self.text_column(name))]
             return joined(texts) if texts else Array(np.arange(1.0, self.axis.size + 1))
 
-        return Labels(self.axis.size, make, place=self.place)
+        return Labels(self.axis.size, make, place=self.cited)
+
+    def cited(self, position: int) -> str:
+        """A row's place, after its coded label if it has one."""
+        if self.coded_labels is None:
+            return self.place(position)
+        return f"{self.coded_labels.texts[position]} ({self.place(position)})"
+
+    @cached_property
+    def coded_labels(self) -> Labels | None:
+        """The text fields and a code that the spec reads right after them, if only both tell rows apart: `sex, 2`."""
+        if self.source is None or self.axis.size > CODED_ROWS:
+            return None
+        texts = {name: column for name in self.names if (column := self.text_column(name))}
+        name = next((after for before, after in pairwise(self.names) if before in texts and after not in texts), None)
+        if name not in self.source.columns or len(set(self.labels.texts)) == self.axis.size:
+            return None
+        code = self.cells(name, self.axis.positions)
+        if code.dims or (code.data % 1 != 0).any():
+            return None
+        labels = Labels(self.axis.size, lambda: joined([*texts.values(), code]))
+        return labels if len(set(labels.texts)) == labels.size else None
 
     def text_column(self, name: str) -> Array | None:
         try:
@@ -125,6 +153,8 @@ class Frame(Thing):
     def no_column(self, name: str, more: Sequence[str] = ()) -> MaxentError:
         names = [*self.names, *more]
         hint = did_you_mean(name, names) or f"Its columns are {listing(names, 20)}."
+        if self.source and self.source.table.dialect and len(names) == 1 and " " in names[0]:
+            hint = f"Its one column is `{names[0][:80]}`. Separate cells by commas, semicolons, tabs or bars."
         if self.source:
             return DataError(f"{self.source.table.name} has no column `{name}`", hint=hint)
         return SpecError(f"there is no field `{name}`", hint=hint)
@@ -186,7 +216,9 @@ def field_of(target: Row | Frame, name: Array) -> Array:
         row = target.row()
         return folded(known_array(field_of(row, name), "a column"), row.index.axes[0], target.labels)
     if not name.axes:
-        return target.cell(show(name.checked().scalars().item()))
+        if (title := show(name.checked().scalars().item())) not in target.names:
+            raise unknown_field(target, name, 0)
+        return target.cell(title)
     _, first, which = np.unique(name.data, return_index=True, return_inverse=True)
     order = np.argsort(first)
     names = list(map(show, replace(name, data=name.data.ravel()[first[order]]).scalars().tolist()))
@@ -198,12 +230,18 @@ def field_of(target: Row | Frame, name: Array) -> Array:
     cells = stacked([next(stack) if each in target.names else filler for each in names] or [filler], axis)
     which = np.argsort(order)[which].reshape(name.data.shape)
     in_order = len(name.axes) == 1 and len(names) == name.data.size
-    unknown = Array(np.array([each not in target.names for each in names], bool)[which], name.axes).flagged(
-        np.array([each not in target.names for each in names], bool)[which],
-        lambda position: target.frame.no_column(names[which.flat[position]], list(target.extra)),
-    )
+    absent = np.array([each not in target.names for each in names], bool)[which]
+    unknown = Array(absent, name.axes).flagged(absent, partial(unknown_field, target, name))
     cells = take(cells, {axis: name.axes[0].positions if in_order else Array(which, name.axes)})
     return cells.inheriting(name, unknown)
+
+
+def unknown_field(row: Row, name: Array, position: int) -> MaxentError:
+    """A name that was read from a table is that table's fault as likely as the row's, so its cell is named too."""
+    error = row.frame.no_column(show(name.scalars().flat[position]), list(row.extra))
+    if name.levels and name.levels.locate:
+        return DataError(f"{name.levels.locate(int(name.data.flat[position]))}: {error.cause}", hint=error.hint)
+    return error
 
 
 def stacked(arrays: Sequence[Array], axis: Axis) -> Array:

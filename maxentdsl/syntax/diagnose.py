@@ -121,6 +121,10 @@ def _bad_start(stop: _Stop) -> SpecError:
         hint = "Indent the line to go on with the statement above."
     elif re.match(r"\s*(=|<-)", after):
         hint = f"To name a constant, write `param {word} = ...`."
+    elif word == "`" and after.startswith("``"):
+        hint = "Delete the lines of backticks: they belong to the page that the spec was copied from."
+    elif re.match(r"[,;]", after):
+        hint = "Is this a table? Give a .med spec, and its tables with `--data NAME=FILE`."
     elif re.match(r"\s*~", after):
         hint = f"Write `prior {word} ~ ...` or `observe {word} ~ ...`."
     else:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import textwrap
+from pathlib import Path
 
-from maxentdsl.errors import Source, SpecError
+from maxentdsl.errors import Source, Span, SpecError, near_file
 from maxentdsl.syntax.limits import MAX_SPEC_SIZE, too_large
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -21,15 +22,22 @@ def read_spec(path: str | os.PathLike[str]) -> Source:
         with open(name, "rb") as file:
             content = file.read(MAX_SPEC_SIZE + 1)
     except OSError as error:
-        raise SpecError(f"cannot read the spec {name}: {error.strerror}") from None
+        if "\n" in name:
+            raise SpecError("this is a spec's text, not a path", hint="Use `compile` for a text.") from None
+        hint = near_file(Path(name)) if isinstance(error, FileNotFoundError) else None
+        raise SpecError(f"cannot read the spec {name}: {error.strerror}", hint=hint) from None
     if len(content) > MAX_SPEC_SIZE:
         raise too_large(name)
     # A spec is short and mostly symbols, so a ranking by likeness to prose misleads: take the strictest that fits.
     matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
     decoded = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if decoded is None or CONTROL_CHARACTER.search(str(decoded)):
-        raise SpecError(f"{name} is not a text file", hint="Save the spec as plain text, in UTF-8.")
-    if not (text := _plain(str(decoded))).strip():
+    text, hint = _plain(str(decoded)), "A spec is a .med file of plain text, in UTF-8. A table goes after `--data`."
+    if decoded is None or content.startswith((b"PK\x03\x04", rb"{\rtf")):
+        raise SpecError(f"{name} is not a text file", hint=hint)
+    if control := CONTROL_CHARACTER.search(text):
+        line = Span(Source(name, text), *control.span()).line
+        raise SpecError(f"{name} is not a text file: line {line} has the control character {control[0]!a}", hint=hint)
+    if not text.strip():
         raise SpecError(f"{name} is empty")
     return Source(name, text)
 

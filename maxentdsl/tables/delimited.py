@@ -7,6 +7,7 @@ import io
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -21,11 +22,12 @@ from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Arrow
 from maxentdsl.tables.layout import HEAD_ROWS, filled, find_header, lay_out, title_warnings
-from maxentdsl.tables.spelling import is_number
+from maxentdsl.tables.spelling import AMBIGUOUS, is_number
 from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import NO_NUMBER
+from maxentdsl.tables.text import NO_NUMBER, matches, tidy
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
+QUOTED_NAMES = r'"[^"]*"(?: "[^"]*")+\n'  # R's write.table, the one header that shows spaces to be the delimiter
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]  # in order of preference
 
 
@@ -52,7 +54,21 @@ def read_delimited(content: bytes, name: str) -> Table:
     numbers, warnings = _line_numbers(body, columns, delimiter, name, start + 1)
     header = [*header, *[""] * width][:width]
     table = lay_out(name, f"{name}, line", header, columns, numbers, Dialect(delimiter, bom=bom))
+    warnings += tuple(_grouping_points(table))
     return replace(table, warnings=title_warnings(name, rows[:top], f"line {start}") + warnings + table.warnings)
+
+
+def _grouping_points(table: Table) -> Iterator[str]:
+    """Warns of `4.421` beside `755` between commas, which is how Google Sheets exports German counts."""
+    if table.dialect is None or table.dialect.delimiter != "," or table.dialect.mark:
+        return
+    for title, cells in zip(table.names, table.originals, strict=True):
+        texts = tidy(cells.slice(0, HEAD_ROWS))
+        dotted = matches(texts, "[.]")
+        if dotted.any() and matches(texts, AMBIGUOUS)[dotted].all() and matches(texts, "^[1-9][0-9]{2}$").any():
+            row = int(dotted.argmax())
+            doubt = f"`{texts[row]}` in column `{title}` could have a thousands separator, but is read as a decimal"
+            yield f"{table.place(row)}: {doubt}. Write it without the separator, or with one more decimal place."
 
 
 def _to_utf8(content: bytes, name: str) -> tuple[bytes, bool]:
@@ -62,7 +78,10 @@ def _to_utf8(content: bytes, name: str) -> tuple[bytes, bool]:
     readings = (str(match) for encoding in ENCODINGS for match in found if encoding in match.could_be_from_charset)
     text = next((text for text in readings if "\0" not in text), None)
     if text is None or (b"\n" in content and "\n" not in text):
-        raise DataError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252", hint='Save it as "CSV UTF-8".')
+        cause = f"{name} is not text in UTF-8, UTF-16 or Windows-1252"
+        if line := content.partition(b"\0")[0].count(b"\n") * (b"\0" in content):
+            cause += f": line {line + 1} has a NUL character"
+        raise DataError(cause, hint='Save it as "CSV UTF-8".')
     data = text.removeprefix("\ufeff").removesuffix("\x1a").encode()
     bom = data != content
     if b"\r" in data:
@@ -83,6 +102,8 @@ def _split(lines: list[str], delimiter: str, name: str) -> tuple[list[list[str]]
 def _find_delimiter(lines: list[str], name: str) -> str:
     """The delimiter that gives the most rows one width. A single column gets one that it does not use."""
     texts = [line for line in lines if line.strip()]
+    if texts and re.fullmatch(QUOTED_NAMES, texts[0]):
+        return " "
     numeric = all(is_number(text) or re.match(NO_NUMBER, text) for text in texts[1:])
     if texts and numeric and not set(texts[0]) & set(DELIMITERS):
         return "\t" if any("," in text for text in texts) else ","

@@ -14,11 +14,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from maxentdsl.errors import DataError, did_you_mean
+from maxentdsl.errors import DataError, near_file
 from maxentdsl.tables.delimited import read_delimited
 from maxentdsl.tables.table import Table
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
+FOREIGN = {  # by their first bytes, since an export called .xls is often a web page
+    "a Stata file": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
+    "an SPSS file": rb"\$FL[23]@",
+    "a SAS file": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "an Arrow or Feather file": rb"ARROW1\x00",
+    "compressed, or an R data file": rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|RD[AX][23]\n",
+    "a PDF file": rb"%PDF-",
+    "a web page or XML": rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)\b",
+    "JSON": rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"[^"\n]*"\s*:',
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,11 +88,12 @@ def _read(path: Path, name: str) -> Table:
     if parts := parts_of(path, name):
         return _read_parquet(parts, path, name) if is_parquet(parts[0]) else _read_texts(parts, path, name)
     if not path.exists():
-        neighbours = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise DataError(f"{name}: there is no such file (looked for {path})", hint=did_you_mean(path.name, neighbours))
+        raise DataError(f"there is no file {path}", hint=near_file(path))
     if is_parquet(path):
         return _read_parquet([path], path, name)
     content = path.read_bytes()
+    if kind := next((kind for kind, start in FOREIGN.items() if re.match(start, content)), None):
+        raise DataError(f"{name} cannot be read: it is {kind}", hint="Give the table as CSV, xlsx or Parquet.")
     if content.startswith(WORKBOOKS):
         from maxentdsl.tables.sheets import read_workbook
 

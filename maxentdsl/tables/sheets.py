@@ -30,7 +30,8 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
         rows = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
         errors = list(_error_cells(content, title))
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
-        raise DataError(f"{name} cannot be read as a workbook: {error}") from None
+        hint = "If it is a zip archive, unpack it; if it has a password, save a copy without one."
+        raise DataError(f"{name} cannot be read as a workbook: {error}", hint=hint) from None
     stored = np.array(rows, dtype=object)
     grid = np.frompyfunc(_cell_text, 1, 1)(stored)
     for row, column, text in errors:

@@ -20,7 +20,7 @@ def open_table(source: object, name: str) -> Table:
     if isinstance(source, str | os.PathLike):
         from maxentdsl.tables.files import read_file
 
-        path = Path(source)
+        path = Path(os.path.expanduser(source))
         return read_file(path, name if Path(name).name == path.name else str(path))
     columns = [(str(key), _as_cells(cells, f"table `{name}`: column `{key}`")) for key, cells in _items(source, name)]
     size = len(columns[0][1]) if columns else 0
@@ -40,6 +40,8 @@ def library(value: object) -> str:
 def _items(source: Any, name: str) -> list[tuple[object, Any]]:
     if isinstance(source, Mapping) or (library(source) == "pandas" and source.ndim == 2):
         return list(source.items())
+    if library(source) == "polars" and hasattr(source, "collect"):
+        raise DataError(f"table `{name}` cannot be a lazy frame", hint="Give `.collect()` of it.")
     if library(source) == "polars" and hasattr(source, "get_columns"):
         return [(series.name, series) for series in source.get_columns()]
     if library(source) == "pyarrow" and hasattr(source, "column_names"):

@@ -49,6 +49,12 @@ class Table:
             raise column
         return column
 
+    @property
+    def warnings_so_far(self) -> list[str]:
+        """Its own, and those of the columns that have been typed."""
+        columns = (column for column in self.typed.values() if isinstance(column, Column))
+        return [*self.warnings, *(text for column in columns for text in column.warnings)]
+
     def cells(self) -> Arrow:
         """Every original column, unchanged."""
         import pyarrow as pa

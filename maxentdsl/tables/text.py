@@ -179,7 +179,7 @@ def _has_codes(texts: Arrow, numbers: Floats) -> bool:
 
 def _spelt_numbers(coded: _Coded, dialect: Dialect) -> tuple[Floats, tuple[str, ...]]:
     """Each level's number, under the decimal mark that the column shows, or else the file, or else its delimiter."""
-    levels, usual = coded.levels, {",": ".", ";": ","}.get(dialect.delimiter)
+    levels, usual = coded.levels, {",": ".", " ": ".", ";": ","}.get(dialect.delimiter)
     fits = {mark: matches(levels, number_pattern(mark)) for mark in MARKS}
     only = {mark: fits[mark] & ~fits[other_mark(mark)] for mark in MARKS}
     shown = [mark for mark in MARKS if only[mark].any()]

@@ -58,7 +58,7 @@ def test_a_target_shows_its_allowance():
 
 
 def test_rows_with_the_same_label_show_their_places():
-    rows = {"kind": ["a", "a", "b"], "u": [1, 2, 3], "y": [1, 1, -1]}
+    rows = {"kind": ["a", "a", "b"], "u": [1.5, 2, 3], "y": [1, 1, -1]}
     assert columns(SVM, data={"t": rows})[0][""][:2] == ("a (table `t`, row 1)", "a (table `t`, row 2)")
     assert columns(SVM, data={"t": rows | {"kind": ["a", "c", "b"]}})[0][""] == ("a", "c", "b")
 
@@ -73,3 +73,7 @@ def test_a_large_family_is_summarised():
 def test_columns_line_up_and_control_characters_are_spelt_out():
     lines = list(Grid(["name", "n"], [["東京", 1], ["\x1b[2J", 22]]).lines())
     assert lines == ["name      n", "東京      1", "\\x1b[2J  22"]
+
+
+def test_a_cell_cannot_turn_its_line_round():
+    assert list(Grid([], [["\u202eab", 12.0]]).lines()) == ["\\u202eab  12"]

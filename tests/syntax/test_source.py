@@ -37,11 +37,13 @@ def test_short_utf8_is_not_taken_for_cp1252(tmp_path):
     [
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (b"\x81\x8d", "not a text file"),
+        (rb"{\rtf1\ansi data t}", "plain text"),
+        (b"data t\r\n\x1b[0m", "line 2 has the control character"),
         (b"#" * (MAX_SPEC_SIZE + 1), "large"),
         (b"", "spec.med is empty"),
         (b"\xef\xbb\xbf\r\n", "spec.med is empty"),
     ],
-    ids=["zip", "undecodable", "large", "empty", "blank"],
+    ids=["zip", "undecodable", "rich", "control", "large", "empty", "blank"],
 )
 def test_other_files_are_refused(tmp_path, content, cause):
     (tmp_path / "spec.med").write_bytes(content)

@@ -11,6 +11,7 @@ from maxentdsl.syntax.limits import MAX_DEPTH, MAX_SPEC_SIZE
 
 # `@` marks the place that the error must point at.
 FAULTS = {
+    "@```med": "Delete the lines of backticks",
     "constraint a: E[x] @= 1": "To compare, write `==`",
     "report a = P[x @= 1]": "To compare, write `==`",
     "report a = x *@* 2": "power with `^`",

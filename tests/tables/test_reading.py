@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's values, or a message."""
 
 import datetime
+import gzip
 import re
 from fractions import Fraction
 
@@ -93,6 +94,7 @@ def test_short_files_keep_their_letters(read, word, encoding):
         ("id\n9007199254740993\n2\n", {"id": ["9007199254740993", "2"]}),
         ('"","x"\n"a",1\n"b",2\n', {"column1": ["a", "b"], "x": [1, 2]}),
         ('"x"\t"y"\n"a"\t1\t3\n"b"\t2\t4\n', {"column1": ["a", "b"], "x": [1, 2], "y": [3, 4]}),
+        ('"x" "y z"\n"a" 1.125 "p q"\n"b" 2 ""\n', {"column1": ["a", "b"], "x": [1.125, 2], "y z": ["p q", None]}),
         ("x\n1,5\nNA\n2,25\n\n\n", {"x": [1.5, None, 2.25]}),
         ("x\n1\n\n2\n", {"x": [1, None, 2]}),
         ("Title\nx,y\n1,2\n", {"x": [1], "y": [2]}),
@@ -119,6 +121,12 @@ def test_levels_spell_numbers_in_the_conventions_of_the_file(read):
         ("a,b\n1,33,8\n2,34,5\n", "line 2 has 3 cells"),
         ('a,b\n"x\ny",1\n\n2\n', "line 5 has 1 cell"),
         ('a,b\n1,"x\n2,y\n', "line 2: a quote is opened and never closed"),
+        (CLEAN.replace("Nord", "Nord\0"), "line 3 has a NUL"),
+        (b"<stata_dta><header>\x00", "it is a Stata file"),
+        (b"$FL2@(#) IBM SPSS\x00", "it is an SPSS file"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "it is compressed"),
+        ('[{"a": 1, "b": 2}]', "it is JSON"),
+        ("<table>\n<tr><td>a</td></tr>\n</table>\n", "it is a web page"),
         (CLEAN + "Total,6194,1\n", "line 5 is a total row"),
         (CLEAN + "All regions total,6194,1\n", "line 5 is a total row"),
         (CLEAN + "Total,,\n", "line 5 is a total row"),
@@ -269,3 +277,9 @@ def test_mangled_files_give_a_table_or_a_data_error(read):
         except DataError as error:
             outcomes.add(str(error)[:5])
     assert outcomes == {True, "t.csv"}
+
+
+def test_points_that_may_group_thousands_between_commas_get_a_warning(read):
+    assert "line 2: `4.421` in column `n` could have a thousands" in warnings(read("a,n\nx,4.421\ny,755\n"))
+    assert not warnings(read("a,n\nx,4.421\ny,7\n"))
+    assert not warnings(read("a,n,p\nx,4.421,0.5\ny,755,0.5\n"))
