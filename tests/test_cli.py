@@ -117,7 +117,7 @@ def test_json_has_the_promised_fields_with_each_solver(reply, solver):
         ("solve rake.med --out count=a.csv", 2, "error", "Did you mean `counts`?"),
         ("solve rake.med --out a.doc", 2, "error", "a.doc"),
         ("solve rake.med --out a.csv --html absent/a.html", 2, "error", "absent"),
-        ("solve rake.med --out a.csv --save ./a.csv", 2, "error", "two outputs"),
+        ("solve rake.med --html a.html --save ./a.html", 2, "error", "two outputs"),
         ("predict sample.csv other.csv", 2, "error", "not a saved solution"),
         ("solve coin.med --set heads=2 --out a.csv --html a.html --save a.medz", 3, "infeasible", "bias"),
         ("solve unbounded.med", 3, "unbounded", "b"),

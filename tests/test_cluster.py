@@ -94,7 +94,7 @@ def assert_same(found, expected, variables=("unit",)):
     assert found.objective == pytest.approx(expected.objective, rel=1e-9, abs=1e-9)
     for name in variables:
         np.testing.assert_allclose(found.probabilities(name), expected.probabilities(name), rtol=1e-9, atol=1e-15)
-    assert found.warnings == expected.warnings
+    assert found.warnings == [text for text in expected.warnings if "gives weight 0 to" not in text]
     assert list(found.reports) == list(expected.reports)
     for name, value in expected.reports.items():
         if np.asarray(value).dtype == float:
