@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +24,7 @@ from maxentdsl.semantics.loops import Loop
 from maxentdsl.semantics.models import Batch, Parametric
 from maxentdsl.semantics.pieces import placeholders, same
 from maxentdsl.semantics.pointwise import multiply, operand
+from maxentdsl.semantics.pooling import Sample, restated
 from maxentdsl.semantics.softmax import Candidates, Softmax
 from maxentdsl.semantics.texts import join, numeric, quoted
 from maxentdsl.semantics.unknowns import expect
@@ -110,39 +112,61 @@ def lower_parametric(
     kept: Ints | slice = slice(None) if weights.all() else np.flatnonzero(weights)
     observed, weights = observed[kept], weights[kept]
     columns = {name: column[kept] for name, column in zip(model.arguments, others, strict=True)}
-
-    def likelihood(at: Ints | slice) -> tuple[Likelihood, tuple[str, ...]]:
-        constants = {name: column[at] for name, column in columns.items() if name not in affines}
-        return family.likelihood(tuple(affines), constants, observed[at], weights[at])
-
     if not len(weights):
         return Draft(observation.origin, observation.span, Rows.of_atoms(np.zeros(0, int)), None)
-    parts: list[Rows] = []
-    layout = []
-    for name in likelihood(slice(1))[1]:
+    constants = {name: column for name, column in columns.items() if name not in affines}
+    names = family.likelihood(tuple(affines), {k: v[:1] for k, v in constants.items()}, observed[:1], weights[:1])[1]
+    if names == ("precision",) and observed.ndim == 2 and np.isfinite(mean := constants["mean"]).all():
+        # About a known mean the information is 0, and in that form the observations can be pooled.
+        observed, names = (observed.T - mean.T).T, ("information", "precision")
+        columns["information"] = np.zeros(observed.shape)
+    sources: dict[str, Rows] = {}  # each argument is some row numbers into its source
+    ids: dict[str, Ints] = {}
+    for name in names:
         column = columns[name]
         column = np.broadcast_to(column[:, None], observed.shape) if column.ndim < observed.ndim else column
-        part = (
-            affines[name].rows[column.ravel().astype(int, copy=False)]
-            if name in affines
-            else Rows.constants(column.ravel())
-        )
-        mirror = np.arange(column.size).reshape(column.shape).swapaxes(1, -1).ravel() if column.ndim == 3 else None
-        if mirror is not None and not same(part, part[mirror]):
-            raise SpecError(f"the `{name}` matrix is not symmetric", hint="Declare its unknown on `symmetric(d)`.")
-        layout.append(sum(len(each) for each in parts) + np.arange(column.size).reshape(len(weights), -1))
-        parts.append(part)
-    order = np.hstack(layout)
-    rows, width = Rows.stack(parts)[order.ravel()], order.shape[1]
-    if not rows.finite.all():
-        sound = np.ones(size, bool)
-        sound[kept] = rows.finite.reshape(-1, width).all(1)
-        observation.require(sound, "an argument of the model is not a finite number")
+        if name in affines:
+            sources[name], ids[name] = affines[name].rows, column.astype(int, copy=False)
+        else:
+            sources[name], ids[name] = Rows.constants(column.ravel()), np.arange(column.size).reshape(column.shape)
+        if not (finite := sources[name].finite).all():
+            sound = np.ones(size, bool)
+            sound[kept] = finite[ids[name]].reshape(len(weights), -1).all(1)
+            observation.require(sound, "an argument of the model is not a finite number")
+
+    places: Ints | None = np.arange(size)[kept] * count(axes) // size
+    if names == ("information", "precision"):
+        given = Sample(observed, weights, sources["information"][ids["information"].ravel()], ids["precision"])
+        sample = restated(given, sources["precision"], linearise.atoms)
+        places = places if sample.precision is given.precision else None
+        observed, weights, constants, sources["information"] = sample.y, sample.weights, {}, sample.information
+        ids = {"information": np.arange(observed.size).reshape(observed.shape), "precision": sample.precision}
+    rows = interleaved(sources, ids)
+    width = len(rows) // len(weights)
 
     def cost(at: Ints) -> Likelihood:
-        return likelihood(slice(None) if len(at) == len(rows) else at[::width] // width)[0]
+        own = slice(None) if len(at) == len(rows) else at[::width] // width
+        fixed = {name: column[own] for name, column in constants.items()}
+        return family.likelihood(tuple(affines), fixed, observed[own], weights[own])[0]
 
-    return Draft(observation.origin, observation.span, rows, cost, np.arange(len(rows)) // width)
+    def label(row: int) -> str:
+        return "" if places is None else observation.loop.place(int(places[row // width]))
+
+    origin = replace(observation.origin, label=label)
+    return Draft(origin, observation.span, rows, cost, np.repeat(np.arange(len(weights)), width))
+
+
+def interleaved(sources: Mapping[str, Rows], ids: Mapping[str, Ints]) -> Rows:
+    """Each observation's rows of every argument in turn."""
+    parts: list[Rows] = []
+    layout = []
+    for name, own in ids.items():
+        part = sources[name][own.ravel()]
+        if own.ndim == 3 and not same(part, sources[name][own.mT.ravel()]):
+            raise SpecError(f"the `{name}` matrix is not symmetric", hint="Declare its unknown on `symmetric(d)`.")
+        layout.append(sum(len(each) for each in parts) + np.arange(own.size).reshape(len(own), -1))
+        parts.append(part)
+    return Rows.stack(parts)[np.hstack(layout).ravel()] if len(parts) > 1 else parts[0]
 
 
 def lower_softmax(observation: Observation, model: Softmax, linearise: Lineariser, resolution: int) -> Draft:
