@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import posixpath
+import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +14,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-from xlsxwriter.utility import xl_cell_to_rowcol
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_range
 
 from maxentdsl.errors import DataError
 from maxentdsl.tables.layout import HEAD_ROWS, find_header, lay_out, title_warnings
-from maxentdsl.tables.spelling import AMBIGUOUS
+from maxentdsl.tables.spelling import AMBIGUOUS, is_number
 from maxentdsl.tables.table import Dialect, Table
 from maxentdsl.tables.text import matches, shown_mark
+
+Range = tuple[tuple[int, int], tuple[int, int]]  # the row and column of two corners
 
 
 def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
@@ -27,8 +30,11 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         title, warnings = _choose_sheet(book, name, wanted)
-        rows = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
-        errors = list(_error_cells(content, title))
+        sheet = book.get_sheet_by_name(title)
+        rows = sheet.to_python(skip_empty_area=False)
+        xml, stale = _sheet_xml(content, title)
+        errors = list(_error_cells(xml))
+        warnings += _uncomputed(xml, stale, name)
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
         hint = "If it is a zip archive, unpack it; if it has a password, save a copy without one."
         raise DataError(f"{name} cannot be read as a workbook: {error}", hint=hint) from None
@@ -40,9 +46,10 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
     head = grid[:HEAD_ROWS].tolist()
     top = find_header(head, name)
     doubts = tuple(_settle_points(stored[top + 1 :], grid[top + 1 :], head[top], name, top + 2))
+    doubts += _unmerge(grid, sheet.merged_cell_ranges or [], top, name)
     columns = [pa.chunked_array([cells], pa.string()) for cells in grid[top + 1 :].T]
     table = lay_out(name, f"{name}, row", head[top], columns, np.arange(top + 1, len(grid)) + 1, Dialect())
-    warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings + doubts
+    warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings + doubts + _hidden(xml, table)
     # Number cells were spelt with a point just now, so they and the text cells say nothing of each other's mark.
     return replace(table, dialect=Dialect(), warnings=warnings)
 
@@ -67,6 +74,19 @@ def _settle_points(
                 cells[rows] = np.strings.replace(cells[rows].astype(str), ".", "")
 
 
+def _unmerge(grid: NDArray[np.object_], ranges: list[Range], top: int, name: str) -> tuple[str, ...]:
+    """Gives a merged label to each row that it spans. A merged number may be each row's or their sum, so it stays."""
+    numbers = []
+    for (first, column), (last, right) in sorted(ranges):
+        if top < first < min(last, len(grid)) and column < grid.shape[1]:
+            if is_number(grid[first, column]):
+                numbers.append(xl_range(first, column, last, right))
+            else:
+                grid[first : last + 1, column] = grid[first, column]
+    doubt = "are merged, and only their first row gets the number. Unmerge them and fill in each row."
+    return (f"{name}: the cells {numbers[0]} {doubt}",) if numbers else ()
+
+
 def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tuple[str, tuple[str, ...]]:
     if wanted is not None:
         if wanted not in book.sheet_names:
@@ -87,23 +107,52 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tupl
     return chosen, (f'{name} has several sheets, and `{chosen}` is read; for another, write "{name}#{others[0]}"',)
 
 
-def _error_cells(content: bytes, title: str) -> Iterator[tuple[int, int, str]]:
-    """The row, column and text of each error, such as #DIV/0!, in an xlsx sheet. Calamine gives them as empty."""
+def _sheet_xml(content: bytes, title: str) -> tuple[bytes, bool]:
+    """An xlsx sheet's XML, for what Calamine leaves out, and whether the workbook asks to be computed on opening."""
     if not zipfile.is_zipfile(io.BytesIO(content)):
-        return
+        return b"", False
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            return
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        sheet = next(sheet for sheet in sheets if sheet.get("name") == title)
+            return b"", False
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == title)
         key = next(value for attribute, value in sheet.items() if attribute.endswith("}id"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         part = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        xml = archive.read(posixpath.join("/xl", part).lstrip("/"))
+        stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
+        return archive.read(posixpath.join("/xl", part).lstrip("/")), stale
+
+
+def _error_cells(xml: bytes) -> Iterator[tuple[int, int, str]]:
+    """The row, column and text of each error, such as #DIV/0!. Calamine gives them as empty."""
     if b't="e"' in xml:
         for cell in ElementTree.fromstring(xml).iterfind(".//{*}c[@t='e'][@r]"):
             row, column = xl_cell_to_rowcol(cell.attrib["r"])
             yield row, column, cell.findtext("{*}v") or "#N/A"
+
+
+def _uncomputed(xml: bytes, stale: bool, name: str) -> tuple[str, ...]:
+    """Warns of formulas that a script wrote: openpyxl stores no value for them, and XlsxWriter stores 0."""
+    value = rb"(?:<v ?/>|<v>(%s)</v>)?" % (b"0?" if stale else b"")
+    pattern = rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^>]*>[^<]*</f>%s</c>' % value
+    if b"</f>" not in xml or not (found := re.search(pattern, xml)):
+        return ()
+    doubt = f"the formula in {found[1].decode()} seems never to have been computed, and is read as"
+    return (
+        f"{name}: {doubt} {'0' if found[2] else 'missing'}. Recalculate the workbook in a spreadsheet and save it.",
+    )
+
+
+def _hidden(xml: bytes, table: Table) -> tuple[str, ...]:
+    """Warns of rows that are hidden or filtered out, since whoever saved the sheet may take them for gone."""
+    assert table.row_numbers is not None
+    hiding = b'hidden="1"' in xml or b'hidden="true"' in xml
+    found = re.findall(rb'<row r="([0-9]+)"[^>]* hidden="(?:1|true)"', xml) if hiding else []
+    hidden = np.isin(table.row_numbers, np.array(found, dtype=bytes).astype(np.int64))
+    if not hidden.any():
+        return ()
+    count = f"{hidden.sum():,} of {table.size:,} rows"
+    return (f"{table.place(int(hidden.argmax()))} is hidden or filtered out, but is read as data (in all, {count})",)
 
 
 def _cell_text(cell: object) -> str:

@@ -283,3 +283,45 @@ def test_points_that_may_group_thousands_between_commas_get_a_warning(read):
     assert "line 2: `4.421` in column `n` could have a thousands" in warnings(read("a,n\nx,4.421\ny,755\n"))
     assert not warnings(read("a,n\nx,4.421\ny,7\n"))
     assert not warnings(read("a,n,p\nx,4.421,0.5\ny,755,0.5\n"))
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def sheet(rows, edit):
+        with xlsxwriter.Workbook(tmp_path / "b.xlsx") as book:
+            page = book.add_worksheet()
+            for i, row in enumerate(rows):
+                page.write_row(i, 0, row)
+            edit(page)
+        return open_table(tmp_path / "b.xlsx", "b.xlsx")
+
+    return sheet
+
+
+def test_a_merged_label_belongs_to_each_of_its_rows(sheet):
+    rows = [["variable", "level", "share"], [None, "f", 0.52], [None, "m", 0.48], [None, "old", 1]]
+    table = sheet(rows, lambda page: page.merge_range("A2:A3", "sex"))
+    assert values(table)["variable"] == ["sex", "sex", None]
+    assert not warnings(table)
+
+
+def test_a_merged_number_is_not_counted_twice(sheet):
+    table = sheet([["level", "share"], ["a", 0.6], ["b"], ["c"]], lambda page: page.merge_range("B3:B4", 0.4))
+    assert values(table)["share"] == [0.6, 0.4, None]
+    assert "the cells B3:B4 are merged" in warnings(table)
+
+
+def test_hidden_rows_are_read_with_a_warning(sheet):
+    rows = [["level", "n"], [], ["a", 1], ["b", 2], ["c", 4]]
+    table = sheet(rows, lambda page: [page.set_row(row, options={"hidden": True}) for row in (1, 3, 4)])
+    assert values(table)["n"] == [1, 2, 4]
+    assert warnings(table) == "b.xlsx, row 4 is hidden or filtered out, but is read as data (in all, 2 of 3 rows)"
+
+
+@pytest.mark.parametrize(("stored", "reading"), [(0, "0"), ("", "missing"), (0.25, None)])
+def test_a_formula_that_was_never_computed_gets_a_warning(sheet, stored, reading):
+    table = sheet(
+        [["level", "share"], ["a", 0.75], ["b"]], lambda page: page.write_formula("B3", "=1-B2", None, stored)
+    )
+    expected = f"the formula in B3 seems never to have been computed, and is read as {reading}."
+    assert expected in warnings(table) if reading else not warnings(table)
