@@ -28,10 +28,12 @@ from maxentdsl.tables.text import (
 )
 
 HEAD_ROWS = 100  # the rows that show a file's layout
+FOOT_ROWS = 8  # the rows that may be statistics of those above
 MARK_CELLS = 20_000  # the cells that show its decimal mark
 TOTAL_WORDS = "(?:grand |sub-? ?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|somme|suma"
 TOTAL = rf"(?i)^\s*(?:{TOTAL_WORDS})\s*(?:[:(].*)?$"
 SUMMARY = rf"(?i)^(?:.* )?(?:{TOTAL_WORDS})\b|^(?:all|overall|average|mean):?$"
+AVERAGE = r"(?i)^(?:(?:grand|overall) )?(?:mean|average|avg\.?|mittelwert|moyenne|promedio):?$"
 NOTE = r"(?i)^(?:[#*©]|(?:sources?|notes?|quelle|generated|exported|downloaded)\b)"
 
 
@@ -42,9 +44,27 @@ def filled(row: Sequence[str]) -> list[int]:
 def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
     """The index of the header among a file's first rows. Those above it are a title."""
     rows = [[] if _is_comment(row, rows) else row for row in rows]
-    cells = [filled(row) for row in rows]
-    if not any(cells):
+    if not any(map(filled, rows)):
         raise DataError(f"{name} is empty")
+    top = _first_wide_row(rows)
+    if any(map(is_number, rows[top])):  # perhaps a row of data, made wide by some working beside the table
+        block = _tallest_block(rows)
+        above = _first_wide_row(block)
+        if above < top and len(filled(block[above])) >= max(2, len(filled(block[top]))):
+            return above
+    return top
+
+
+def _tallest_block(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """The rows, cut to the run of columns between empty ones in which most of them have something."""
+    used = np.unique([i for row in rows for i in filled(row)])
+    runs = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
+    blocks = ([row[run[0] : run[-1] + 1] for row in rows] for run in runs)
+    return max(blocks, key=lambda block: sum(bool(filled(row)) for row in block))
+
+
+def _first_wide_row(rows: Sequence[Sequence[str]]) -> int:
+    cells = [filled(row) for row in rows]
     counts = sorted(len(row) for row in cells if row)
     width = counts[-1] if counts[-1] == 2 and counts.count(2) > 1 else counts[(3 * len(counts)) // 4]
     left = min(row[0] for row in cells if row)
@@ -91,7 +111,7 @@ def lay_out(
     table = Table(name, len(numbers), names, tuple(columns), row_prefix, numbers, replace(dialect, mark=mark))
     if table.size:
         warnings += _repeated_header(table, [titles[i] for i in used])
-        warnings += _second_header(table) + _footer(table) + _totals(table)
+        warnings += _second_header(table) + _footer(table) + _totals(table) + _averages(table)
     else:
         warnings.append(f"{name} has a header but no rows")
     return replace(table, warnings=tuple(warnings))
@@ -134,8 +154,9 @@ def _second_header(table: Table) -> list[str]:
     numeric = [
         i for i in filled(first) if all(is_number(row[i]) for row in below) and not re.match(NO_NUMBER, first[i])
     ]
-    if not numeric:
-        return []
+    labels = [i for i in filled(first) if i not in numeric and not re.match(PLACEHOLDER, first[i])]
+    if not numeric or any(pc.index(table.originals[i][1:HEAD_ROWS], first[i]).as_py() >= 0 for i in labels):
+        return []  # a row that shares a level with others is one of them
     cause = f"{table.place(0)} looks like a second header: it has `{first[numeric[0]]}` above a column of numbers"
     if sum(not re.match(PLACEHOLDER, first[i]) for i in numeric) > 1:
         raise DataError(cause, hint="Keep one row of column names.")
@@ -160,12 +181,14 @@ def _totals(table: Table) -> list[str]:
     """Refuses a first or last row that sums up the others; warns of any other row that is labelled as a total."""
     for row in {0, table.size - 1} if table.size > 2 else ():
         cells = _row(table, row)
-        labelled = any(re.match(SUMMARY, cell) for cell in cells)
+        # A word in an unnamed column on the right belongs to some working beside the table.
+        labels = [cell for i, cell in enumerate(cells) if i < 2 or table.names[i] != f"column{i + 1}"]
+        labelled = any(re.match(SUMMARY, cell) for cell in labels)
         unlabelled = row > 3 and not cells[0] and all(is_number(cell) for cell in cells if cell)
         if not (labelled or unlabelled):
             continue
         sums = [_sums_up(table, i, row) for i in filled(cells) if is_number(cells[i])]
-        gaps = row > 0 and "" in cells and any(re.match(TOTAL, cell) for cell in cells) and "" not in _row(table, 0)
+        gaps = row > 0 and "" in cells and any(re.match(TOTAL, cell) for cell in labels) and "" not in _row(table, 0)
         if gaps or (any(sums) and (labelled or all(sums))):
             raise DataError(f"{table.place(row)} is a total row, which would count as data", hint="Delete that row.")
     for cells in table.originals[:2]:
@@ -173,6 +196,25 @@ def _totals(table: Table) -> list[str]:
         if (labels := matches(distinct, TOTAL)).any():
             row = pc.index(cells, distinct[int(labels.argmax())]).as_py()
             return [f"{table.place(row)}: `{cells[row].as_py().strip()}` looks like a total row, but is read as data"]
+    return []
+
+
+def _averages(table: Table) -> list[str]:
+    """Catches a row near the end that is labelled as the mean of those above, and is. `Average` may be a level too."""
+    assert table.dialect is not None
+    for row in range(max(3, table.size - FOOT_ROWS), table.size):
+        cells = _row(table, row)
+        if not any(re.match(AVERAGE, cell) for cell in cells):
+            continue
+        for i in (i for i in filled(cells) if is_number(cells[i])):
+            values = numbers_in(tidy(table.originals[i][: row + 1]), table.dialect.mark or ".")
+            # A row of totals may lie between the data and their mean.
+            spans = (span[np.isfinite(span)] for span in (values[:-1], values[:-2]))
+            if any(s.size > 2 and np.ptp(s) and np.isclose(s.mean(), values[-1], rtol=1e-3, atol=0) for s in spans):
+                if "" in cells and "" not in _row(table, 0):
+                    cause = f"{table.place(row)} is a row of averages, which would count as data"
+                    raise DataError(cause, hint="Delete that row.")
+                return [f"{table.place(row)} looks like a row of averages, but is read as data"]
     return []
 
 

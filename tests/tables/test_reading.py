@@ -325,3 +325,36 @@ def test_a_formula_that_was_never_computed_gets_a_warning(sheet, stored, reading
     )
     expected = f"the formula in B3 seems never to have been computed, and is read as {reading}."
     assert expected in warnings(table) if reading else not warnings(table)
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_working_beside_a_short_table_does_not_move_its_header(sheet, first):
+    rows = [["level", "share"], ["a", 0.5], ["b", 0.3], ["c", 0.2]]
+    table = sheet(rows, lambda page: [page.write_row(first + i, 3, ["check", "sum", "ok", 1]) for i in (0, 1)])
+    assert (values(table)["level"], values(table)["share"]) == (["a", "b", "c"], [0.5, 0.3, 0.2])
+    assert "title" not in warnings(table)
+
+
+def test_a_title_stays_above_a_header_of_years(read):
+    table = read("Census,,,,\nregion,2019,,2020,2021\nNord,1,,2,3\nSüd,4,,5,6\n")
+    assert table.names == ("region", "2019", "2020", "2021")
+
+
+PEOPLE = "name,sex,age\nAl,m,20\nBo,f,31\nCy,m,60\n"
+
+
+@pytest.mark.parametrize("foot", ["Mean,,37\n", "Average:,,37\nSD,,20.7\n", "Total,,111\nMean,,37\n"])
+def test_a_row_of_averages_is_refused(read, foot):
+    with pytest.raises(DataError, match=r"line [56] is a row of averages"):
+        read(PEOPLE + foot)
+
+
+def test_average_may_be_a_level(read):
+    assert not warnings(read(PEOPLE + "Average,,50\n"))
+    assert "line 5 looks like a row of averages, but is read" in warnings(read(PEOPLE + "Average,m,37\n"))
+
+
+def test_a_first_respondent_who_gave_no_numbers_is_not_a_second_header(read):
+    table = read("sex,age,income\nf,Refused,Refused\nm,20,5\nf,31,7\nm,60,9\nf,44,2\n")
+    assert values(table)["sex"] == ["f", "m", "f", "m", "f"]
+    assert "header" not in warnings(table)
