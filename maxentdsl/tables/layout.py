@@ -193,8 +193,8 @@ def _totals(table: Table) -> list[str]:
             raise DataError(f"{table.place(row)} is a total row, which would count as data", hint="Delete that row.")
     for cells in table.originals[:2]:
         distinct = pc.unique(cells.filter(pc.or_(pc.less(cells, "!"), pc.greater(cells, "A"))))  # no numbers
-        if (labels := matches(distinct, TOTAL)).any():
-            row = pc.index(cells, distinct[int(labels.argmax())]).as_py()
+        if (totals := matches(distinct, TOTAL)).any():
+            row = pc.index(cells, distinct[int(totals.argmax())]).as_py()
             return [f"{table.place(row)}: `{cells[row].as_py().strip()}` looks like a total row, but is read as data"]
     return []
 
