@@ -61,7 +61,9 @@ class Lineariser:
         if "unknown" in node.options and node.options["unknown"].kind is not Kind.TABULATED:
             return linear_leaf(node, self.atoms)
         if place is Place.MODEL and node.operation is not draw:
-            raise SpecError("a model's arguments must be affine in the unknowns", hint="Use its natural arguments.")
+            tabulated = node.random and all(unknown.kind is Kind.TABULATED for unknown in unknowns_in(node))
+            hint = "To use the mean of this, put it in `E[...]`." if tabulated else "Use its natural arguments."
+            raise SpecError("a model's arguments must be affine in the unknowns", hint=hint)
         return self.nonlinear(node)
 
     def through(self, node: Lazy, place: Place) -> Affine:

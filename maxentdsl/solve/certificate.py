@@ -54,6 +54,9 @@ def measure(model: Model, step: Step) -> Certificate:
     gap += float(imbalance**2 @ system.normal / 2 + np.abs(imbalance * iterate.means) @ system.flat)
     gap += sum(model.energy(block, imbalance[system.columns[block]]) for block in system.curved) / 2
 
+    # Far along a ray, a reward and the cost that it pays for cancel, and their rounding hides that the sum still falls.
+    gap += np.finfo(float).eps * float(np.abs(system.reward * iterate.means) @ system.flat)
+
     size = max(1.0, abs(objective))
     drift = [
         np.abs(move).max(initial=0) / (1 + np.abs(eta).max(initial=0))

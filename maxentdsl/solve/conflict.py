@@ -15,13 +15,13 @@ from maxentdsl.solve.outcome import Outcome
 from maxentdsl.solve.reach import listing, rows_out_of_reach, sums_out_of_reach
 from maxentdsl.solve.remedies import SEARCH_SECONDS, few_instances, remedies
 from maxentdsl.solve.trials import Demands, Trials, Verdict, irreducible, ratio_names
+from maxentdsl.solve.validity import domains, holds_without
 
 
 def explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Problem], Outcome]) -> Infeasible:
     """`ray` may be empty, where ratio bounds alone are impossible or one of the problem's events has vanished."""
     trials = Trials(problem.blocks, attempt)
-    hard = tuple(term for term in problem.terms if isinstance(term.cost, Bounds) and term.cost.penalty is None)
-    ratios = tuple(dict.fromkeys(name for block in problem.blocks for name in ratio_names(block)))
+    hard, ratios = _hard(problem)
     demands = Demands(hard, problem.events, ratios)
     for name in ratios:
         if fault := trials.ratio_fault([name]):
@@ -31,6 +31,33 @@ def explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Pro
             return Infeasible(_lines([fault.text for fault in faults]), faults[0].names)
     demands, verdict = _conflict(trials, demands, Verdict(False, ray))
     return Infeasible(_message(trials, demands, verdict), demands.names)
+
+
+def invalid_models(problem: Problem, attempt: Callable[[Problem], Outcome]) -> Infeasible | None:
+    """The conflict, if the hard constraints provably leave some observed model no valid parameters."""
+    if not (margins := domains(problem)):
+        return None
+    trials, (hard, ratios) = Trials(problem.blocks, attempt), _hard(problem)
+    demands = Demands((*margins, *hard), (), ratios)
+    if not (verdict := trials.judge(demands)).ray:
+        return None
+    demands, verdict = _conflict(trials, demands, verdict)
+    if not holds_without(margins, verdict.ray, trials, demands.ratios):
+        return None
+    observed = list(dict.fromkeys(term.origin.name for term in demands.terms if term in margins))
+    given = listing([f"`{name}`" for name in demands.names if name not in observed])
+    lines = [
+        f"{given and f'under {given}, '}no values of the unknowns give valid parameters in {listing(observed)}",
+        *few_instances(trials, demands, verdict.ray),
+        "At every observation, a rate, shape or concentration must be positive, and a precision positive definite.",
+    ]
+    return Infeasible("\n".join(lines), demands.names)
+
+
+def _hard(problem: Problem) -> tuple[tuple[Term, ...], tuple[str, ...]]:
+    """The hard terms, and the names of the ratio bounds."""
+    terms = tuple(term for term in problem.terms if isinstance(term.cost, Bounds) and term.cost.penalty is None)
+    return terms, tuple(dict.fromkeys(name for block in problem.blocks for name in ratio_names(block)))
 
 
 def _conflict(trials: Trials, demands: Demands, first: Verdict) -> tuple[Demands, Verdict]:

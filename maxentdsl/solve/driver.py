@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
-from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
+from maxentdsl.errors import Inaccurate, Unbounded
 from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.fit import BlockFit, Fit, Settings
 from maxentdsl.problem.process import Process
-from maxentdsl.problem.terms import Problem, Term
+from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
-from maxentdsl.solve.conflict import explain
-from maxentdsl.solve.outcome import Divergent, Refuted, Solved, Stalled
+from maxentdsl.solve.conflict import explain, invalid_models
+from maxentdsl.solve.outcome import Divergent, Outcome, Refuted, Solved, Stalled
 from maxentdsl.solve.parts import Part, split
 from maxentdsl.solve.trials import vanishing
 
@@ -28,9 +27,11 @@ def solve(problem: Problem, settings: Settings) -> Fit:
     for part in parts:
         outcome = attempt(part.problem, settings)
         if isinstance(outcome, Refuted):
-            raise _conflict(part.problem, outcome.ray, settings)
+            raise explain(part.problem, outcome.ray, _trial(settings))
         if isinstance(outcome, Solved):
             solutions.append(outcome)
+        elif conflict := invalid_models(part.problem, _trial(settings)):
+            raise conflict
         else:
             failures.append(outcome)  # a later part may yet be infeasible, which says more
     for failure in failures:
@@ -44,7 +45,7 @@ def solve(problem: Problem, settings: Settings) -> Fit:
         raise Inaccurate(f"the gaps of the {len(parts):,} independent parts add up to {fit.gap:.1e}")
     means = {block: each.mean for block, each in fit.blocks.items()}
     if any(len(vanishing(event, means)) for event in problem.events):
-        raise _conflict(problem, {}, settings)
+        raise explain(problem, {}, _trial(settings))
     return fit
 
 
@@ -86,6 +87,6 @@ def _block_fit(block: Block, problem: Problem, solved: Solved) -> BlockFit:
     return BlockFit(mean, theta, solved.divergences[block], used.state(theta) if isinstance(used, Curved) else {})
 
 
-def _conflict(problem: Problem, ray: Mapping[Term, Floats], settings: Settings) -> Infeasible:
+def _trial(settings: Settings) -> Callable[[Problem], Outcome]:
     quick = replace(settings, solver="newton")
-    return explain(problem, ray, lambda trial: attempt(trial, quick))
+    return lambda problem: attempt(problem, quick)

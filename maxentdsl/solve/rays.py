@@ -12,6 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.problem.blocks import Curved
+from maxentdsl.problem.conjugate_base import Conjugate
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.penalties import Linear, Quadratic
@@ -28,6 +29,8 @@ from maxentdsl.solve.system import System
 CANCELLED = 1e-9  # a sum this small beside its terms counts as 0
 MARGIN = 1e-11  # by how much, relative to its terms, a Farkas ray must fail
 ROUNDING = 4e-15
+FAR = 1e100  # where nothing is left of a cost but its final slope
+DISCOUNT = 1e-4  # off the price of a slack with a barrier, so that a search finds rays on which the price is just met
 
 
 def refute(system: System, multipliers: Floats) -> Refuted | None:
@@ -49,9 +52,10 @@ def refute(system: System, multipliers: Floats) -> Refuted | None:
     reaches = [block.support(force[system.columns[block]]) for block in system.curved]
     best = float(ray @ (system.offset - bound)) + sum(reaches)
     size = float(np.abs(ray) @ (np.abs(system.offset) + np.abs(bound))) + sum(map(abs, reaches))
-    # A quadratic is at its greatest only on a flat of no volume, where a density can have no mass.
-    dense = any(isinstance(block, Gaussian) and force[system.columns[block]].any() for block in system.curved)
-    if best < (ROUNDING if dense else -MARGIN) * size:
+    # A closed-form block's statistics are at their greatest only on a set of no volume, where a density has no mass.
+    densities = (block for block in system.curved if isinstance(block, Gaussian | Conjugate))
+    dense = any(unbalanced[system.columns[block]].any() for block in densities)
+    if best < (np.nextafter(ROUNDING * size, np.inf) if dense else -MARGIN * size):
         return Refuted({term: part for term, part in system.by_term(ray).items() if part.any()})
     return None
 
@@ -92,29 +96,31 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
     slope, size = -float(system.reward @ ray), float(np.abs(system.reward) @ np.abs(ray))
     slope += sum(_spreading_cost(block, ray[system.columns[block]]) for block in gaussians)
     moves, sizes = system.matrix.matvec(ray), system.matrix.absolute.matvec(np.abs(ray))
+    easing = False  # whether some cost only tends to its final slope, so that a total slope of 0 is still downhill
     for bounds, rows in zip(system.limits.bounds, system.limits.slices, strict=True):
         misses = _beyond_rounding(_through_zero(bounds), moves[rows], sizes[rows])
         if misses.any():
             if bounds.penalty is None or bounds.penalty.coefficients()[1].any():
                 return None
-            slope += float(bounds.penalty.coefficients()[0] @ worst_of_groups(bounds, misses))
+            (price, _, barrier), worst = bounds.penalty.coefficients(), worst_of_groups(bounds, misses)
+            slope += float(price @ worst)
+            easing |= bool(barrier @ worst > 0)
     rising = []
     for each in system.observed:
-        level, gaining, side = each.cost.recession()
         moves, sizes = each.matrix.matvec(ray), each.matrix.absolute.matvec(np.abs(ray))
-        gains, noise = gaining @ moves, abs(gaining) @ sizes
-        if (np.abs(level @ moves) > CANCELLED * (abs(level) @ sizes)).any():
-            return None
-        if _beyond_rounding(_cone(len(gains), np.inf, side), gains, noise).any():
-            return None
-        if (np.abs(gains) > 1e3 * CANCELLED * noise).any():
+        if (gains := _gains(each.cost, moves, sizes)) is None:
+            if slope >= 0:
+                return None
+            slope += _final_slope(each.cost, np.where(np.abs(moves) > CANCELLED * sizes, moves, 0))
+            easing = True
+        elif gains:
             rising.append(each.term.origin.name)
 
     moved = {block: part for block, part in system.by_block(ray).items() if part.any()}
     names = _listed([block.name for block in moved])
-    if slope < -CANCELLED * size:
+    if slope < (CANCELLED if easing else -CANCELLED) * size:
         cause = f"the reward grows without limit along {names}, faster than any prior or constraint holds it back"
-    elif slope > CANCELLED * size:
+    elif not slope <= CANCELLED * size:
         return None
     elif rising:
         cause = (
@@ -127,6 +133,24 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
     else:
         return None
     return Divergent(cause, moved)
+
+
+def _gains(cost: Likelihood, moves: Floats, sizes: Floats) -> bool | None:
+    """Whether the cost falls for ever as its rows move so, or stays level. None if it comes to rise."""
+    level, gaining, side = cost.recession()
+    gains, noise = gaining @ moves, abs(gaining) @ sizes
+    if (np.abs(level @ moves) > CANCELLED * (abs(level) @ sizes)).any():
+        return None
+    if _beyond_rounding(_cone(len(gains), np.inf, side), gains, noise).any():
+        return None
+    return bool((np.abs(gains) > 1e3 * CANCELLED * noise).any())
+
+
+def _final_slope(cost: Likelihood, moves: Floats) -> float:
+    """The limit of a rising cost's slope as its rows move so; huge or not finite if it grows faster than linearly."""
+    with np.errstate(all="ignore"):
+        distance = FAR / np.abs(moves).max()
+        return float(cost.value(cost.start() + distance * moves) / distance) if distance < np.inf else np.inf
 
 
 def steepest_ray(system: System, deadline: float) -> Floats | None:
@@ -181,8 +205,10 @@ def _cone(size: int, upper: float, side: int) -> Bounds:
 def _through_zero(bounds: Bounds) -> Bounds:
     """The cost as seen from far away: the bounds are at 0, and a slack is linear or forbidden."""
     lower, upper = (np.where(np.isfinite(each), 0, each) for each in (bounds.lower, bounds.upper))
-    linear = bounds.penalty is not None and not bounds.penalty.coefficients()[1].any()
-    penalty = Linear(bounds.penalty.coefficients()[0]) if bounds.penalty and linear else None
+    penalty = None
+    if bounds.penalty is not None:
+        price, stiffness, barrier = bounds.penalty.coefficients()
+        penalty = None if stiffness.any() else Linear(price * (1 - DISCOUNT * (barrier > 0)))
     return replace(bounds, lower=lower, upper=upper, penalty=penalty)
 
 

@@ -74,6 +74,9 @@ def _remedy(trials: Trials, demands: Demands, name: str, deadline: float) -> str
     short, width = _widening(trials, demands, name, deadline)
     if width == np.inf:
         return None
+    sides = np.abs(np.append(lower, upper))
+    if width < 1e-10 * (sides[np.isfinite(sides)].max(initial=0) or 1):
+        return f"`{name}` is on the very edge: any loosening of it would end this conflict."
     ends = "would end this conflict" + ("." if width <= BRACKET**2 * short else ", and less may do.")
     if np.array_equal(lower, upper):
         return f"`within {width:g}` on `{name}` {ends}"
