@@ -17,6 +17,7 @@ from pathlib import Path
 
 import balancing
 import classifiers
+import logdet
 import raking
 import regressions
 import startup
@@ -24,7 +25,7 @@ from measure import Job, Measurement, Side, measure
 
 import maxentdsl
 
-JOBS = {job.name: job for group in (balancing, raking, classifiers, regressions, startup) for job in group.JOBS}
+JOBS = {job.name: job for group in (balancing, raking, classifiers, logdet, regressions, startup) for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower"
 GROWTH = 12  # "about tenfold": the most that ten times the rows may cost

@@ -5,8 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,14 +105,18 @@ class Inaccurate(MaxentError):
     status = "inaccurate"
 
 
-@contextmanager
-def located(span: Span | None) -> Iterator[None]:
+class located:  # named as the function that it is used as; a generator would take four times as long
     """Gives a fault in the spec or the data this place, unless it has one."""
-    try:
-        yield
-    except (SpecError, DataError) as error:
-        error.span = error.span or span
-        raise
+
+    def __init__(self, span: Span | None) -> None:
+        self.span = span
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, SpecError | DataError):
+            error.span = error.span or self.span
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,12 +22,16 @@ class Design:
     mix: Sparse
     basis: Floats | Sparse | None = None
 
+    @cached_property
+    def _transposed(self) -> Sparse:
+        return self.mix.T
+
     def matvec(self, moments: Floats) -> Floats:
         rows: Floats = self.mix @ (moments if self.basis is None else self.basis @ moments)
         return rows
 
     def rmatvec(self, multipliers: Floats) -> Floats:
-        mixed: Floats = self.mix.T @ multipliers
+        mixed: Floats = self._transposed @ multipliers
         return mixed if self.basis is None else self.basis.T @ mixed
 
     def array(self) -> Floats:

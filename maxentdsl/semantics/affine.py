@@ -152,14 +152,14 @@ def scaled(value: Affine, factor: Array) -> Affine:
     return Affine.shaped(template, value.at(ids) * sound(factors).ravel())
 
 
-def by_segments(value: Affine, segments: Segments) -> tuple[Rows, Ints, Array, Axis]:
-    """Its rows with the reduced axis last; the length of each run of them; and the runs' numbers, on a new axis."""
+def by_segments(value: Affine, segments: Segments) -> tuple[Ints, Ints, Array, Axis]:
+    """Its ids with the reduced axis last; the length of each run of them; and the runs' numbers, on a new axis."""
     others, axis = tuple(each for each in value.ids.axes if each is not segments.axis), Axis(len(segments.counts))
     ids = value.ids.on((*others, segments.axis))
-    rows = value.rows[np.moveaxis(ids.data, len(others), -1).ravel()]
+    order = np.moveaxis(ids.data, len(others), -1).ravel()
     shape = (*(each.size for each in others), *ids.shape, axis.size)
     runs = np.moveaxis(np.arange(np.prod(shape, dtype=int)).reshape(shape), -1, len(others))
-    return rows, np.broadcast_to(segments.counts, shape).ravel(), Array(runs, (*others, axis), ids.dims), axis
+    return order, np.broadcast_to(segments.counts, shape).ravel(), Array(runs, (*others, axis), ids.dims), axis
 
 
 def with_faults_of(ids: Array, template: Array) -> Array:
@@ -167,8 +167,9 @@ def with_faults_of(ids: Array, template: Array) -> Array:
 
 
 def summed(value: Affine, slot: Array, segments: Segments) -> Affine:
-    rows, lengths, runs, axis = by_segments(value, segments)
-    entries = (np.ones(len(rows)), np.arange(len(rows)), np.append(0, np.cumsum(lengths)))
+    order, lengths, runs, axis = by_segments(value, segments)
+    rows = value.rows if len(value.rows) else Rows.constants(np.zeros(1))  # if there are none, the ids are all faults
+    entries = (np.ones(len(order)), order, np.append(0, np.cumsum(lengths)))
     adder = sparse.csr_array(entries, shape=(len(lengths), len(rows)))
     ids = with_faults_of(take(runs, {axis: slot}), operand(total(value.ids, slot, segments=segments)))
     return Affine(ids, Rows(adder @ rows.matrix, adder @ rows.constant))

@@ -46,9 +46,11 @@ def own_home(variable: Variable, space: KernelSpace | None = None) -> Home:
 def components(size: int, edges: Sequence[tuple[Ints, Ints]]) -> Ints:
     if size < 2 or not edges:
         return np.arange(size)
+    first, second = (np.concatenate(ends) for ends in zip(*edges, strict=True))
+    if len(first) and np.bincount(second[first == first[0]], minlength=size).all():  # one of them meets all
+        return np.zeros(size, int)
     from scipy.sparse.csgraph import connected_components
 
-    first, second = (np.concatenate(ends) for ends in zip(*edges, strict=True))
     differ = first != second
     graph = sparse.csr_array((np.ones(differ.sum(), bool), (first[differ], second[differ])), shape=(size, size))
     labels: Ints = connected_components(graph, directed=False)[1]

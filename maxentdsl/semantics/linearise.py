@@ -142,7 +142,8 @@ class Lineariser:
         ]
         if operation is extremum:
             slot = operand(node.arguments[1])
-            pieces, lengths, runs, axis = affine.by_segments(parts[0], node.options["segments"])
+            order, lengths, runs, axis = affine.by_segments(parts[0], node.options["segments"])
+            pieces = parts[0].rows[order]
             made = self.fresh(
                 Extremes(pieces, lengths, node.options["largest"], span), enumerated((Axis(len(lengths)),))
             )

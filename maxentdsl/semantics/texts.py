@@ -72,7 +72,10 @@ def common(arrays: Sequence[Array]) -> list[Array]:
 
 def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
-    sought, (codes, levels) = counted_off(sought), coded(known)
+    sought = counted_off(sought)
+    if sought.levels is None and known.levels is None:
+        return _numeric_keys(sought.data, known.data)
+    codes, levels = coded(known)
     by_text = levels.textual and sought.levels is not None and sought.levels.textual
 
     def meanings(of: Levels) -> Sequence[Scalar]:
@@ -82,14 +85,19 @@ def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     if sought.levels is levels:
         return sought.data, codes, len(levels.items)
     if sought.levels is None:
-        distinct, level_keys = np.unique(np.append(levels.numbers, np.nan), return_inverse=True)
-        found = np.searchsorted(distinct, sought.data)  # NaN sorts last, so every search ends inside
-        return np.where(distinct[found] == sought.data, found, -1), level_keys[codes], len(distinct)
+        sought_keys, level_keys, size = _numeric_keys(sought.data, np.append(levels.numbers, np.nan))
+        return sought_keys, level_keys[codes], size
     position = {meaning: key for key, meaning in enumerate(meanings(levels))}
     sought_keys, known_keys = (
         np.array([*(position.get(meaning, -1) for meaning in meanings(of)), -1]) for of in (sought.levels, levels)
     )
     return sought_keys[sought.data], known_keys[codes], len(levels.items)
+
+
+def _numeric_keys(sought: Data, known: Data) -> tuple[Ints, Ints, int]:
+    ranked = np.unique(np.concatenate([known.ravel(), [np.nan]]))  # NaN sorts last, so every search ends inside
+    found = ranked.searchsorted(sought)
+    return np.where(ranked[found] == sought, found, -1), ranked.searchsorted(known), len(ranked)
 
 
 def joint_keys(pairs: Sequence[tuple[Array, Array]]) -> tuple[Ints, Ints, int]:

@@ -44,6 +44,8 @@ def _separating(hessian: Floats, prior: Floats, rows: Rows) -> Floats | None:
         return None
     units = 1 / np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
     rank = of_gram(hessian * units * units[:, None], SUSPECT)
+    if not len(rank.others):
+        return None
     change = np.eye(size)
     for column, direction in zip(rank.others, (units[:, None] * rank.null()).T, strict=True):
         force = prior * direction + sum(each.rmatvec(weights.times(each.matvec(direction))) for each, weights in rows)

@@ -83,8 +83,7 @@ def _normal(block: NormalMean, problem: Problem) -> Gauged:
         if block in term.designs and isinstance(term.cost, Bounds | Likelihood):
             weights = np.ones(term.size)
             if isinstance(term.cost, Likelihood):
-                curvature = term.cost.derivatives(term.cost.start())[1].blocks
-                weights = curvature if curvature.ndim == 1 else curvature.diagonal()
+                weights = term.cost.derivatives(term.cost.start())[1].sparse_blocks().diagonal()
             squares, count = squares + weights @ matrix_of(term.designs[block]).power(2), count + term.size
     sizes = np.sqrt(squares / max(count, 1))
     units = 1 / (np.where(sizes > 0, sizes, 1) if block.flat else np.maximum(sizes, 1))

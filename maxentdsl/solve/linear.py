@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from maxentdsl.problem.design import Design
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.limits import consecutive
+from maxentdsl.solve.strands import Strands
 from maxentdsl.threads import chunks, in_parallel, in_shares
 
 BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping its tables apart
@@ -58,7 +59,7 @@ class Dense:
         if weights.blocks.ndim == 1:
             gram = _scaled_gram([Table(slice(None), self.entries)], self.shape[1], weights.blocks)
         else:
-            gram = self.entries.T @ (weights.blocks @ self.entries)
+            gram = self.entries.T @ weights.blocks_times(self.entries)
         if weights.low_rank is not None:
             reduced = weights.low_rank @ self.entries
             return _less(gram, reduced.T @ reduced)
@@ -193,10 +194,14 @@ class Factored:
 
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different terms."""
-        blocks = sparse.diags_array(weights.blocks) if weights.blocks.ndim == 1 else weights.blocks
         gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
+        if weights.blocks.ndim == 3 and weights.low_rank is None and (strands := self._strands(len(weights.blocks))):
+            columns = np.r_[tuple(piece.columns for piece in self.pieces)]
+            gram[np.ix_(columns, columns)] = strands.gram(weights.blocks)
+            return gram
+        blocks = weights.sparse_blocks()
         for rows, pieces, mix, spans in self._terms:
-            middle = mix.T.tocsr() @ (sparse.csr_array(blocks)[rows, rows] @ mix)
+            middle = mix.T.tocsr() @ (blocks[rows, rows] @ mix)
             for k, (piece, span) in enumerate(zip(pieces, spans, strict=True)):
                 half = _times(middle[span, span.start :].T, piece.design.basis)
                 for other, part in zip(pieces[k:], spans[k:], strict=True):
@@ -217,6 +222,11 @@ class Factored:
                 columns = np.r_[tuple(piece.columns for piece in pieces)]
                 removed[np.ix_(columns, columns)] += _dense(reduced.T @ reduced)
         return gram if weights.low_rank is None else _less(gram, removed)
+
+    @cached_property
+    def _strands(self) -> Callable[[int], Strands | None]:
+        """For a number of observations. A batch of blocks is the curvature of one likelihood, with all the rows."""
+        return cache(partial(Strands.of, [piece.design for piece in self.pieces]))
 
     @cached_property
     def _terms(self) -> list[tuple[slice, list[Piece], Sparse, list[slice]]]:

@@ -163,7 +163,7 @@ def test_value_and_derivatives(fit):
     assert likelihood.value(rows) == pytest.approx(cost, rel=1e-12)
     assert np.isfinite(likelihood.value(likelihood.start()))
     gradient, curvature = likelihood.derivatives(rows)
-    hessian = np.diag(curvature.blocks) if curvature.blocks.ndim == 1 else curvature.blocks.toarray()
+    hessian = curvature.sparse_blocks().toarray()
     if curvature.low_rank is not None:
         hessian = hessian - (curvature.low_rank.T @ curvature.low_rank).toarray()
     steps = 1e-6 * np.eye(len(rows))

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.linalg import block_diag
 from sklearn.svm import SVC
 from solve.solver_cases import between, classes, mixed_bounds, reference_objective, svm, term
 
@@ -144,3 +145,22 @@ def test_a_row_with_no_unknown_is_just_checked():
 
     assert outcome(0.5).certificate.error == 0
     assert isinstance(outcome(1.5), Refuted)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_the_gram_matrix_under_a_block_for_each_observation(mixed):
+    """Each observation takes one row of each basis, or else several."""
+    random, count, width = np.random.default_rng(0), 7, 3
+    designs = [Design(sparse.csr_array(random.normal(size=(count * width, 2))))]
+    for basis in random.normal(size=(2, 5, 4)):
+        rows = random.integers(5, size=count * width) if mixed else np.repeat(random.integers(5, size=count), width)
+        values = random.normal(size=count * width) * (np.arange(count * width) >= 4)
+        designs.append(Design(sparse.csr_array(np.eye(5)[rows] * values[:, None]), basis))
+    columns = [slice(9, 11), slice(0, 4), slice(4, 8)]
+    factored = Factored(
+        (count * width, 11), [Piece(slice(0, 21), *pair) for pair in zip(columns, designs, strict=True)]
+    )
+    roots = random.normal(size=(count, width, width))
+    matrix, weights = factored.array(), roots @ roots.mT
+    for each in (factored, Dense(matrix)):
+        assert each.gram(Curvature(weights)) == pytest.approx(matrix.T @ block_diag(*weights) @ matrix)

@@ -20,7 +20,7 @@ from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Cone
 from maxentdsl.problem.families.cones import one_sided
-from maxentdsl.problem.matrices import apply, block_diagonal, cholesky, invert_lower, log_diagonal
+from maxentdsl.problem.matrices import apply, block_diagonal, cholesky, invert_lower
 from maxentdsl.problem.terms import Curvature, Likelihood
 
 LOG_TAU = math.log(2 * math.pi)
@@ -54,8 +54,7 @@ class LocationLikelihood(Likelihood):
         return float(self._gradient(rows) @ (rows - self.target.ravel())) / 2 + self.constant
 
     def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]:
-        blocks = self.hessians if self.target.ndim == 1 else block_diagonal(self.hessians)
-        return self._gradient(rows), Curvature(blocks)
+        return self._gradient(rows), Curvature(self.hessians)
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
         import cvxpy as cp
@@ -153,7 +152,7 @@ class ScalarLikelihood(PrecisionLikelihood):
         variance, mean, kept = 1 / precision, h / precision, self._kept
         gradient = self.weight * np.array([mean - self.y, ((self.y - mean) * (self.y + mean) - variance) / 2])
         hessians = self.weight * variance * np.array([[np.ones(len(h)), -mean], [-mean, mean**2 + variance / 2]])
-        return gradient[kept].T.ravel(), Curvature(block_diagonal(hessians[kept, kept].T))
+        return gradient[kept].T.ravel(), Curvature(hessians[kept, kept].T)
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
         import cvxpy as cp
@@ -174,33 +173,42 @@ class MatrixLikelihood(PrecisionLikelihood):
                 hint=f"If all share one precision, constrain the moments of a `random x in reals({d})` instead.",
             )
         super().__init__(y, weight, centred)
+        self._columns = y.T.copy()
+        self._last: tuple[Floats, Floats, Floats] = (np.zeros(0),) * 3  # some rows, and their factors
 
     @property
     def cone(self) -> Cone:
         return "sdp"
 
-    def _factored(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """h, P and the inverse of P's Cholesky factor."""
-        h, precision = self._split(rows)
-        precision = (precision + precision.mT) / 2
-        return h, precision, invert_lower(cholesky(precision))
+    def _factored(self, rows: Floats) -> tuple[Floats, Floats]:
+        """L^-1 and L^-1 (h - P y), for P = L L'. The observations' axis comes last, so that the inner loops are long.
+
+        A solver asks for the derivatives where it last asked for the value.
+        """
+        seen, root, white = self._last
+        if not np.array_equal(seen, rows):
+            h, precision = self._split(rows)
+            precision = precision.T.copy()
+            precision = (precision + precision.swapaxes(0, 1)) / 2
+            root = invert_lower(cholesky(precision.T)).transpose(1, 2, 0)
+            residual = h.T - np.einsum("ijn,jn->in", precision, self._columns)
+            white = np.einsum("ijn,jn->in", root, residual)
+            self._last = rows.copy(), root, white
+        return root, white
 
     def value(self, rows: Floats) -> float:
-        h, precision, root = self._factored(rows)
-        if np.isnan(root).any():
-            return np.inf
-        squares = (apply(root, h - apply(precision, self.y)) ** 2).sum(axis=1)
-        return float(self.weight @ (squares / 2 + log_diagonal(root) + self.y.shape[1] * LOG_TAU / 2))
+        root, white = self._factored(rows)
+        costs = (white * white + LOG_TAU) / 2 + np.log(root.diagonal().T)
+        total = float((costs @ self.weight).sum())
+        return np.inf if math.isnan(total) else total
 
     def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]:
-        """The observations' axis comes last here, so that the inner loops are long."""
-        (n, d), kept, y = self.y.shape, self._kept, self.y.T
-        h, _, roots = self._factored(rows)
-        root = roots.transpose(1, 2, 0)
-        cov = np.einsum("kin,kjn->ijn", root, root)
-        mean = np.einsum("ijn,nj->in", cov, h)
+        (n, d), kept, y = self.y.shape, self._kept, self._columns
+        root, white = self._factored(rows)
+        cov, miss = np.einsum("kin,kjn->ijn", root, root), np.einsum("kin,kn->in", root, white)
+        mean = y + miss
         outer = mean[:, None] * mean
-        gradient = self.weight * np.vstack([mean - y, (y[:, None] * y - outer - cov).reshape(-1, n) / 2])
+        gradient = self.weight * np.concatenate([miss, (y[:, None] * y - outer - cov).reshape(-1, n) / 2])
 
         mixed = cov[:, :, None] * mean
         quartic = cov[:, None, :, None] * (cov / 8 + outer / 4)[:, None]
@@ -211,7 +219,7 @@ class MatrixLikelihood(PrecisionLikelihood):
         hessians[d:, :d] = hessians[:d, d:].swapaxes(0, 1)
         hessians[d:, d:] = (quartic + quartic.swapaxes(2, 3)).reshape(d * d, -1, n)
         hessians *= self.weight
-        return gradient[kept].T.ravel(), Curvature(block_diagonal(hessians[kept, kept].T))
+        return gradient[kept].T.ravel(), Curvature(hessians[kept, kept].T)
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
         """[[P, r], [r', t]] >= 0 bounds r' P^-1 r by t. With Z lower triangular, [[P, Z], [Z', diag Z]] >= 0

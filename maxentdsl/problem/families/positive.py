@@ -85,7 +85,7 @@ class GammaLikelihood(Likelihood):
         a, b = rows[::2], rows[1::2]
         gradient = self.weight * np.array([digamma(a) - np.log(b * self.y), self.y - a / b])
         hessians = self.weight * np.array([[polygamma(1, a), -1 / b], [-1 / b, a / b**2]])
-        return gradient.T.ravel(), Curvature(block_diagonal(hessians.T))
+        return gradient.T.ravel(), Curvature(hessians.T)
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
         raise not_conic("a Gamma with an unknown shape")
