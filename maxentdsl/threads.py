@@ -87,7 +87,7 @@ def in_shares(function: Callable[[Sequence[Piece]], Result], pieces: Sequence[Pi
     if len(pieces) < SHARED_FROM or _THREAD.sharing:
         return [run(pieces)]
     with blas_for():
-        count = min(len(pieces), min(_BLAS.allowed, default=1))
+        count = min(len(pieces), max(_BLAS.allowed, default=1))  # SCS brings a BLAS that has one thread
         first, *others = (pieces[len(pieces) * k // count : len(pieces) * (k + 1) // count] for k in range(count))
         with ThreadPoolExecutor(count) as pool:
             pending = pool.map(run, others)
