@@ -26,7 +26,9 @@ from maxentdsl.solve.outcome import Outcome, Solved
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
 from maxentdsl.solve.refine import on_grids
 
-SCS_OPTIONS = {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000}
+SCS_OPTIONS = {"eps_abs": 1e-8, "eps_rel": 1e-8}
+SCS_ITERATIONS = 20_000
+SCS_WORK = 100_000_000  # iterations times variables: a big program gets few, and Newton's method does the rest
 LONGEST_RUN = 1e9  # seconds, in place of no limit
 
 
@@ -92,9 +94,10 @@ def _run(program: ConeProgram, solver: str, deadline: float) -> str | None:
     seconds = min(deadline - time.monotonic(), LONGEST_RUN)
     if seconds <= 0:
         return "had no time left"
-    options = (
-        SCS_OPTIONS | {"time_limit_secs": seconds} if solver == "scs" else CLARABEL_OPTIONS | {"time_limit": seconds}
-    )
+    options = CLARABEL_OPTIONS | {"time_limit": seconds}
+    if solver == "scs":
+        iterations = min(SCS_ITERATIONS, 1 + SCS_WORK // (1 + sum(variable.size for variable in program.variables())))
+        options = SCS_OPTIONS | {"time_limit_secs": seconds, "max_iters": iterations}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # the certificate judges the accuracy
         try:
