@@ -143,3 +143,67 @@ def test_many_targets_beside_nearly_collinear_features():
     close = solved(*data, more="constraint c: E[[unit.d, unit.d + 1e-6 * unit.d^2]] == [2, 2 + 4.3e-6]")
     apart = solved(*data, more="constraint c: E[[unit.d, unit.d^2]] == [2, 4.3]")
     np.testing.assert_allclose(close.probabilities("unit"), apart.probabilities("unit"), rtol=1e-5)
+
+
+AWARDS = """
+data sample
+data targets
+random unit in sample
+constraint margin: P[unit[t.variable] == t.level] == t.share {within} for t in targets {soft}
+"""
+
+
+def awards(column, shares, within="", soft=""):
+    targets = {"variable": ["awards"] * len(shares), "level": list(shares), "share": list(shares.values())}
+    data = {"sample": {"awards": column}, "targets": targets}
+    return maxentdsl.compile(AWARDS.format(within=within, soft=soft), data=data).solve()
+
+
+@pytest.mark.parametrize("loose", [{"within": "within 0.005"}, {"soft": "soft quadratic(1000)"}])
+def test_a_loose_margin_warns_of_levels_on_one_side_only(loose):
+    column = ["Yes"] * 200 + ["No"] * 100
+    assert awards(column, {"Yes": 0.6, "No": 0.4, "Maybe": 0}, **loose).warnings == []
+    assert awards([*column, "Maybe"], {"Yes": 0.6, "No": 0.3}, **loose).warnings == []
+    [warning] = awards([*column, "Yse"], {"Yes": 0.6, "No": 0.4}, **loose).warnings
+    assert 'margin: there is no target for "Yse"' in warning
+    assert "1 of 301 rows" in warning
+    [warning] = awards(column, {"Yes": 0.6, "No": 0.397, "Maybe": 0.003}, **loose).warnings
+    assert warning.startswith("margin[awards, Maybe]: no row has this level")
+
+
+@pytest.mark.parametrize(
+    ("column", "shares", "cause"),
+    [
+        ([0, 1, 1], {"Yes": 0.6, "No": 0.4}, "no row has this level; the column has 0, 1"),
+        (["Yes", "No"], {"Yes": 60, "No": 40}, "must be 60 (a percentage needs its % sign)"),
+        (["Yes", "No"], {"Yes": 0.601, "No": 0.4}, "1.001, not 1 (if they are rounded, allow for it with `within`)"),
+    ],
+)
+def test_a_refusal_names_the_slip(column, shares, cause):
+    with pytest.raises(maxentdsl.Infeasible) as caught:
+        awards(column, shares)
+    assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize("rows", [300, 700_000])
+def test_onehot_sums_over_a_table_of_any_length(rows):
+    random = np.random.default_rng(0)
+    area, weight = random.permutation(rows) % min(rows // 3, 1000), random.uniform(size=rows)
+    spec = """
+    data t
+    report shares = mean([onehot(r.area, t.area), r.weight, 2] for r in t)
+    report heavy = mean(r.weight * onehot(r.area, t.area) for r in t where r.weight > 0.5)
+    report counts = [sum(onehot(r.area, t.area) for r in t where r.weight > cut) for cut in [0.2, 2]]
+    """
+    reports = maxentdsl.compile(spec, data={"t": {"area": area, "weight": weight}}).solve().reports
+    np.testing.assert_allclose(reports["shares"], [*np.bincount(area) / rows, weight.mean(), 2])
+    np.testing.assert_allclose(reports["heavy"], np.bincount(area, weight * (weight > 0.5)) / (weight > 0.5).sum())
+    np.testing.assert_allclose(reports["counts"], [np.bincount(area, weight > cut) for cut in (0.2, 2)])
+
+
+@pytest.mark.parametrize(("last", "cause"), [("c", '"c" is not among the levels'), (None, "missing")])
+def test_a_long_onehot_sum_names_its_faulty_row(last, cause):
+    spec = "data t\nreport counts = sum(onehot(r.kind, ['a', 'b']) for r in t)"
+    with pytest.raises(maxentdsl.DataError, match=cause) as caught:
+        maxentdsl.compile(spec, data={"t": {"kind": ["a", "b"] * 10_000 + [last]}}).solve().reports  # noqa: B018
+    assert "20001" in str(caught.value).replace(",", "")

@@ -18,6 +18,7 @@ from maxentdsl.semantics.array import Array, number
 from maxentdsl.semantics.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.compiler import Compiled, lower, statement_at
 from maxentdsl.semantics.constraints import Lowered
+from maxentdsl.semantics.coverage import uncovered_levels
 from maxentdsl.semantics.evaluator import evaluate
 from maxentdsl.semantics.expectations import Expectations
 from maxentdsl.semantics.frames import Frame, Row
@@ -162,7 +163,8 @@ class Solved:
 
     @cached_property
     def sample_warnings(self) -> list[str]:
-        found = []
+        joints = self.compiled.assembly.layout.joints
+        found = [text for each in self.compiled.constraints for text in uncovered_levels(each, joints)]
         for name, variable in self.distributions.items():
             domain = variable.unknown.domain
             if (

@@ -23,6 +23,7 @@ from maxentdsl.semantics.pointwise import compute, extreme, function_of, operand
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.softmax import Softmax
+from maxentdsl.semantics.tallies import tally
 from maxentdsl.semantics.texts import numeric
 from maxentdsl.semantics.unknowns import Interval, Space
 from maxentdsl.semantics.values import Lazy, Scattered, Value, describe, dims_of, known_array, specimen
@@ -50,6 +51,8 @@ def items_of(collection: Value) -> tuple[Value, Loop]:
 
 def reduction(name: str) -> Callable[..., Value]:
     def reduce(scope: Scope, collection: tree.Expr) -> Value:
+        if name in ("sum", "mean") and (tallied := tally(collection, scope, average=name == "mean")):
+            return tallied
         item, loop = opened(collection, scope)
         flat = loop.flattened()
         return reductions.REDUCTIONS[name](flat.lift(item), flat)

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from maxentdsl.arrays import Ints
-from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean
+from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean, nearest
 from maxentdsl.semantics.array import (
     Array,
     Axes,
@@ -153,6 +153,8 @@ class Frame(Thing):
     def no_column(self, name: str, more: Sequence[str] = ()) -> MaxentError:
         names = [*self.names, *more]
         hint = did_you_mean(name, names) or f"Its columns are {listing(names, 20)}."
+        if (match := nearest(name, names)) and not match.isidentifier():
+            hint += f' In place of a dot, write `["{match}"]`.'
         if self.source and self.source.table.dialect and len(names) == 1 and " " in names[0]:
             hint = f"Its one column is `{names[0][:80]}`. Separate cells by commas, semicolons, tabs or bars."
         if self.source:

@@ -28,7 +28,7 @@ from maxentdsl.semantics.array import Array, Axis, show
 from maxentdsl.semantics.frames import Row
 from maxentdsl.semantics.partitioned import CURSOR, Partitioned, partitions_of, points_of
 from maxentdsl.semantics.pointwise import operand
-from maxentdsl.semantics.tabulate import Points, Tabulation, dense, is_sparse, outcome, sample, tabulate
+from maxentdsl.semantics.tabulate import Points, Tabulation, agreed, dense, is_sparse, outcome, sample, tabulate
 from maxentdsl.semantics.texts import listing, numeric
 from maxentdsl.semantics.unknowns import Density, Finite, Interval, Variable
 from maxentdsl.semantics.values import Value, lift, undistributed
@@ -235,7 +235,7 @@ class Joint:
         if not any(possible):
             raise SpecError(f"the prior of `{self.name}` is zero on its whole domain", self.priors[0][1])
         rows = set.intersection(*map(set, found))
-        return {row: max((each[row] for each in found), key=len) for row in rows}
+        return {row: agreed({each[row] for each in found}) for row in rows}
 
     @cached_property
     def switches(self) -> list[Value]:

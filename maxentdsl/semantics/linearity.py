@@ -43,10 +43,10 @@ def distributed(node: Lazy) -> Lazy:
     shaped = [argument for argument in node.arguments if dims_of(argument)]
     if node.operation not in (multiply, choose) or len(shaped) != 1 or is_linear(node):
         return node
-    whole = shaped[0]
+    whole = distributed(shaped[0]) if isinstance(shaped[0], Lazy) else shaped[0]
     if not isinstance(whole, Lazy) or whole.operation not in (splice, collect):
         return node
-    items = [node.rebuilt([item if each is whole else each for each in node.arguments]) for item in whole.arguments]
+    items = [node.rebuilt([item if each is shaped[0] else each for each in node.arguments]) for item in whole.arguments]
     result = whole.rebuilt(items)
     assert isinstance(result, Lazy)
     return result

@@ -12,12 +12,12 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
 from maxentdsl.problem.indicators import MOST_LAYERS, Indicators, Layer
-from maxentdsl.semantics.array import Array, Axis, Labels, enumerated, number, take, unravel
+from maxentdsl.semantics.array import Array, Axis, Labels, Scalar, enumerated, number, take, unravel
 from maxentdsl.semantics.faults import Faults, recoded
 from maxentdsl.semantics.frames import Row, stacked
 from maxentdsl.semantics.loops import element
 from maxentdsl.semantics.pointwise import both, choose, divide, equal, multiply, operand
-from maxentdsl.semantics.texts import counted_off, distinct_rows, join, joint_keys, numeric
+from maxentdsl.semantics.texts import counted_off, distinct_rows, join, joint_keys, listing, numeric, quoted
 from maxentdsl.semantics.unknowns import Finite, Unknown, Variable, draw, leaf_arrays
 from maxentdsl.semantics.values import Lazy, Value, dims_of, lift, rewrite, walk
 
@@ -147,8 +147,10 @@ def gates(node: Value) -> Iterator[tuple[Lazy, Array]]:
     """Equalities `random == constant` outside which the node is 0."""
 
     def factors(each: Lazy) -> Sequence[Value]:
-        if each.operation is divide or (each.operation is choose and is_zero(each.arguments[2])):
+        if each.operation is divide:
             return each.arguments[:1]
+        if each.operation is choose and is_zero(each.arguments[2]):
+            return each.arguments[:2]
         return each.arguments if each.operation in (both, multiply) else ()
 
     for each in walk(node, factors):
@@ -277,7 +279,18 @@ def absence(sides: list[Array], wanted: list[Array], position: int) -> str:
     """Why no outcome passes the gates."""
     for side, constant in zip(sides, wanted, strict=True):
         level = replace(constant, data=constant.data[position : position + 1]).scalars()[0]
-        if isinstance(level, str) and side.levels and level not in side.levels.items:
-            match = nearest(level, [item for item in side.levels.items[:10_000] if isinstance(item, str)])
-            return "no row has this level" + (f' (did you mean "{match}"?)' if match else "")
+        if isinstance(level, str) and level not in (known := _levels_of(side)):
+            match = nearest(level, [item for item in known[:10_000] if isinstance(item, str)])
+            others = f"; the column has {listing([quoted(item) for item in known])}" if len(known) < 9 else ""
+            return "no row has this level" + (f' (did you mean "{match}"?)' if match else others)
     return "no row has this level" if len(sides) == 1 else "no row has this combination of levels"
+
+
+def agreed(remarks: set[str]) -> str:
+    """One remark from those of a table's parts, which may each list other levels."""
+    return max(sorted(remark if len(remarks) == 1 else remark.split("; the column")[0] for remark in remarks), key=len)
+
+
+def _levels_of(side: Array) -> Sequence[Scalar]:
+    """For a message. Of a column of numbers, only the first rows are looked at."""
+    return side.levels.items if side.levels else np.unique(side.data[:1000]).astype(float).tolist()

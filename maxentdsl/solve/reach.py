@@ -39,6 +39,10 @@ class _Miss:
     def fixed(self) -> bool:
         return bool(np.isclose(self.least, self.most, rtol=ROUNDING, atol=0))
 
+    @property
+    def of_shares(self) -> bool:
+        return bool(np.isclose(self.most, 1, rtol=ROUNDING, atol=0)) and self.least >= 0
+
     def texts(self) -> tuple[str, str]:
         """What is asked and what can be reached, with the digits that tell them apart."""
         edge = self.most if self.bound > self.most else self.least
@@ -67,6 +71,8 @@ def rows_out_of_reach(trials: Trials, demands: Demands, ray: Mapping[Term, Float
             origin, (asked, reach) = term.origin, miss.texts()
             can = "is always" if miss.fixed else "can reach"
             why = origin.remark(row) or f"{_given(demands)}{origin.subject} {can} {reach}, but must be {asked}"
+            if miss.of_shares and not miss.fixed and 2 <= miss.bound <= 100:
+                why += " (a percentage needs its % sign)"
             faults.append(Fault([origin.name], f"{origin.instance(row)}: {why}"))
         if len(faults) >= MAX_FAULTS or time.monotonic() > deadline:
             break
@@ -82,15 +88,16 @@ def sums_out_of_reach(trials: Trials, demands: Demands, ray: Mapping[Term, Float
         rows: dict[Term, list[int]] = defaultdict(list)
         for term, row in members:
             rows[term].append(row)
-        if not any(each <= members for each in found) and (miss := _miss(trials, rows, demands.ratios)):
-            # A sum that can vary is a telling one only for shares; where it cannot, it is the cause of the conflict.
-            shares = np.isclose(miss.most, 1, rtol=ROUNDING, atol=0) and miss.least >= 0
-            if miss.fixed or shares:
-                (asked, reach), place = miss.texts(), f"{name}[{label}]" if label else name
-                what = "shares" if shares else "targets"
-                limit = f"not {reach}" if miss.fixed else f"but {_given(demands)}their sum can reach {reach}"
-                faults.append(Fault([name], f"{place}: the {what} add up to {asked}, {limit}"))
-                found.append(members)
+        miss = None if any(each <= members for each in found) else _miss(trials, rows, demands.ratios)
+        # A sum that can vary is a telling one only for shares; where it cannot, it is the cause of the conflict.
+        if miss and (miss.fixed or miss.of_shares):
+            (asked, reach), place = miss.texts(), f"{name}[{label}]" if label else name
+            what = "shares" if miss.of_shares else "targets"
+            limit = f"not {reach}" if miss.fixed else f"but {_given(demands)}their sum can reach {reach}"
+            if miss.fixed and miss.equality and abs(miss.bound - miss.most) <= 0.02 * abs(miss.most):
+                limit += " (if they are rounded, allow for it with `within`)"
+            faults.append(Fault([name], f"{place}: the {what} add up to {asked}, {limit}"))
+            found.append(members)
         if len(faults) >= MAX_FAULTS or time.monotonic() > deadline:
             break
     return faults

@@ -59,13 +59,16 @@ def test_a_level_with_no_rows():
 
 def test_shares_that_do_not_add_up():
     error = explained(raking([0.5, 0.5, 0.3, 0.3, 0.402, 0]))
-    assert error.cause == "margin[region, ...]: the shares add up to 1.002, not 1"
+    assert (
+        error.cause
+        == "margin[region, ...]: the shares add up to 1.002, not 1 (if they are rounded, allow for it with `within`)"
+    )
 
 
 def test_counts_that_do_not_add_up():
     block, counts = tabulated(np.eye(3)), np.array([120, 290, 91])
     error = explained(Problem((block,), (term({block: 500 * np.eye(3)}, between(counts, counts, 3), name="mode"),)))
-    assert error.cause == "mode: the targets add up to 501, not 500"
+    assert error.cause == "mode: the targets add up to 501, not 500 (if they are rounded, allow for it with `within`)"
 
 
 def test_a_floor_above_one():
