@@ -50,7 +50,7 @@ class SparseCovariance:
     @staticmethod
     def of(shards: Shards[Weighted], centre: Floats, dense: int, mass: float) -> SparseCovariance:
         first, *others = shards.map(_sparse_gram, centre)
-        gram = mass * sum(others, first)
+        gram = sum(others, first) if mass == 1 else mass * sum(others, first)
         corner = gram[:dense, :dense].toarray()
         rank = len(_cholesky(corner, np.sqrt(corner.diagonal()), PIVOT)[0])
         resolved = rank == dense or len(_factor(shards.derive(_dense_part), centre[:dense], dense, False)) <= rank
@@ -62,7 +62,9 @@ class SparseCovariance:
 
     def variances(self, rows: Sparse) -> Floats:
         """Of each of these combinations of the features."""
-        return np.asarray(np.maximum((rows @ self.gram * rows).sum(axis=1) - (rows @ self.centre) ** 2, 0))
+        single = np.diff(rows.indptr).max(initial=0) <= 1
+        squares = rows.power(2) @ self.gram.diagonal() if single else (rows @ self.gram * rows).sum(axis=1)
+        return np.asarray(np.maximum(squares - (rows @ self.centre) ** 2, 0))
 
 
 def _dense_part(shard: Weighted) -> Weighted:

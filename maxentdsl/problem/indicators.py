@@ -49,7 +49,7 @@ class Indicators:
     def _quick(self) -> list[Layer]:
         """The layers, with dense loadings if all are small."""
         small = self.shape[0] * max(layer.levels for layer in self.layers) <= SMALL
-        return [Layer(codes, loadings.toarray() if small else loadings) for codes, loadings in self.layers]
+        return [Layer(codes, loadings.toarray() if small else _narrow(loadings)) for codes, loadings in self.layers]
 
     def __matmul__(self, weights: Floats) -> Floats:
         parts: list[Floats] = [layer.loadings @ layer.histogram(weights) for layer in self._quick]
@@ -81,9 +81,9 @@ class Indicators:
     def gram(self, weights: Floats) -> Sparse:
         """F diag(weights) F', from the weighted cross-table of each pair of layers."""
         halves = [(each.loadings * (each.histogram(weights) / 2)) @ each.loadings.T for each in self._quick]
-        for first, second in itertools.combinations(self._quick, 2):
-            halves.append(first.loadings @ _cross_table(first, second, weights) @ second.loadings.T)
         half = sum(halves[1:], halves[0])
+        for first, second in itertools.combinations(self._quick, 2):
+            half = half + first.loadings @ _cross_table(first, second, weights) @ second.loadings.T
         return sparse.csr_array(half + half.T)
 
 
@@ -91,13 +91,19 @@ def _cross_table(first: Layer, second: Layer, weights: Floats) -> Sparse:
     """Dense only if the loadings are."""
     shape = first.levels, second.levels
     if shape[0] * shape[1] > 4 * len(weights):
-        return sparse.csr_array((weights, (first.codes, second.codes)), shape=shape)
+        return _narrow(sparse.csr_array((weights, (first.codes, second.codes)), shape=shape))
     table = np.bincount(joint_codes([first, second]), weights, shape[0] * shape[1])
     if isinstance(first.loadings, np.ndarray):
         return table.reshape(shape)
     filled = np.flatnonzero(table != 0)
     starts = np.searchsorted(filled, np.arange(shape[0] + 1) * shape[1])
-    return sparse.csr_array((table[filled], filled % shape[1], starts), shape=shape, dtype=float)
+    return _narrow(sparse.csr_array((table[filled], filled % shape[1], starts), shape=shape, dtype=float))
+
+
+def _narrow(matrix: Sparse) -> Sparse:
+    """With 32-bit indices, which its products then have too."""
+    matrix = matrix.tocsr()
+    return sparse.csr_array((matrix.data, *sparse.safely_cast_index_arrays(matrix)), shape=matrix.shape)
 
 
 def joint_codes(layers: Sequence[Layer]) -> Ints:

@@ -170,7 +170,7 @@ class MatrixLikelihood(PrecisionLikelihood):
             raise SpecError(
                 f"{n:,} observations of {d} components are too many for a Normal with an unknown precision matrix: "
                 f"the limit is {MAX_HESSIAN_ENTRIES // (d + d * d) ** 2:,}",
-                hint=f"If all share one precision, constrain the moments of a `random x in reals({d})` instead.",
+                hint="Observations that share one precision are pooled first, so let it vary by group and not by row.",
             )
         super().__init__(y, weight, centred)
         self._columns = y.T.copy()
