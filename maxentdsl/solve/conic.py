@@ -16,13 +16,13 @@ from scipy import sparse
 
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Problem
+from maxentdsl.problem.terms import Likelihood, Problem, Reward
 from maxentdsl.solve.backends import reduced
 from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.cone_bounds import Rows, lower_bounds
 from maxentdsl.solve.lowering import CLARABEL_OPTIONS, ConeProgram, lower
 from maxentdsl.solve.newton import newton
-from maxentdsl.solve.outcome import Outcome, Solved
+from maxentdsl.solve.outcome import Divergent, Outcome, Solved
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
 from maxentdsl.solve.refine import on_grids
 
@@ -50,6 +50,10 @@ def solve_conic(problem: Problem, settings: Settings) -> Outcome:
     if cone_of(problem) == "smooth":
         outcome = newton(problem, settings, solve_qp=partial(solve_qp, solver=solver))
         return replace(outcome, solver=solver) if isinstance(outcome, Solved) else outcome
+    # Far along a ray a reward and a likelihood cancel to the last digit, so only the way there shows that it is one.
+    opposed = all(any(isinstance(term.cost, kind) for term in problem.terms) for kind in (Reward, Likelihood))
+    if opposed and isinstance(outcome := newton(problem, settings), Divergent):
+        return outcome
     settings.progress(f"solving the cone program with {solver}")
     lowering = lower(problem)
     failure = _run(lowering.program, solver, settings.deadline)

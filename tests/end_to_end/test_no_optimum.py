@@ -23,6 +23,7 @@ NOVELTY = "prior f ~ GP(rbf(1))\nconstraint: E[f(x)] >= E[a] for x in linspace(0
         ("observe 2 ~ Exponential(a)", 2),
         ("observe 2 ~ Exponential(a)", 3),
         ("observe y ~ Bernoulli(logit = a) for y in [0, 1]", 2),
+        ("observe y ~ Bernoulli(logit = a) for y in [0, 1]", 1),
         ("observe 2 ~ Poisson(log_rate = a)", -2),
         ("observe 2 ~ Normal(mean = 0, precision = a)", 3),
     ],
