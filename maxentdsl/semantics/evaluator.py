@@ -12,7 +12,7 @@ from maxentdsl.errors import SpecError, did_you_mean, located
 from maxentdsl.semantics import limits, pointwise, vectors
 from maxentdsl.semantics.array import Array, number, show, text, union
 from maxentdsl.semantics.frames import Frame, Row, field_of, make_row, table_of
-from maxentdsl.semantics.loops import Loop, Ragged, element, gather, integers
+from maxentdsl.semantics.loops import Loop, Ragged, element, gather, integers, spliced
 from maxentdsl.semantics.pointwise import add, both, choose, either, equal, negate, negation, operand, ordered, truth
 from maxentdsl.semantics.reductions import summed
 from maxentdsl.semantics.scope import Scope
@@ -233,7 +233,8 @@ def evaluate_vector(node: tree.Vector, scope: Scope) -> Value:
         return table_of(rows)
     if any(isinstance(item, Lazy) and isinstance(item.specimen, Row) and item.expected for item in items):
         known_array(items[0] if isinstance(items[0], Lazy) else items[-1], "a row of a table")
-    return vectors.splice(*items, names=tuple(i.value if isinstance(i, tree.Text) else i.span.text for i in node.items))
+    names = tuple(item.value if isinstance(item, tree.Text) else item.span.text for item in node.items)
+    return spliced(items) or vectors.splice(*items, names=names)
 
 
 def evaluate_comprehension(node: tree.Comprehension, scope: Scope) -> Value:

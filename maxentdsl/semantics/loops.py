@@ -6,6 +6,7 @@ that it involves by one flat axis, onto which the variables in scope are lifted.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -40,7 +41,7 @@ from maxentdsl.semantics.values import (
     lift,
     undistributed,
 )
-from maxentdsl.semantics.vectors import collect, pick
+from maxentdsl.semantics.vectors import collect, pick, splice
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,26 @@ class Ragged(Arrayable):
         axis = Axis(int(lengths.sum()))
         at = Array(self.start.data[..., None] + axis.positions.data, (*self.start.axes, axis))
         return operand(collect(pick(self.pool, at), axis=axis, labels=Labels(axis.size)))
+
+
+def spliced(items: Sequence[Value]) -> Ragged | None:
+    """`[a, b, v]` for known numbers and vectors, if the length of some vector differs between iterations."""
+    pools = [item.pool if isinstance(item, Ragged) else item for item in items]
+    varies = any(isinstance(item, Ragged) and len(np.unique(item.length.data)) > 1 for item in items)
+    if not varies or not all(isinstance(pool, Array) and len(pool.dims) <= 1 for pool in pools):
+        return None
+    axes = union(*(each.axes for each in (*items, *pools)))
+    parts, starts, lengths = list[Array](), [], []
+    for item, pool in zip(items, map(operand, pools), strict=True):
+        flat, width = pool.on(axes) if pool.axes else pool, math.prod(pool.shape)
+        start = sum(part.data.size for part in parts) + np.arange(count(axes)) * (width if pool.axes else 0)
+        starts.append(start + item.start.flat(axes) if isinstance(item, Ragged) else start)
+        lengths.append(item.length.flat(axes) if isinstance(item, Ragged) else np.full(count(axes), width))
+        parts.append(flat.arranged(np.ravel, (), (Labels(flat.data.size),)))
+    _, at = ramps(np.ravel(starts, "F"), np.ravel(lengths, "F"))
+    whole, total = operand(splice(*parts, names=("",) * len(parts))), np.sum(lengths, 0)
+    first, length = (Array(each.reshape(sizes(axes)), axes) for each in (np.cumsum(total) - total, total))
+    return Ragged(whole.arranged(lambda data: data[at], (), (Labels(len(at)),)), first, length)
 
 
 def labels_of(collection: Value) -> Labels:
