@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from maxentdsl.records import record
+
 WARNING = "warning: "  # starts a warning on the terminal, and in the notes of an error
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Source:
     """The text of a spec, and the name by which messages call it."""
 

@@ -7,13 +7,14 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
 from maxentdsl.errors import WARNING, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Settings
+from maxentdsl.records import record
 from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Inputs, Spec, lower, read
@@ -27,7 +28,7 @@ SOLVERS = ("auto", "newton", "clarabel", "scs")
 Functions = Mapping[str, Callable[..., Any]]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Job:
     source: Source
     inputs: Inputs

@@ -7,13 +7,14 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 from maxentdsl.cluster.connect import Client, distributed
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.outcomes import Shards
+from maxentdsl.records import record
 from maxentdsl.semantics import faults, frames, values
 from maxentdsl.semantics.values import undistributed
 
@@ -21,7 +22,7 @@ Step = tuple[Callable[..., Any], tuple[Any, ...]]
 SINGLETONS = ((values, "NOWHERE"), (frames, "NO_TABLE"))  # told by identity, so they travel by name
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Held:
     """A stored shard, or the fault that making it met. Dask spills by `size`."""
 
@@ -32,7 +33,7 @@ class Held:
         return self.size
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ClusterShards:
     """`steps` applied to stored shards, a column of futures for each.
 

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats
+from maxentdsl.records import record
 
 Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
 
@@ -29,7 +30,7 @@ class Block(ABC):
         return "qp"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NormalMean(Block):
     """A Normal unknown in whitened coordinates, where KL = |mu|^2 / 2; if `flat`, KL = 0."""
 

@@ -9,19 +9,18 @@ and A'' is the scatter of the unclipped outcomes about their own mean.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.outcomes import Outcomes, Shards
+from maxentdsl.records import record
 
 SLACK = 1e-12  # in the total probability
 CLIPPED_CURVATURE = 1e-7  # what a clipped outcome counts for in the Hessian, which would otherwise lose rank
 BINS = 1024
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scored:
     """A shard with theta . f for each outcome."""
 

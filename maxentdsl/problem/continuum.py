@@ -6,7 +6,7 @@ It is solved as a tabulated block whose outcomes are quadrature nodes, with thei
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -21,6 +21,7 @@ from maxentdsl.problem.outcomes import LocalShards, Outcomes
 from maxentdsl.problem.panels import EPSILON, Finite, Line, some_point
 from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule, Trouble
 from maxentdsl.problem.tabulated import Face, Tabulated, log_ratio, log_sum_exp
+from maxentdsl.records import record
 
 __all__ = ["Continuum", "Finite", "Line", "fitted_log_density", "fitted_nodes", "prior_fit"]
 
@@ -32,7 +33,7 @@ NEGLIGIBLE = 1e-18  # share of every integral
 DIVERGENT, UNSETTLED = 1e-2, 1e-7  # shares in doubt from which an integral has no value, and no accurate one
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Continuum(Block):
     """`evaluate` gives the log density and the features at points; `switches` change sign at their jumps and kinks.
 
@@ -118,7 +119,7 @@ class Continuum(Block):
         return f"{self.name} = {numbers}" if len(self.lines) == 1 else f"{self.name} = ({numbers})"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gridded(Tabulated):
     """A continuum at the nodes of a rule."""
 
@@ -152,7 +153,7 @@ def tabulate(block: Continuum, rule: Rule, faces: tuple[Face, ...] = ()) -> Grid
     return Gridded(block.name, shards, block.normalise, faces, block.log_total, rule=rule[usable], nodes=nodes)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Density:
     """A continuum's fitted density."""
 

@@ -11,14 +11,13 @@ A residual at the level of the features' rounding is collinearity, and gets no r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.linalg import lapack
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import Shards
+from maxentdsl.records import record
 
 ROUNDING = 16 * np.finfo(float).eps
 CENTRING = 1e-10  # a spread below this share of the mean may be the mean's own error
@@ -28,7 +27,7 @@ PROBE_FROM = 3  # residuals, from which one random combination first tests wheth
 MAX_ROUNDS = 8
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Weighted:
     """A shard's features, with weights that sum to 1 over all shards."""
 
@@ -36,7 +35,7 @@ class Weighted:
     weights: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SparseCovariance:
     """gram - centre centre', for when a factor would be too large.
 

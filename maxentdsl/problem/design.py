@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     """The matrix `mix @ basis`, kept in factors.
 

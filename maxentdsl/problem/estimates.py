@@ -5,18 +5,19 @@ Arrays over nodes have the shape (NODES, panels). The integrals of a panel share
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.problem.panels import ASCENDING, COARSE, EPSILON, FAR, FINE, Panels
+from maxentdsl.records import record
 
 STEEP = 8.0  # a change in the log density, from one node to the next, that the rules do not resolve
 _RULE = np.repeat([1, -1, 0], [FINE, COARSE, 2])[:, None]  # the fine rule less the coarse one
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sample:
     """At each point: the log density, the integrands, their absolute sizes, and the density's relative rounding."""
 
@@ -26,7 +27,7 @@ class Sample:
     noise: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Estimates:
     """Each array has a last axis of panels. Integrals are over exp(`shift`), and the first is the density's own."""
 

@@ -6,7 +6,6 @@ Every pass over the dense part goes in chunks that stay in the processor's cache
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,10 +13,11 @@ import scipy.sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.indicators import Indicators
+from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel, in_shares
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sums:
     """The sums of the weights, and of the weighted features, both over exp(`shift`)."""
 
@@ -50,7 +50,7 @@ def _exponential_sums(logs: Floats, sums: Callable[[Floats], Floats]) -> Sums:
     return Sums(shift, float(weights.sum()), sums(weights))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Features:
     """`dense` may have any strides, and `sparse` is compressed by rows or by columns. Dense features come first."""
 

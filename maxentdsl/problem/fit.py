@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block, Cone
 from maxentdsl.problem.terms import Term
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BlockFit:
     """A block's moments and natural parameter.
 
@@ -24,7 +25,7 @@ class BlockFit:
     state: Mapping[str, Floats] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spread:
     """The joint covariance of some blocks' whitened coordinates. Along the columns of `loose` it is infinite."""
 
@@ -33,7 +34,7 @@ class Spread:
     loose: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fit:
     """A certified optimum. `values` are each term's rows."""
 

@@ -11,7 +11,6 @@ Without a prior, m and P0 are 0 and d log(2 pi) / 2 replaces the last term, whic
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Cone, ConicForm, Curved, Tilt
 from maxentdsl.problem.matrices import cholesky, congruence, invert_lower, log_diagonal
+from maxentdsl.records import record
 
 MAX_DIMENSION = 120  # the Hessian has about d^4 / 4 entries
 _ROUNDING = 1e-14
@@ -34,7 +34,7 @@ class _Base(NamedTuple):
     log_height: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gaussian(Curved):
     name: str
     dimension: int

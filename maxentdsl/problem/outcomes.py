@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.features import Features
+from maxentdsl.records import record
 
 Shard = TypeVar("Shard", covariant=True)
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RatioBound:
     """Limits on each outcome's probability over its prior probability: one for all outcomes, or one for each."""
 
@@ -29,7 +30,7 @@ class RatioBound:
         return RatioBound(self.name, lower, upper)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Outcomes:
     """`log_prior` is not normalised. Where it is -inf, the probability stays exactly zero."""
 
@@ -75,7 +76,7 @@ class Shards(Protocol[Shard]):
         """Each shard paired with the other's of the same piece."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LocalShards(Generic[Shard]):
     """Shards in this process's memory."""
 

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.records import record
 
 EPSILON = float(np.finfo(float).eps)
 FAR = 2.0**200  # where an infinite coordinate is cut off
@@ -71,7 +72,7 @@ def some_point(coordinates: tuple[Line | Finite, ...]) -> Floats:
     return np.array([[np.clip(1, x.lower, x.upper) if isinstance(x, Line) else 0] for x in coordinates], dtype=float)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Panels:
     """Intervals of a line. Each belongs to a strand: one choice of values for the coordinates before this one."""
 

@@ -7,15 +7,15 @@ The `load` on a slack is the size of the multipliers that lean on it; at the opt
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats
 from maxentdsl.problem.blocks import Cone
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Penalty(ABC):
     strength: Floats
 

@@ -8,7 +8,6 @@ input x has the features phi(x) = L^-1 k(P, x), and keeps the prior variance k(x
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +18,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.fit import BlockFit
 from maxentdsl.problem.kernels import Kernel
+from maxentdsl.records import record
 
 TOLERANCE = 1e-12  # the share of an input's prior variance that a factor may leave out
 LOW_RANK = 200
@@ -28,13 +28,13 @@ MAX_COLUMN_WORK = 4e10  # inputs times rank squared, for a factor built column b
 _CHUNK = 1 << 22  # kernel entries formed at once for new inputs
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factor:
     features: Floats
     pivots: Ints | None = None  # None for a kernel's own features
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class KernelSpace:
     """A kernel with its distinct inputs (n, d). All the processes that use both share one factor."""
 
@@ -154,7 +154,7 @@ class KernelSpace:
         return Factor(features, order[:rank])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Process(Block):
     """One scalar GP, whose moments are its values at the space's inputs.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.crossings import crossings
 from maxentdsl.problem.estimates import Estimates, Sample, measure
 from maxentdsl.problem.panels import ASCENDING, FAR, FINE, NODES, Finite, Line, Panels, some_point
+from maxentdsl.records import record
 
 TOLERANCE = 1e-10
 MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
@@ -29,7 +30,7 @@ UNDERFLOW = -700.0  # the log of an expectation that is as good as zero
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Grid:
     """Breaks to start from: `breaks` for each `strand` of the first line, and `shared` by all strands of each line."""
 
@@ -38,7 +39,7 @@ class Grid:
     shared: tuple[Floats, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Trouble:
     """Where an integral would not settle, along which coordinate, and the share of it that is in doubt."""
 
@@ -54,7 +55,7 @@ class Diverges(Exception):
         self.trouble = trouble
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rule:
     """Nodes in order along the last line. `shares` is the most that a node's panel gives to any of the integrals."""
 
@@ -71,7 +72,7 @@ class Rule:
         return Rule(self.points[:, chosen], *parts, self.grid, self.trouble, self.undefined)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Strands:
     """Points whose later lines are still open, with their weights and what is known of the integrals' logs."""
 
@@ -85,7 +86,7 @@ class _Strands:
         return points
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Quadrature:
     """Within a `window`, a pair of ends for each line, the integral is cut off there and not graded towards poles."""
 

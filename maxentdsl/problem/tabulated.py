@@ -18,13 +18,14 @@ from maxentdsl.problem.clipping import Scored
 from maxentdsl.problem.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.features import Features, Sums
 from maxentdsl.problem.outcomes import Outcomes, Shards
+from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel
 
 FACE_MASS = 1e-6  # the most probability that may be dropped with a face
 FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Face:
     """The outcomes with direction . f >= threshold. All others have probability zero."""
 
@@ -45,7 +46,7 @@ class _Summary:
     log_total: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Tilted:
     """At one theta: log(p / q) = clip(scores + nu), and A'' is `mass` times a covariance about `centre`."""
 
@@ -57,7 +58,7 @@ class _Tilted:
     centre: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tabulated(Curved):
     """Unless `normalise`, KL is taken from the prior's weights as they are, which makes it minus the entropy."""
 

@@ -17,9 +17,10 @@ from maxentdsl.problem.blocks import Block, Cone
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.matrices import apply, block_diagonal
 from maxentdsl.problem.penalties import Penalty
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Bounds:
     """Each row belongs in [lower, upper]; a miss is forbidden, or costs `penalty`.
 
@@ -98,7 +99,7 @@ class Likelihood(ABC):
         """
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Origin:
     """How messages speak of a term. The terms of one statement share a name."""
 
@@ -112,7 +113,7 @@ class Origin:
         return f"{self.name}[{label}]" if label else self.name
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Term:
     origin: Origin
     designs: Mapping[Block, Design]
@@ -124,7 +125,7 @@ class Term:
         return len(self.offset)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Event:
     """Probabilities, one a row, that must not be zero: the conditions of a conditional expectation."""
 
@@ -133,7 +134,7 @@ class Event:
     offset: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     """Minimise the blocks' KL plus the terms' costs."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
+from maxentdsl.records import record
 from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.values import reportable
 from maxentdsl.semantics.array import Array, number
@@ -39,7 +40,7 @@ LARGEST_LOG = 600  # of a total of weights
 TINY_SAMPLE = 0.1  # of the prior's effective sample size
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConstraintResult:
     """One number for each instance. `prior` is NaN where the priors give none."""
 
@@ -53,7 +54,7 @@ class ConstraintResult:
     multipliers: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Solved:
     source: Source
     compiled: Compiled
@@ -120,9 +121,11 @@ class Solved:
         prior = number(np.nan)
         with suppress(MaxentError):
             prior = meet([Expectations(self.context.priors).resolved(relation.subject), values])[0]
-        columns = [instances.flat(each).astype(float) for each in (prior, lower, upper, values)]
+        before, low, high, after = (instances.flat(each).astype(float) for each in (prior, lower, upper, values))
         labels = [relation.subject_text] if instances.scalar else instances.labels.texts
-        return ConstraintResult(relation.name, relation.span.line, labels, *columns, self.multipliers(constraint))  # type: ignore[call-arg]
+        return ConstraintResult(
+            relation.name, relation.span.line, labels, before, low, high, after, self.multipliers(constraint)
+        )
 
     def ratio_result(self, constraint: Lowered) -> ConstraintResult:
         """The least and the largest ratio, against the loosest bounds."""
@@ -132,9 +135,9 @@ class Solved:
             ratios += [least, most]
             lowest, highest = min(lowest, floor), max(highest, cap)
         values = np.array([min(ratios), max(ratios)] if ratios else [])
-        columns = (np.full(len(values), each) for each in (1.0, lowest, highest))
+        before, low, high = (np.full(len(values), each) for each in (1.0, lowest, highest))
         relation, labels = constraint.relation, ["least ratio", "largest ratio"][: len(values)]
-        return ConstraintResult(relation.name, relation.span.line, labels, *columns, values, np.zeros(0))  # type: ignore[call-arg]
+        return ConstraintResult(relation.name, relation.span.line, labels, before, low, high, values, np.zeros(0))
 
     @cached_property
     def distributions(self) -> dict[str, Variable]:

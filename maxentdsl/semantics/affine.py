@@ -8,12 +8,13 @@ evaluator's own operations on those numbers, and arithmetic is sparse algebra on
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Axis, Data, enumerated, take
 from maxentdsl.semantics.loops import Segments
 from maxentdsl.semantics.pointwise import combine, meet, operand
@@ -21,7 +22,7 @@ from maxentdsl.semantics.reductions import total
 from maxentdsl.semantics.texts import numeric, ramps
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rows:
     """`matrix @ atoms + constant`. The matrix has only as many columns as there were atoms when it was made."""
 
@@ -99,7 +100,7 @@ class Rows:
         return rows[mine], mine, theirs
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Affine:
     ids: Array
     rows: Rows

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError
+from maxentdsl.records import record
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.faults import Cause, Faults, mark, merge, recoded
 from maxentdsl.tables import spell
@@ -25,7 +26,7 @@ Data: TypeAlias = NDArray[Any]
 Scalar: TypeAlias = str | float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Axis:
     size: int
 
@@ -37,7 +38,7 @@ class Axis:
 Axes: TypeAlias = tuple[Axis, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Levels:
     """What the codes of a text array stand for. `numbers` has the number that each item spells, or NaN."""
 
@@ -56,7 +57,7 @@ class Levels:
         return all(isinstance(item, str) for item in self.items)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Labels:
     """The labels along one dimension, made on demand; by default the positions from 1."""
 
@@ -76,7 +77,7 @@ class Labels:
         return list(map(show, self.values.scalars().tolist()))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Array:
     """`data` is numbers, conditions, or codes into `levels`."""
 

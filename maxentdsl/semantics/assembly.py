@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span, located
 from maxentdsl.problem.terms import Bounds, Event, Likelihood, Origin, Problem, Reward, Term
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows
 from maxentdsl.semantics.atoms import Atoms, grouped
 from maxentdsl.semantics.joints import RatioLimit
@@ -17,7 +18,7 @@ from maxentdsl.semantics.layout import Layout, components
 from maxentdsl.semantics.unknowns import Unknown
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Draft:
     """A term before it is cut. `cost` gives the cost of any rows that are whole units; an event has none."""
 
@@ -32,7 +33,7 @@ class Draft:
         return np.arange(len(self.rows)) if self.units is None else self.units
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Assembly:
     problem: Problem
     layout: Layout

@@ -11,13 +11,14 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows
 from maxentdsl.semantics.linearity import meeting
 from maxentdsl.semantics.unknowns import Unknown
 from maxentdsl.semantics.values import Lazy, dims_of
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Coordinates:
     """The whitened coordinates z of every member of a Normal unknown; if `second`, then z_i z_j for i <= j too."""
 
@@ -37,7 +38,7 @@ class Coordinates:
         return self.unknown.first + atoms // self.width
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Projections:
     """table[row] . the moments of a member: `dot(w, x)`, or the statistics of a Conjugate model's `logp`."""
 
@@ -54,7 +55,7 @@ class Projections:
         return self.unknown.first + self.members[atoms]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ProcessValues:
     """Each coordinate of a GP of unit sd, for each pair of a member and an input."""
 
@@ -74,7 +75,7 @@ class ProcessValues:
         return self.unknown.first + self.members[atoms // self.width]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FeatureMeans:
     """The expectation of a function of tabulated variables, for each iteration and component."""
 
@@ -98,7 +99,7 @@ class FeatureMeans:
         return variables
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Extremes:
     """Placeholders: the largest or least of each run of pieces; with `side` > 1, the least eigenvalue of each run."""
 
@@ -113,7 +114,7 @@ class Extremes:
         return len(self.lengths)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Quotients:
     """Placeholders for conditional expectations."""
 

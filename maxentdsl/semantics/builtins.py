@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.problem.kernels import KERNELS
+from maxentdsl.records import record
 from maxentdsl.semantics import limits, pointwise, queries, reductions, summaries, vectors
 from maxentdsl.semantics.array import Array, Labels, number, vector
 from maxentdsl.semantics.evaluator import Entity, evaluate, iterate, scalar
@@ -126,7 +127,7 @@ def interval(a: Value, b: Value) -> Value:
     return Interval(scalar(a, "an end of an interval"), scalar(b, "an end of an interval"))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Reals(Space, Entity):
     """`reals`, and `reals(d)`."""
 

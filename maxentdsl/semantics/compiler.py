@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from maxentdsl.errors import DataError, Span, SpecError, did_you_mean, located
 from maxentdsl.problem.penalties import PENALTIES, Exponential
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, number, text
 from maxentdsl.semantics.assembly import Assembly, Draft, assemble
 from maxentdsl.semantics.builtins import BUILTINS
@@ -36,7 +37,7 @@ from maxentdsl.syntax import parse_expression, spec_source, tree
 from maxentdsl.tables import Table
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Inputs:
     """What the caller adds to a spec. `table` opens the table of a `data` name, given the path that the spec wrote."""
 
@@ -46,7 +47,7 @@ class Inputs:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rewarded:
     span: Span
     value: Value
@@ -55,7 +56,7 @@ class Rewarded:
 Fitting = Relation | Observation | Rewarded
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spec:
     """A spec whose statements have been evaluated."""
 
@@ -73,7 +74,7 @@ class Spec:
         return {name: value for name, value in self.declared(Defined).items() if value.definition.kind == kind}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Compiled:
     spec: Spec
     resolution: int

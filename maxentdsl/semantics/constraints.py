@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import Span, SpecError
 from maxentdsl.problem.penalties import Linear, Penalty
 from maxentdsl.problem.terms import Bounds, Origin
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows, aligned
 from maxentdsl.semantics.array import Array, Axis, Labels, number, unravel
 from maxentdsl.semantics.assembly import Draft
@@ -25,7 +26,7 @@ from maxentdsl.semantics.unknowns import Variable, leaf_arrays, leaves, ratio_of
 from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, lift
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Relation:
     """A constraint as evaluated: `lower <= subject <= upper`, in which either bound may be absent or the same.
 
@@ -49,7 +50,7 @@ class Relation:
         return isinstance(self.subject, Lazy) and self.subject.operation is ratio_of
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Instances:
     """A constraint's iterations times its components; of a symmetric matrix only those `kept`."""
 
@@ -98,7 +99,7 @@ class Instances:
         return values.levels is None or len(np.unique(values.data)) < self.labels.size
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Lowered:
     """A constraint's drafts, each with the instance of each row and that row's share in its multiplier."""
 
@@ -113,7 +114,7 @@ class Lowered:
         return f"{self.relation.name}[{label}]" if label else self.relation.name
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Band:
     """lower <= rows <= upper for some instances; `weight` carries a row's multiplier to its instance's."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import DataError, SpecError, located
 from maxentdsl.problem.conjugate import conjugate
 from maxentdsl.problem.families import FAMILIES
+from maxentdsl.records import record
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.array import Array, Axis, Labels, folded, number, unravel
 from maxentdsl.semantics.evaluator import evaluate, iterate
@@ -39,7 +38,7 @@ from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, known_arr
 from maxentdsl.syntax import tree
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Members:
     """A statement's iterations on one axis, each of which names a member."""
 

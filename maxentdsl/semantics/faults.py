@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from maxentdsl.arrays import Ints, Mask
 from maxentdsl.errors import MaxentError
+from maxentdsl.records import record
 
 _POSITION_BITS = 32
 _serial = itertools.count(1)
@@ -25,7 +26,7 @@ def serial() -> int:
     return next(_serial)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cause:
     """Builds the error for a flat position. A prediction turns a `tolerated` one into a missing value."""
 
@@ -34,7 +35,7 @@ class Cause:
     serial: int = field(default_factory=serial)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Faults:
     """One code for each element: 0 if sound, else a cause and a position.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean, nearest
+from maxentdsl.records import record
 from maxentdsl.semantics.array import (
     Array,
     Axes,
@@ -34,7 +35,7 @@ from maxentdsl.threads import chunks, in_parallel
 CODED_ROWS = 10_000  # a longer table is taken for data, not for a list of levels
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Source:
     """A table that was read, with those of its columns that the spec has used, as arrays on `axis`."""
 
@@ -80,7 +81,7 @@ class Source:
         return Array(data, (self.axis,), tuple(map(Labels, data.shape[1:])), levels, faults)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Frame(Thing):
     """A table: some `rows` of a source (all, if None) and `extra` columns. Columns are arrays on `axis`."""
 
@@ -174,7 +175,7 @@ class Frame(Thing):
 NO_TABLE = Frame(Axis(1))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Row(Thing):
     """The row `index` of a frame, with `extra` fields. `before` rows of the frame precede the row's own table."""
 

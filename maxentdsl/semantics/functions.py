@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Labels, count, sizes, union
 from maxentdsl.semantics.evaluator import Entity, evaluate
 from maxentdsl.semantics.frames import Row
@@ -34,7 +34,7 @@ def bind(name: str, signature: inspect.Signature, node: tree.Call) -> inspect.Bo
         raise SpecError(f"this call does not fit `{name}({', '.join(shown)})`") from None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Builtin(Entity):
     """A function of evaluated arguments. A `special` one gets the scope, and its arguments as syntax."""
 
@@ -62,7 +62,7 @@ class Builtin(Entity):
         raise SpecError(f"{self.noun} takes round brackets", hint=f"Write `{self.name}(...)`.")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Defined(Entity):
     """A feature, discriminant, model or prediction. Its body sees the names declared above it."""
 
@@ -109,7 +109,7 @@ class Defined(Entity):
         return evaluate(self.definition.body, Scope(scope.context, self.position, scope.beliefs, local))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Reported(Entity):
     """A report, which is a constant wherever it is used."""
 

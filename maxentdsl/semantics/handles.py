@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.array import Array, Axes, Labels, take
 from maxentdsl.semantics.evaluator import Entity, evaluate, plain_indices
@@ -30,7 +31,7 @@ from maxentdsl.semantics.vectors import splice
 from maxentdsl.syntax import tree
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Handle(Entity):
     """An unknown's name; with `member`, a GP or a Conjugate model of the family."""
 

@@ -23,6 +23,7 @@ from maxentdsl.problem.features import Features
 from maxentdsl.problem.indicators import Indicators, stack
 from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound, Shards
 from maxentdsl.problem.tabulated import Tabulated
+from maxentdsl.records import record
 from maxentdsl.semantics import kinks, limits
 from maxentdsl.semantics.array import Array, Axis, show
 from maxentdsl.semantics.frames import Row
@@ -37,7 +38,7 @@ SMALL = 50_000  # entries up to which indicators are faster dense
 GRID = 500  # what a continuous coordinate counts for in the size of a joint
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FeatureSet:
     """The `rows` of a node's tabulation that constraints use."""
 
@@ -47,7 +48,7 @@ class FeatureSet:
     span: Span | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RatioLimit:
     """Bounds on `ratio(variable)` for each iteration of `axis`."""
 

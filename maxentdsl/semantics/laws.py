@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
@@ -14,6 +13,7 @@ from maxentdsl.problem.continuum import Continuum, fitted_log_density, fitted_no
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.tabulated import exp_of_sum, log_ratio
+from maxentdsl.records import record
 from maxentdsl.semantics import kinks
 from maxentdsl.semantics.array import Array, Axis
 from maxentdsl.semantics.joints import Joint, check_size
@@ -22,7 +22,7 @@ from maxentdsl.semantics.tabulate import Points, tabulate
 from maxentdsl.semantics.values import Value
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Law:
     joint: Joint
     theta: Floats

@@ -14,6 +14,7 @@ from maxentdsl.problem.blocks import Block, NormalMean
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.process import KernelSpace, Process
+from maxentdsl.records import record
 from maxentdsl.semantics.atoms import Atoms, Coordinates, FeatureMeans, ProcessValues, Projections, grouped
 from maxentdsl.semantics.joints import FeatureSet, Joint, RatioLimit, check_size
 from maxentdsl.semantics.tabulate import restricted
@@ -22,7 +23,7 @@ from maxentdsl.semantics.unknowns import ConjugatePrior, Kind, ProcessPrior, Unk
 MANY = 32  # members of a Normal family in one part, beyond which they share a block
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Home:
     """A variable's block (for a GP, one for each coordinate), and where its coordinates start in it."""
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.array import (
     Array,
@@ -44,7 +45,7 @@ from maxentdsl.semantics.values import (
 from maxentdsl.semantics.vectors import collect, pick, splice
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Ragged(Arrayable):
     """A collection that differs between iterations: `length` elements of `pool` from `start`."""
 
@@ -117,7 +118,7 @@ def loop_labels(collection: Value) -> Labels:
     return replace(labels, keyed=False, indicator=False) if labels.keyed or labels.indicator else labels
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Segments:
     """A flat axis cut into runs, one for each outer iteration."""
 
@@ -134,7 +135,7 @@ class Segments:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Loop:
     """The iterations of some `for` clauses."""
 
@@ -249,7 +250,7 @@ class Loop:
             operand(self.mask).checked()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Flat:
     """A flattened loop. `slot` says which of the segments belongs to each outer iteration."""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.problem.families import Family
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Axes, Labels, count, enumerated, union
 from maxentdsl.semantics.evaluator import Entity, evaluate
 from maxentdsl.semantics.pointwise import add, by_label, meet, multiply, operand
@@ -29,7 +30,7 @@ class Model(Entity):
     def logp(self, value: Value, scope: Scope) -> Value: ...
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FamilyName(Entity):
     family: type[Family]
 
@@ -63,7 +64,7 @@ def refuse_scalar_terms(argument: Value, name: str) -> None:
             raise SpecError(f"a number is added to every entry of the matrix `{name}`", node.span, hint)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Batch:
     """Arrays laid out as a family wants them: a row for each distribution. `template` has an element for each."""
 
@@ -119,7 +120,7 @@ def family_logp(value: Value, *arguments: Value, family: type[Family], rank: int
     return inner(flat, Array(np.ones(size), (), flat.dims))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Parametric(Model):
     family: type[Family]
     rank: int  # of an outcome: 0 if components are independent

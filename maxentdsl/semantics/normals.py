@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.process import Process
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows, aligned
 from maxentdsl.semantics.array import Array, check_cells
 from maxentdsl.semantics.atoms import Atoms, Coordinates, ProcessValues, Projections, grouped
@@ -34,7 +35,7 @@ def is_normal(value: Value) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Taken:
     """Some atoms of one block: a GP's values at `inputs`, or else `rows` times the block's moments."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import DataError, Span, SpecError
 from maxentdsl.problem.families import Family, SoftmaxLikelihood
 from maxentdsl.problem.terms import Likelihood, Origin, Reward
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows
 from maxentdsl.semantics.array import Array, Axis, count, unravel
 from maxentdsl.semantics.assembly import Draft
@@ -32,7 +33,7 @@ from maxentdsl.semantics.values import Lazy, Value, describe, dims_of, known_arr
 from maxentdsl.semantics.vectors import pick
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observation:
     """An `observe` statement as evaluated."""
 

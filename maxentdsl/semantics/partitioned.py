@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.errors import MaxentError, Span
 from maxentdsl.errors import Source as Text
 from maxentdsl.problem.outcomes import Shards
+from maxentdsl.records import record
 from maxentdsl.semantics import limits, pointwise
 from maxentdsl.semantics.array import Array, Axes, Axis, Labels, count, number, sizes, union
 from maxentdsl.semantics.frames import Frame, Row, Source, field_of
@@ -47,7 +48,7 @@ FIRST = Array(np.asarray(0))
 IDENTITIES: Mapping[np.ufunc, float] = {np.add: 0.0, np.maximum: -np.inf, np.minimum: np.inf}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Partitioned(Scattered):
     """`[item for cursor in ... where mask]`. The table as it was read has no cursor."""
 

@@ -7,20 +7,20 @@ rest + a eigmin(M) >= 0 holds when rest I + a M is positive semidefinite. The ne
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics import limits
 from maxentdsl.semantics.affine import Rows
 from maxentdsl.semantics.atoms import Atoms, Batch, Extremes
 from maxentdsl.semantics.texts import ramps
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Pieces:
     rows: Rows
     owners: Ints  # for each row or matrix, the row from which it came

@@ -8,13 +8,13 @@ observations that share P, any rotation of their weighted (h, y); and all but a 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints
+from maxentdsl.records import record
 from maxentdsl.semantics.affine import Rows
 from maxentdsl.semantics.atoms import Atoms, Projections, grouped
 
@@ -24,7 +24,7 @@ MOST_POOLED = 500  # observations that a pool may be left with
 INDEPENDENT = 1e-13  # the share of a column that must lie outside the others' span
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sample:
     """`information` has a row for each component of `y`. `precision` has the row numbers of each observation's P."""
 

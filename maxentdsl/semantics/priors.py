@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import add, mul
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from maxentdsl.errors import DataError, SpecError
 from maxentdsl.problem.families import Family
 from maxentdsl.problem.kernels import Kernel
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Axes, count, number, show, sizes, take, union
 from maxentdsl.semantics.evaluator import Entity, scalar
 from maxentdsl.semantics.frames import Row, field_of
@@ -40,7 +41,7 @@ class Flat(Prior):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Weights(Prior):
     log: Value
 
@@ -74,7 +75,7 @@ def log_weight(weight: Value, row: Row | None = None, *, columns: tuple[str, ...
     return compute(np.log, array.flagged(array.data < 0, error))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Kernels(Entity):
     """A kernel for each iteration: `which` of `choices`."""
 
@@ -118,7 +119,7 @@ def kernel_function(make: Callable[..., Kernel]) -> Callable[..., Value]:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class GaussianProcess(Prior):
     kernel: Kernels
     sd: Array
@@ -136,7 +137,7 @@ class GaussianProcess(Prior):
         return GaussianProcess(kernel, spread, Space(values.dims if values else ()))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConjugateModel(Prior):
     family: type[Family]
     observations: Value

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics import summaries
 from maxentdsl.semantics.array import Array, number
 from maxentdsl.semantics.evaluator import Entity, evaluate
@@ -30,7 +31,7 @@ def condition_of(value: Value) -> Array:
     return truth(value)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Moment(Entity):
     """`E`, `P`, `Var` or `Cov`."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from maxentdsl.errors import SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array
 from maxentdsl.semantics.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.expectations import Expectations
@@ -35,7 +36,7 @@ class Context:
         return Scope(self, position, self.fitted)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scope:
     """Local names, over those declared above a statement. With no `beliefs`, expectations wait for the solution.
 

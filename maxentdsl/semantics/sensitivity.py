@@ -8,7 +8,7 @@ regressed over those free rows; a quadratic softening adds its variance to the r
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.terms import Bounds, Likelihood, Term
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, check_cells
 from maxentdsl.semantics.atoms import FeatureMeans
 from maxentdsl.semantics.beliefs import Beliefs, Fitted
@@ -34,7 +35,7 @@ from maxentdsl.semantics.values import Lazy, Value, dims_of, rewrite
 TABLES_ONLY = "`se` is for expectations over reweighted tables, one table in each term"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sample:
     """A reweighted table, with the values (estimates, rows) whose means are estimated."""
 

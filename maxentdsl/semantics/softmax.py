@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Inaccurate, SpecError, did_you_mean
 from maxentdsl.problem.crossings import crossings
+from maxentdsl.records import record
 from maxentdsl.semantics import kinks
 from maxentdsl.semantics.array import Array, Axis, Labels, number, union
 from maxentdsl.semantics.evaluator import evaluate, iterate
@@ -41,7 +42,7 @@ AGREEMENT = 1e-8  # between the log normalisers of two resolutions
 ATTRIBUTES = ("p", "mode", "mean", "sd", "cov")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Candidates:
     """A Softmax's outcomes along a flat loop, with their scores and the logs of their quadrature weights."""
 
@@ -64,7 +65,7 @@ class Candidates:
         return function_of(subtract(add(self.score, self.log_weight), self.inside(self.log_normaliser())), name="exp")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Softmax(Model):
     node: tree.Comprehension
     scope: Scope

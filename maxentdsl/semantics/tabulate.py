@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
 from maxentdsl.problem.indicators import MOST_LAYERS, Indicators, Layer
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Axis, Labels, Scalar, enumerated, number, take, unravel
 from maxentdsl.semantics.faults import Faults, recoded
 from maxentdsl.semantics.frames import Row, stacked
@@ -24,7 +25,7 @@ from maxentdsl.semantics.values import Lazy, Value, dims_of, lift, rewrite, walk
 CHUNK = 1 << 24  # outcomes times iterations that are checked for faults at once
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Points:
     """The values of some variables at the outcomes along `axis`."""
 
@@ -101,7 +102,7 @@ def restricted(node: Value, iterations: Ints) -> tuple[Value, Axis]:
     return lift(node, unravel(axes, Array(iterations, (axis,)))), axis
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tabulation:
     """A row for each iteration and component, and a column for each outcome.
 

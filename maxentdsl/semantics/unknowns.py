@@ -16,6 +16,7 @@ from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import MaxentError, Span, SpecError
 from maxentdsl.problem.conjugate import Conjugate
 from maxentdsl.problem.kernels import Kernel
+from maxentdsl.records import record
 from maxentdsl.semantics.array import Array, Axes, Axis, Labels, show, take, union
 from maxentdsl.semantics.loops import element
 from maxentdsl.semantics.pointwise import operand
@@ -36,7 +37,7 @@ from maxentdsl.semantics.values import (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Finite:
     """For each member, `length` outcomes of `pool` from `start`."""
 
@@ -45,7 +46,7 @@ class Finite:
     length: Ints
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Interval(Thing):
     """`interval(a, b)`, or with `integer` a range that has an infinite end."""
 
@@ -63,7 +64,7 @@ class Interval(Thing):
         return Interval(take(self.lower, indices), take(self.upper, indices), self.integer)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Space(Thing):
     """Numbers, vectors, or symmetric matrices."""
 
@@ -93,7 +94,7 @@ class Space(Thing):
         return self.size if len(self.dims) < 2 else (self.size + self.dims[0].size) // 2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Density:
     """The log prior, not normalised, of the `members` along `axis`; and their means and sds, if known."""
 
@@ -104,7 +105,7 @@ class Density:
     anchors: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NormalPrior:
     """A member is centre + sd * z or centre + root @ z. `centre` and `sd` have one column, or one a component."""
 
@@ -114,13 +115,13 @@ class NormalPrior:
     flat: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ProcessPrior:
     kernels: Sequence[Kernel]
     sd: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConjugatePrior:
     blocks: Sequence[Conjugate]
     observation: tuple[Labels, ...]

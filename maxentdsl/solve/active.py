@@ -7,11 +7,10 @@ with its load at its price. A slack with a barrier is linearised afresh at each 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
+from maxentdsl.records import record
 from maxentdsl.solve.centring import centred
 from maxentdsl.solve.limits import HARD, padded
 from maxentdsl.solve.qp import QP, Answer, NoAnswer
@@ -22,7 +21,7 @@ ROUNDING = 1e-13
 SWOLLEN = 1e3  # how many times larger than they need be redundant multipliers may stay
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Guess:
     forces: Floats  # the sides' multipliers
     free: Floats  # the equalities'

@@ -7,7 +7,7 @@ one has none; the sign of that is a share of some feature that stays at the wind
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.problem.continuum import DIVERGENT, NEGLIGIBLE, Continuum, Density, Gridded, prior_fit, tabulate
 from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule
+from maxentdsl.records import record
 
 FIRST_REACH, LONGEST_REACH = 8.0, 1e34
 PERSISTENT = 1e-7  # a share of a feature's spread, held at the edge
@@ -24,7 +25,7 @@ VANISHING = 1e-10  # a mass at the edge
 LEAST_STREAK, LONGEST_STREAK = 3, 12  # widenings through which the share has stayed at the edge
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Chart:
     """`window` has the two ends of each line. `streak` counts the widenings that the edge's share has outlasted."""
 
@@ -40,7 +41,7 @@ class Chart:
         return places_of(self.block, self.table.rule.points)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Review:
     """How far a grid's solution is from the one on the `wide` grid, the theta to report, and the chart to try next."""
 

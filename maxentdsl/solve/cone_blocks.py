@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -17,12 +17,13 @@ from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.outcomes import Outcomes
 from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem
+from maxentdsl.records import record
 from maxentdsl.solve.classify import pinned_weight
 
 PRIOR_RANGE = 14.0  # in logs: the gauge of a table lifts rarer outcomes to this far below the likeliest
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gauged:
     """Typical moments are `reference + directions @ z`, for z of unit size."""
 

@@ -9,7 +9,6 @@ agrees with theirs.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -17,13 +16,14 @@ from scipy import linalg, sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Mask, Sparse
 from maxentdsl.problem.terms import Bounds
+from maxentdsl.records import record
 
 ROUNDING = 1e-12  # of a row's magnitude: a smaller spread or miss is none
 DEPENDENT = 1e-11  # the share of a row's spread below which the other rows explain it
 WELL_CONDITIONED = 1e-2  # the least pivot at which rows stay unmixed, and so sparse
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rows:
     """Rows as a cvxpy vector. Near a reference point they are `reference + directions @ z`, for z of unit size."""
 
@@ -39,7 +39,7 @@ class Rows:
         return np.where(norms > ROUNDING * self.magnitude, norms, np.where(self.magnitude > 0, self.magnitude, 1.0))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Condition:
     """A constraint whose dual, through `weights'`, gives multipliers of the rows from `first` on."""
 
@@ -48,7 +48,7 @@ class _Condition:
     first: int
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LoweredBounds:
     cost: Conic
     constraints: list[Conic]

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.records import record
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
@@ -34,7 +34,7 @@ class Exhausted(Exception):
     """The products or the time allowed are spent."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Ray:
     """A direction along which the quadratic falls for ever, or one that the caller finds `telling`."""
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
+from maxentdsl.records import record
 from maxentdsl.solve.limits import HARD, Limits
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Hinges:
     """The sides of `Limits`, then its equalities as `signed` sides. All have a slack, of infinite stiffness if hard."""
 
@@ -74,7 +74,7 @@ class Hinges:
             binding &= ~dropped
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Response:
     """A saturated slack's load stays at its price, so one of its sides leads: it makes up for what the others do."""
 

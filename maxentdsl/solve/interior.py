@@ -8,13 +8,13 @@ of the size of z.
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.terms import Curvature
+from maxentdsl.records import record
 from maxentdsl.solve.active import ROUNDING, Guess, last_guess, settle
 from maxentdsl.solve.cones import Orthant, Semidefinite
 from maxentdsl.solve.limits import HARD, consecutive, join, padded
@@ -48,7 +48,7 @@ def _from_afar(qp: QP) -> Answer | NoAnswer:
     return NoAnswer("the interior-point method does not converge")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class State:
     """An iterate, a step, or the residuals of the equations that determine these."""
 

@@ -6,7 +6,7 @@ is theta, while a Flat unknown is free and its theta must vanish.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.process import KernelSpace, Process
+from maxentdsl.records import record
 from maxentdsl.solve.centring import centred
 from maxentdsl.solve.certificate import ROUNDING, STILL, assess_rows
 from maxentdsl.solve.hinges import Hinges, Response
@@ -27,7 +28,7 @@ from maxentdsl.solve.system import System
 HIDDEN = 1e-9  # the most of a row's scale that may pass for rounding
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class State:
     """Forces and a shift of the Flat unknowns, with the thetas and means that they give."""
 

@@ -8,17 +8,17 @@ A row with equal bounds, if hard or quadratic, is an `equality` instead: `row - 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.problem.terms import Bounds
+from maxentdsl.records import record
 
 HARD = -1  # in place of a slack's index; arrays over slacks are padded so that it finds a zero
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Matrices:
     """A batch of constraints `matrix + slack * I >= 0` in the semidefinite order."""
 

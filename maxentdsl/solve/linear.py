@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import TypeAlias
 
@@ -15,6 +14,7 @@ from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.design import Design
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.terms import Curvature
+from maxentdsl.records import record
 from maxentdsl.solve.limits import consecutive
 from maxentdsl.solve.strands import Strands
 from maxentdsl.threads import chunks, in_parallel, in_shares
@@ -23,14 +23,14 @@ BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Piece:
     rows: slice
     columns: slice
     design: Design
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dense:
     entries: Floats
 
@@ -73,7 +73,7 @@ class Dense:
         return Dense(entries)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Table:
     """Some columns of a matrix: `entries`, with each row times its factor."""
 
@@ -94,7 +94,7 @@ class Table:
         return vector if self.factors is None else vector * self.factors
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Borrowed:
     """The same operations as Dense, on the designs' own tables of features, which are too big to copy."""
 
@@ -149,7 +149,7 @@ class Borrowed:
         return Dense(self.array()).through(maps, width)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factored:
     """The same operations as Dense, on designs that are never multiplied out."""
 

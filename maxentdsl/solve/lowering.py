@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -13,6 +12,7 @@ from scipy import sparse
 from maxentdsl.arrays import Conic
 from maxentdsl.problem.blocks import Block, NormalMean
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Term
+from maxentdsl.records import record
 from maxentdsl.solve.cone_blocks import Gauged, lower_block, matrix_of
 from maxentdsl.solve.cone_bounds import LoweredBounds, Rows, lower_bounds
 from maxentdsl.solve.limits import consecutive
@@ -31,7 +31,7 @@ class ConeProgram(cp.Problem):  # type: ignore[misc]
         return super().solve(*args, **{"canon_backend": cp.SCIPY_CANON_BACKEND, **options})
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Lowering:
     program: ConeProgram
     blocks: Mapping[Block, Gauged]

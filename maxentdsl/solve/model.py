@@ -7,13 +7,13 @@ R'R = A''(theta). A likelihood becomes its quadratic at eta. The QP's variables 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Curved
+from maxentdsl.records import record
 from maxentdsl.solve.collinear import conditioned_hessian
 from maxentdsl.solve.limits import consecutive
 from maxentdsl.solve.linear import Dense, LinearMap
@@ -23,7 +23,7 @@ from maxentdsl.solve.rank import Whitening
 from maxentdsl.solve.system import Iterate, System
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Step:
     means: Floats
     multipliers: Floats  # where they arrive
@@ -33,7 +33,7 @@ class Step:
     rest: float  # and over the likelihoods and Normal priors
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Hessian:
     whitening: Whitening
     change: Floats | None = None  # from the variables in which it is stated to u and the steps

@@ -9,9 +9,10 @@ from typing import TypeAlias
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.terms import Term
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Point:
     """An iterate. A solver's answer has every entry; a starting point may leave out any.
 
@@ -40,7 +41,7 @@ class Certificate:
         return max(measures) if all(measure >= 0 for measure in measures) else float("inf")  # NaN fails
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Solved:
     """A certified optimum. Mappings are keyed by the blocks and terms of the problem as it was given."""
 
@@ -55,7 +56,7 @@ class Solved:
     polish: int = 0  # of the iterations, those taken after another solver had done its part
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Refuted:
     """A checked Farkas ray: multipliers y of hard rows for which y . (rows - bounds) < 0 whatever the unknowns.
 
@@ -66,7 +67,7 @@ class Refuted:
     ray: Mapping[Term, Floats]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Divergent:
     """No optimum is attained. `ray`, where there is one, is a direction of the means along which the cost falls."""
 
@@ -74,7 +75,7 @@ class Divergent:
     ray: Mapping[Block, Floats] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Stalled:
     """Nothing is proved."""
 

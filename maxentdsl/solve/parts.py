@@ -6,16 +6,17 @@ A reward is a sum, so it joins nothing. A row that has no block goes with its te
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Part:
     """The value of a row of the whole is the sum of the rows that come from it."""
 

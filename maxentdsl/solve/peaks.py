@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.continuum import Continuum, Gridded, tabulate
+from maxentdsl.records import record
 from maxentdsl.solve.charts import Chart, fit_window, not_finite, places_of, plain_rule, with_breaks, within
 
 ZOOMED = 12  # local maxima
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Peaks:
     """Points with their scores. The last `zoomed` are local maxima; the others are nodes, each with some measure."""
 
@@ -22,7 +23,7 @@ class Peaks:
     zoomed: int
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Survey:
     """A continuum at the nodes of a very wide grid, graded towards every pole."""
 

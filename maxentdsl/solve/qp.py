@@ -8,18 +8,18 @@ At its optimum `hessian @ z + gradient = matrix' @ multipliers`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
+from maxentdsl.records import record
 from maxentdsl.solve.limits import Limits
 from maxentdsl.solve.linear import LinearMap
 from maxentdsl.solve.rank import Whitening
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class QP:
     """`limits.bounds[k]` is the cost of the rows `limits.slices[k]`. `matrix.array()` is the dense matrix."""
 
@@ -53,13 +53,13 @@ class QP:
         return np.asarray(self.hessian * step if self.hessian.ndim == 1 else self.hessian @ step)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Answer:
     step: Floats
     multipliers: Floats  # one for each row: positive on a lower bound, negative on an upper one
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class NoAnswer:
     """Why the QP was not solved, with unchecked rays if the solver has any."""
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack, qr
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.records import record
 
 ROW_TOLERANCE = 1e-11  # a row of length 1 that is nearer than this to the others' span depends on them
 GRAM_TOLERANCE = 1e-13  # the same for a squared distance, where only G is known
 LARGE = 150  # the rank from which QR is worth avoiding
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rank:
     basic: Ints
     others: Ints
@@ -60,7 +60,7 @@ class Rank:
         return project
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Whitening:
     """z = T y + null f, where T' H T = I and H null = 0. Only `flat` coordinates can lose their rank."""
 

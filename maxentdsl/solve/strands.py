@@ -8,20 +8,20 @@ the sum over i of (c_is' W_i c_it) b_is b_it': one dense product, with no sparse
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.design import Design
+from maxentdsl.records import record
 from maxentdsl.solve.limits import consecutive
 
 MOST = 24  # strands, whose pairs are taken one at a time
 REPEATS = 4  # observations for each row of a basis, beyond which it pays to add up their weights first
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Strands:
     coefficients: Floats  # c, by observation, row and strand
     bases: Sequence[Floats]  # each strand's b, with a column for each observation

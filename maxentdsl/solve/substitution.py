@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block
 from maxentdsl.problem.terms import Problem, Term
+from maxentdsl.records import record
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Stalled
 
 Key = TypeVar("Key")
@@ -16,7 +17,7 @@ Value = TypeVar("Value")
 Old = TypeVar("Old", bound=Block)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Substitution:
     problem: Problem
     blocks: Mapping[Block, Block]  # from new to old

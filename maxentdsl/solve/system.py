@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,19 +10,20 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks import Block, Curved, NormalMean
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
+from maxentdsl.records import record
 from maxentdsl.solve.limits import Limits, consecutive, join
 from maxentdsl.solve.linear import LinearMap, Piece, assemble
 from maxentdsl.solve.outcome import Point
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observed:
     term: Term
     cost: Likelihood
     matrix: LinearMap
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Iterate:
     """Until a full step is taken, the thetas and etas need not be those that the multipliers and means give."""
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from maxentdsl.problem.blocks import Block, Curved
 from maxentdsl.problem.continuum import Continuum
 from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Bounds, Event, Problem, Term
+from maxentdsl.records import record
 from maxentdsl.solve.cells import collapse
 from maxentdsl.solve.outcome import Outcome, Refuted, Solved, Stalled
 from maxentdsl.solve.substitution import substitute
@@ -26,7 +27,7 @@ Item = TypeVar("Item", bound=Hashable)
 NO_PROBABILITY = 1e-14  # of the terms that sum to it
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Demands:
     """Hard terms, the events that must stay possible, and the names of ratio bounds."""
 
@@ -46,7 +47,7 @@ class Demands:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Verdict:
     """`feasible` is None if unknown. If it is False, `ray` or the instance whose event `vanishes` says why."""
 
@@ -55,7 +56,7 @@ class Verdict:
     vanishes: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Trials:
     blocks: tuple[Block, ...]
     attempt: Callable[[Problem], Outcome]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from lark import Token, Tree
 
 from maxentdsl.errors import Span, SpecError
+from maxentdsl.records import record
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.diagnose import PERCENT_HINT, THOUSANDS_HINT
 from maxentdsl.syntax.limits import MAX_DEPTH, too_deep
@@ -23,7 +24,7 @@ AFTER_THOUSANDS_COMMA = re.compile(r"(?<=\d,)0\d\d(?!\d)")
 Kind = TypeVar("Kind", bound=Node)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Group(Node):
     """What a rule matched: its nodes, and apart from them its tokens."""
 

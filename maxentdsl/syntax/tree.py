@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from maxentdsl.errors import Span
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Node:
     span: Span
 
@@ -16,30 +15,30 @@ class Expr(Node):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Number(Expr):
     value: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Text(Expr):
     value: str
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Name(Expr):
     """Also `true`, `false`, `pi`, `inf`, `E`, `P` and `prior`, which are ordinary built-in names."""
 
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Unary(Expr):
     operator: str  # - + not
     operand: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Chain(Expr):
     """Operands of one precedence, taken from the left: `+ -`, `* / %`, `and`, `or`, or a single `^`."""
 
@@ -47,7 +46,7 @@ class Chain(Expr):
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Comparison(Expr):
     """`a < b <= c` holds where each neighbouring pair does."""
 
@@ -55,26 +54,26 @@ class Comparison(Expr):
     operators: tuple[str, ...]  # == != < <= > >= in, not in
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Choice(Expr):
     then: Expr
     condition: Expr
     otherwise: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Range(Expr):
     first: Expr
     last: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Field(Expr):
     target: Expr
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Index(Expr):
     """`target[i, j]`, or `E[value | given]`."""
 
@@ -83,21 +82,21 @@ class Index(Expr):
     given: Expr | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Call(Expr):
     function: Expr
     arguments: tuple[Expr, ...]
     keywords: tuple[tuple[Name, Expr], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class For(Node):
     variable: Name
     collection: Expr
     where: Expr | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Comprehension(Expr):
     """`[element for ...]`, or a bare generator as a call's first argument."""
 
@@ -105,12 +104,12 @@ class Comprehension(Expr):
     clauses: tuple[For, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Vector(Expr):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RowLiteral(Expr):
     """`{r, z = 1}`: an entry with no name brings in all the fields of a row."""
 
@@ -121,19 +120,19 @@ class Statement(Node):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Param(Statement):
     name: Name
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Data(Statement):
     name: Name
     value: Expr | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Definition(Statement):
     """A named expression, or with `parameters` a function."""
 
@@ -143,7 +142,7 @@ class Definition(Statement):
     body: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Random(Statement):
     name: Name
     indices: tuple[Expr, ...]
@@ -151,7 +150,7 @@ class Random(Statement):
     clauses: tuple[For, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Prior(Statement):
     name: Name
     indices: tuple[Expr, ...]
@@ -159,13 +158,13 @@ class Prior(Statement):
     clauses: tuple[For, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Softening(Node):
     kind: Name
     strength: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Constraint(Statement):
     """`relation` is one of `==`, `<=` and `>=`, or a range of two `<=` or two `>=`."""
 
@@ -176,7 +175,7 @@ class Constraint(Statement):
     softening: Softening | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observe(Statement):
     value: Expr
     model: Expr
@@ -184,12 +183,12 @@ class Observe(Statement):
     clauses: tuple[For, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Reward(Statement):
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Report(Statement):
     name: Name
     value: Expr

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maxentdsl.arrays import Floats
+from maxentdsl.records import record
 
 Arrow: TypeAlias = Any  # a pyarrow array or table
 
 EXACT = 2**53  # a float holds every integer up to this one
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Column:
     """Float64 values with NaN for missing if `levels` is None; else int32 codes into `levels`, with -1 for missing."""
 

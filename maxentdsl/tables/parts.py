@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from maxentdsl.errors import DataError
+from maxentdsl.records import record
 from maxentdsl.tables.column import Arrow, Column
 from maxentdsl.tables.convert import as_text, to_arrow
 from maxentdsl.tables.files import is_parquet, parquet_dataset, parts_of, read_file, reading
@@ -88,7 +89,7 @@ def merged_type(columns: Sequence[Column], what: str) -> Column:
     return Column(np.zeros(0, np.int32), levels, np.array([spelt[level] for level in levels], float), warnings)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Stored(Sequence[Arrow]):
     """The columns of some row groups of a Parquet file, each read when it is asked for."""
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -16,6 +15,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.problem.terms import Likelihood
+from maxentdsl.records import record
 
 Arguments: TypeAlias = Mapping[str, Floats]
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
@@ -58,7 +58,7 @@ def sums_to_one(shares: Floats) -> Mask:
     return np.asarray(np.abs(shares.sum(axis=-1, keepdims=True) - 1) <= SUM_TOLERANCE)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Family(ABC):
     """A subclass states the class variables, `_log_density` and `_likelihood`, and a property for each attribute."""
 

@@ -7,8 +7,6 @@ Multinomial  a softmax over the components of r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Sparse
@@ -18,9 +16,10 @@ from maxentdsl.problem.families.cones import one_sided
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
 from maxentdsl.problem.special import expit, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
 from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BernoulliLikelihood(Likelihood):
     signs: Floats
     weight: Floats
@@ -97,7 +96,7 @@ class Bernoulli(Family):
         return BernoulliLikelihood(2.0 * y - 1, np.ascontiguousarray(weight)), cls.natural
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PoissonLikelihood(Likelihood):
     """Rates are measured against max(y, 1), so that large counts neither cancel nor strain a cone solver."""
 

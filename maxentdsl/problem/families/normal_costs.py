@@ -11,7 +11,6 @@ The conic forms measure y in units of its spread and give h and P variables of t
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -22,12 +21,13 @@ from maxentdsl.problem.blocks import Cone
 from maxentdsl.problem.families.cones import one_sided
 from maxentdsl.problem.matrices import apply, block_diagonal, cholesky, invert_lower
 from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.records import record
 
 LOG_TAU = math.log(2 * math.pi)
 MAX_HESSIAN_ENTRIES = 100_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LocationLikelihood(Likelihood):
     """(r - target)' H (r - target) / 2 + constant, where H has one number or one matrix for each observation."""
 
@@ -67,7 +67,7 @@ class LocationLikelihood(Likelihood):
         return one_sided(np.zeros(self.target.size))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PrecisionLikelihood(Likelihood):
     """An observation's rows are h and then P, by rows. If `centred`, h is 0 and they are P alone."""
 

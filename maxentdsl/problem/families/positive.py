@@ -8,7 +8,6 @@ Either falls for ever only as the distribution narrows on y.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,9 +20,10 @@ from maxentdsl.problem.families.cones import not_conic, one_sided
 from maxentdsl.problem.matrices import block_diagonal
 from maxentdsl.problem.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
 from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RateLikelihood(Likelihood):
     """The Gamma with a known shape. Rows are rates."""
 
@@ -62,7 +62,7 @@ class RateLikelihood(Likelihood):
         return one_sided(np.where(self.y == 0, 1.0, 0.0))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class GammaLikelihood(Likelihood):
     """Rows are pairs of shape and rate."""
 
@@ -159,7 +159,7 @@ class Exponential(Family):
         return RateLikelihood(np.ones(len(y)), y, weight), cls.natural
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class DirichletLikelihood(Likelihood):
     """Rows are each observation's concentrations."""
 

@@ -7,7 +7,6 @@ With p the softmax within a group, its gradient is total * p - counts and its He
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,9 +15,10 @@ from scipy import sparse
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.problem.blocks import Cone
 from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SoftmaxLikelihood(Likelihood):
     """`groups` is sorted and counts from 0 without gaps.
 

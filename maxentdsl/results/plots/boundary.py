@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.records import record
 from maxentdsl.results.plots.canvas import BLUE, COLOURS, GREY, INK, Plot, label
 from maxentdsl.results.plots.cases import Cases, Function, Inputs, spans
 
@@ -16,7 +16,7 @@ SIDE = 90  # points of the grid
 MARKERS = "os^DvP<X"
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Classifier:
     """`score` is a number, whose sign decides between two classes, or a vector with an entry for each class."""
 

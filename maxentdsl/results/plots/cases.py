@@ -6,13 +6,14 @@ A spec does not say which columns are its inputs. They are found by watching wha
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import MaxentError
+from maxentdsl.records import record
 from maxentdsl.results.solved import Solved
 from maxentdsl.semantics.array import Array, Axis, count, show, unravel
 from maxentdsl.semantics.evaluator import iterate
@@ -27,7 +28,7 @@ MOST_POINTS = 800
 Function: TypeAlias = Callable[[Scope], Value]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Watched(Frame):
     read: dict[str, None] = field(default_factory=dict)
 
@@ -36,7 +37,7 @@ class Watched(Frame):
         return super().cells(name, index)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Inputs:
     """The numeric columns that a function reads, side by side; a column of vectors gives several."""
 
@@ -45,7 +46,7 @@ class Inputs:
     values: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cases:
     """At most MOST_POINTS iterations, drawn at random, along `axis`."""
 

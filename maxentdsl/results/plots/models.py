@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.families.counts import Bernoulli
+from maxentdsl.records import record
 from maxentdsl.results.explain.formulas import written
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
@@ -39,7 +39,7 @@ def models(solved: Solved) -> Iterator[Plot]:
                 yield from Observed(statement, cases).plots() if cases.total > 1 else ()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observed:
     statement: tree.Observe
     cases: Cases
@@ -140,7 +140,7 @@ class Observed:
             )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Band:
     x: Floats
     y: Floats
