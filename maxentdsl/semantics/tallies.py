@@ -1,6 +1,7 @@
 """Sums of `onehot` vectors over a long table, without an entry for each row and level.
 
 The loop's variable is taken for a random row, so that the item is a graph, whose indicators are tabulated sparsely.
+It has the name of a cursor, so whatever would average over it is refused, and the ordinary loop takes over.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from maxentdsl.semantics.evaluator import evaluate
 from maxentdsl.semantics.frames import Frame
 from maxentdsl.semantics.linearity import distributed
 from maxentdsl.semantics.loops import element
-from maxentdsl.semantics.partitioned import weighted_sums
+from maxentdsl.semantics.partitioned import CURSOR, weighted_sums
 from maxentdsl.semantics.pointwise import choose, divide, multiply, operand
 from maxentdsl.semantics.reductions import nonempty
 from maxentdsl.semantics.scope import Scope
-from maxentdsl.semantics.tabulate import Points, restricted, tabulate
-from maxentdsl.semantics.unknowns import Finite, Variable, auxiliary, draw, unknowns_in
-from maxentdsl.semantics.values import Lazy, Value, dims_of
+from maxentdsl.semantics.tabulate import Points, is_sparse, restricted, tabulate
+from maxentdsl.semantics.unknowns import Finite, Unknown, Variable, auxiliary, draw, unknowns_in
+from maxentdsl.semantics.values import Lazy, Value, dims_of, walk
 from maxentdsl.semantics.vectors import collect, splice
 from maxentdsl.syntax import tree
 
@@ -34,7 +35,7 @@ def tally(generator: tree.Expr, scope: Scope, average: bool) -> Value | None:
     table = evaluate(clause.collection, scope) if isinstance(clause.collection, tree.Name) else None
     if not isinstance(table, Frame) or table.axis.size < LONG:
         return None
-    cursor = auxiliary(clause.variable.name, clause.span, Finite(table, np.zeros(1, int), np.array([table.axis.size])))
+    cursor = auxiliary(CURSOR, clause.span, Finite(table, np.zeros(1, int), np.array([table.axis.size])))
     inner = scope.within({}, {clause.variable.name: draw(Array(np.asarray(0)), unknown=cursor)})
     try:
         item, size = evaluate(generator.element, inner), number(1)
@@ -44,11 +45,27 @@ def tally(generator: tree.Expr, scope: Scope, average: bool) -> Value | None:
         items = [choose(kept, each, number(0)) if kept else each for each in (item, size)]
     except MaxentError:  # it needs the rows themselves, or the ordinary loop will say what is wrong
         return None
-    if dims_of(items[1]) or any(isinstance(v, Lazy) and (v.expected or unknowns_in(v) != [cursor]) for v in items):
+    if dims_of(items[1]) or not all(_of_row_alone(each, cursor) for each in items):
+        return None
+    if kept and kept.axes and is_sparse(kept) and not _sparse_throughout(items[0]):  # the ordinary loop is a join
         return None
     points = Points(table.axis, {Variable(cursor, 0): element(table, table.axis.positions)})
     total, rows = (_summed(each, points) for each in items)
     return divide(total, nonempty(rows, rows)) if average else total
+
+
+def _of_row_alone(value: Value, cursor: Unknown) -> bool:
+    """With no other unknown, and no inner loop, whose `where` would be a mask over all pairs in place of a join."""
+    if not isinstance(value, Lazy):
+        return True
+    loops = any(isinstance(node, Lazy) and "segments" in node.options for node in walk(value))
+    return not (loops or value.expected) and unknowns_in(value) == [cursor]
+
+
+def _sparse_throughout(item: Value) -> bool:
+    if isinstance(item, Lazy) and (whole := distributed(item)).operation in (splice, collect):
+        return all(map(_sparse_throughout, whole.arguments))
+    return is_sparse(item)
 
 
 def _summed(item: Value, points: Points) -> Value:
