@@ -18,7 +18,7 @@ from maxentdsl.problem.blocks import Block, Cone
 from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.features import Features
 from maxentdsl.problem.outcomes import LocalShards, Outcomes
-from maxentdsl.problem.panels import EPSILON, Finite, Line, some_point
+from maxentdsl.problem.panels import EPSILON, Finite, Line, lines_of, some_point
 from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule, Trouble
 from maxentdsl.problem.tabulated import Face, Tabulated, log_ratio, log_sum_exp
 from maxentdsl.records import record
@@ -58,7 +58,7 @@ class Continuum(Block):
 
     @cached_property
     def lines(self) -> list[tuple[int, Line]]:
-        return [(axis, line) for axis, line in enumerate(self.coordinates) if isinstance(line, Line)]
+        return lines_of(self.coordinates)
 
     @cached_property
     def first_grid(self) -> Grid:
@@ -115,7 +115,7 @@ class Continuum(Block):
 
     def place(self, point: Floats) -> str:
         """A point, for a message."""
-        numbers = ", ".join(f"{point[axis]:.6g}" for axis, _ in self.lines)
+        numbers = ", ".join(f"{point[axis]:.6g}" for axis in sorted(dict(self.lines)))
         return f"{self.name} = {numbers}" if len(self.lines) == 1 else f"{self.name} = ({numbers})"
 
 

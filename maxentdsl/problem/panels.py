@@ -68,6 +68,12 @@ class Line:
         return np.floor(breaks) + 0.5 if self.integer else breaks
 
 
+def lines_of(coordinates: tuple[Line | Finite, ...]) -> list[tuple[int, Line]]:
+    """With their axes, the outer one first. That is the integers: an inner sum would jump along an outer interval."""
+    lines = [(axis, line) for axis, line in enumerate(coordinates) if isinstance(line, Line)]
+    return sorted(lines, key=lambda each: not each[1].integer)
+
+
 def some_point(coordinates: tuple[Line | Finite, ...]) -> Floats:
     return np.array([[np.clip(1, x.lower, x.upper) if isinstance(x, Line) else 0] for x in coordinates], dtype=float)
 

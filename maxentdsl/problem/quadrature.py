@@ -18,7 +18,7 @@ from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.crossings import crossings
 from maxentdsl.problem.estimates import Estimates, Sample, measure
-from maxentdsl.problem.panels import ASCENDING, FAR, FINE, NODES, Finite, Line, Panels, some_point
+from maxentdsl.problem.panels import ASCENDING, FAR, FINE, NODES, Finite, Line, Panels, lines_of, some_point
 from maxentdsl.records import record
 
 TOLERANCE = 1e-10
@@ -98,7 +98,7 @@ class Quadrature:
 
     @cached_property
     def lines(self) -> list[tuple[int, Line]]:
-        return [(axis, line) for axis, line in enumerate(self.coordinates) if isinstance(line, Line)]
+        return lines_of(self.coordinates)
 
     @cached_property
     def _switched(self) -> bool:

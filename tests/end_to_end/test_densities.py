@@ -43,3 +43,11 @@ def test_a_sum_over_far_integers_misses_no_period():
     solution, q = maxentdsl.compile("random n in 0..inf\nconstraint: E[n] == 1e4").solve(), 1e4 / (1e4 + 1)
     assert solution.evaluate("P[n % 500 == 7]") == pytest.approx(q**7 * (1 - q) / (1 - q**500))
     assert solution.evaluate("E[floor(n / 500)]") == pytest.approx(q**500 / (1 - q**500))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_count_beside_a_real_in_either_order(order):
+    declarations = ["random x in interval(0, inf)", "random n in 0..inf"][::order]
+    spec = "\n".join([*declarations, "constraint: E[[x, n]] == [2, 3]", "report above = P[x > n]"])
+    exact = 0.25 / (1 - 0.75 * np.exp(-0.5))
+    assert maxentdsl.compile(spec).solve().reports["above"] == pytest.approx(exact, rel=1e-8)
