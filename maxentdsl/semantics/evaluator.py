@@ -199,6 +199,9 @@ def evaluate_index(node: tree.Index, scope: Scope) -> Value:
     if isinstance(target, Entity):
         return target.index(node, scope)
     indices = plain_indices(node, scope)
+    if isinstance(target, Ragged) and isinstance(first := indices[0], Array) and not (first.levels or first.dims):
+        found = target.at(numeric(first))
+        return vectors.index(found, indices[1:])
     if not isinstance(specimen(target), Row | Frame | Scattered):
         return vectors.index(target.array() if isinstance(target, Ragged) else target, indices)
     key = known_array(indices[0], "a column's name")
@@ -234,7 +237,7 @@ def evaluate_vector(node: tree.Vector, scope: Scope) -> Value:
     if any(isinstance(item, Lazy) and isinstance(item.specimen, Row) and item.expected for item in items):
         known_array(items[0] if isinstance(items[0], Lazy) else items[-1], "a row of a table")
     names = tuple(item.value if isinstance(item, tree.Text) else item.span.text for item in node.items)
-    return spliced(items) or vectors.splice(*items, names=names)
+    return spliced(items, names) or vectors.splice(*items, names=names)
 
 
 def evaluate_comprehension(node: tree.Comprehension, scope: Scope) -> Value:

@@ -6,7 +6,6 @@ that it involves by one flat axis, onto which the variables in scope are lifted.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 
@@ -23,13 +22,14 @@ from maxentdsl.semantics.array import (
     Labels,
     count,
     enumerated,
+    show,
     sizes,
     take,
     union,
     unravel,
 )
 from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.pointwise import Arrayable, both, choose, operand
+from maxentdsl.semantics.pointwise import Arrayable, both, choose, combine, meet, operand
 from maxentdsl.semantics.texts import join, joined, ramps
 from maxentdsl.semantics.values import (
     Indices,
@@ -40,9 +40,10 @@ from maxentdsl.semantics.values import (
     describe,
     dims_of,
     lift,
+    specimen,
     undistributed,
 )
-from maxentdsl.semantics.vectors import collect, pick, splice
+from maxentdsl.semantics.vectors import along, collect, pick, splice
 
 
 @record
@@ -70,25 +71,47 @@ class Ragged(Arrayable):
         at = Array(self.start.data[..., None] + axis.positions.data, (*self.start.axes, axis))
         return operand(collect(pick(self.pool, at), axis=axis, labels=Labels(axis.size)))
 
+    def at(self, position: Array) -> Value:
+        """The element at a position from 1."""
+        asked, length = meet([position, self.length])
+        inside = (asked.data >= 1) & (asked.data <= length.data) & (asked.data == np.floor(asked.data))
 
-def spliced(items: Sequence[Value]) -> Ragged | None:
-    """`[a, b, v]` for known numbers and vectors, if the length of some vector differs between iterations."""
+        def error(at: int) -> SpecError:
+            cause = f"there is no position {show(asked.data.flat[at])}"
+            return SpecError(f"{cause}: positions run from 1 to {length.data.flat[at]}")
+
+        sound = replace(asked, data=np.asarray(inside)).flagged(~inside, error)
+        found = combine(lambda ok, start, k: np.where(ok, start + k - 1, 0).astype(int), [sound, self.start, asked])
+        return element(self.pool, found, self.start)
+
+
+def spliced(items: Sequence[Value], names: tuple[str, ...]) -> Ragged | None:
+    """`[a, b, v]` for numbers and vectors, if the length of some vector differs between iterations."""
     pools = [item.pool if isinstance(item, Ragged) else item for item in items]
     varies = any(isinstance(item, Ragged) and len(np.unique(item.length.data)) > 1 for item in items)
-    if not varies or not all(isinstance(pool, Array) and len(pool.dims) <= 1 for pool in pools):
+    if not varies or not all(isinstance(specimen(pool), Array) and len(dims_of(pool)) <= 1 for pool in pools):
         return None
     axes = union(*(each.axes for each in (*items, *pools)))
-    parts, starts, lengths = list[Array](), [], []
-    for item, pool in zip(items, map(operand, pools), strict=True):
-        flat, width = pool.on(axes) if pool.axes else pool, math.prod(pool.shape)
-        start = sum(part.data.size for part in parts) + np.arange(count(axes)) * (width if pool.axes else 0)
+    parts, starts, lengths = list[Value](), [], []
+    for item, pool, name in zip(items, pools, names, strict=True):
+        own = pool if dims_of(pool) else splice(pool, names=(name,))
+        width = labels_of(own).size
+        start = sum(labels_of(part).size for part in parts) + np.arange(count(axes)) * (width if own.axes else 0)
         starts.append(start + item.start.flat(axes) if isinstance(item, Ragged) else start)
         lengths.append(item.length.flat(axes) if isinstance(item, Ragged) else np.full(count(axes), width))
-        parts.append(flat.arranged(np.ravel, (), (Labels(flat.data.size),)))
+        parts.append(components(own, np.arange(count(axes) * width), axes) if own.axes else own)
     _, at = ramps(np.ravel(starts, "F"), np.ravel(lengths, "F"))
-    whole, total = operand(splice(*parts, names=("",) * len(parts))), np.sum(lengths, 0)
+    total = np.sum(lengths, 0)
     first, length = (Array(each.reshape(sizes(axes)), axes) for each in (np.cumsum(total) - total, total))
-    return Ragged(whole.arranged(lambda data: data[at], (), (Labels(len(at)),)), first, length)
+    return Ragged(components(splice(*parts, names=names), at), first, length)
+
+
+def components(vector: Value, chosen: Ints, axes: Axes = ()) -> Value:
+    """Some components with their labels, by flat position among those of all the iterations of `axes`."""
+    (item, axis), flat = along(vector), Axis(len(chosen))
+    indices = unravel((*axes, axis), Array(chosen, (flat,)))
+    labels = Labels(flat.size, lambda: operand(pick(labels_of(vector).values, indices[axis])))
+    return collect(lift(item, indices), axis=flat, labels=labels)
 
 
 def labels_of(collection: Value) -> Labels:

@@ -136,7 +136,7 @@ def limit(item: Value, flat: Flat, largest: bool) -> Value:
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf if largest else np.inf))
     found = over_all(item, flat, partial(extremum, largest=largest), np.maximum if largest else np.minimum)
-    return nonempty(found, size_of(flat)) if flat.loop.scattered else found
+    return nonempty(found, size_of(flat)) if flat.loop.scattered or flat.loop.mask else found
 
 
 def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
@@ -144,7 +144,8 @@ def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
         raise undistributed("`argmax`")
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf))
-    return best(item, flat.slot, segments=flat.segments, labels=labels or flat.loop.labels())
+    found = best(item, flat.slot, segments=flat.segments, labels=labels or flat.loop.labels())
+    return nonempty(found, size_of(flat)) if flat.loop.mask else found
 
 
 def quantile(item: Value, loop: Loop, level: Array) -> Value:

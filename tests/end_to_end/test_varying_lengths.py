@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import maxentdsl
@@ -25,3 +26,47 @@ def test_pseudo_observations_beside_each_class():
     """
     jeffreys = [(3 + 0.5) / (5 + 1), (1 + 0.5) / (3 + 1)]
     assert maxentdsl.compile(spec, data={"t": TABLE}).solve().reports["means"] == pytest.approx(jeffreys)
+
+
+def value(expression):
+    spec = f"""
+    data t
+    random d in 1..3
+    feature rows(c) = [r for r in t where r.y == c]
+    feature seen(c) = [10 * c + rownum(r) for r in t where r.y == c]
+    report value = {expression}
+    """
+    return np.asarray(maxentdsl.compile(spec, data={"t": TABLE}).solve().reports["value"]).tolist()
+
+
+def test_a_list_of_varying_length_keeps_its_labels():
+    found = value("[argmax([[20, 21 * c], seen(c)]) for c in 1..2]"), value("[argmax([seen(c), 20]) for c in 1..3]")
+    assert found == (["21 * c", "21 * c"], value("[argmax([seen(1), 20]), argmax([seen(2), 20]), argmax([20])]"))
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("sum([seen(c), E[d] * c])", [38, 28, 6]),
+        ("E[sum([d * c, seen(c), [d, 1]])]", [41, 31, 9]),
+        ("seen(c)[3 - c] if c < 3 else 0", [12, 24, 0]),
+        ("rows(c)[count(rows(c))].v if count(rows(c)) else 7", [1, 0, 7]),
+        ("rownum(rows(c)[1]) if c < 3 else 0", [1, 1, 0]),
+        ("[[k, 2 * k] for k in 1..c][c, 2]", [2, 4, 6]),
+    ],
+)
+def test_uses_of_a_collection_whose_length_varies(expression, expected):
+    assert value(f"[{expression} for c in 1..3]") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("position", ["0", "2", "1.5", "inf"])
+def test_a_position_stays_within_its_own_collection(position):
+    with pytest.raises(maxentdsl.SpecError, match=f"there is no position {position}"):
+        value(f"[seen(c)[{position}] for c in [2, 1]]")
+
+
+@pytest.mark.parametrize("reduction", ["max", "argmax"])
+def test_a_random_selection_that_can_be_empty(reduction):
+    assert value(f"E[{reduction}(k for k in 1..3 where k > d) | d < 3]") == pytest.approx(3)
+    with pytest.raises(maxentdsl.SpecError, match="empty"):
+        value(f"E[{reduction}(k for k in 1..3 where k > d)]")
