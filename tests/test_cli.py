@@ -240,3 +240,28 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_file(step, status):
     os.close(device)
     assert (process.returncode, json.loads(output)["message"]) == (130, "interrupted")
     assert untouched()
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "expected"),
+    [
+        ("random probability in [7]", "probability", {"probability": 7, "probability_fitted": 1}),
+        ("report label = [k + 1 for k in [7]]", "label", {"label": 7, "label_fitted": 8}),
+        ('report r = {v = [7 for k in ["a"]], v_a = 8}', "r", {"v_a": 7, "v_a_fitted": 8}),
+        (
+            "random u in [{weight = 7, weight_fitted = 8}]",
+            "u",
+            {"weight": 7, "weight_fitted": 8, "probability": 1, "weight_fitted_fitted": 1},
+        ),
+    ],
+)
+def test_no_written_column_replaces_another(run, spec, name, expected):
+    Path("names.med").write_text(spec)
+    assert run(f"solve names.med --out {name}=a.csv")[0] == 0
+    assert pd.read_csv("a.csv").to_dict("records") == [expected]
+
+
+def test_no_prediction_replaces_another(run, reply):
+    Path("names.med").write_text('predict p(r) = [7 for k in ["a"]]\npredict p_a(r) = 8')
+    assert run("solve names.med --save model.medz")[0] == 0
+    assert reply("predict model.medz other.csv")["predictions"][0] == {"p_a": 7, "p_a_fitted": 8}

@@ -9,7 +9,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
 from maxentdsl.results.solved import Solved
-from maxentdsl.results.values import to_columns
+from maxentdsl.results.values import side_by_side, to_columns
 from maxentdsl.semantics.array import Array, Axis, vector
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.frames import Frame, Row
@@ -56,14 +56,9 @@ def variables_named(compiled: Compiled, name: str) -> list[Variable]:
 
 
 def frame_table(frame: Frame, more: dict[str, Column]) -> tuple[Arrow, Table | None]:
-
     base = frame.source.table if frame.source else None
-    columns: dict[str, Column] = {}
-    for name, array in frame.extra.items():
-        columns |= to_columns(name, array, frame.axis)
+    columns = side_by_side(*(to_columns(name, array, frame.axis) for name, array in frame.extra.items()), more)
     keep = [name for name in base.names if name not in frame.extra] if base and frame.extra else None
-    for name, column in more.items():
-        columns[f"{name}_fitted" if name in columns else name] = column
     return build(columns, base, frame.rows, keep), base
 
 
@@ -72,7 +67,7 @@ def array_table(name: str, array: Array) -> Arrow:
     if not array.dims:
         return build(to_columns(name, array, axis))
     labels, values = (operand(element(each, axis.positions)) for each in (array.dims[0].values, array))
-    return build(to_columns("label", labels, axis) | to_columns(name, values, axis))
+    return build(side_by_side(to_columns("label", labels, axis), to_columns(name, values, axis)))
 
 
 def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow, Table | None]:
@@ -94,7 +89,7 @@ def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow
     continuous = not solved.beliefs.law(variables[0]).joint.integer and not isinstance(domain, Finite)
     result = {"density" if continuous else "probability": Column(np.concatenate(values))}
     if not isinstance(outcome, Row):
-        return build(columns | to_columns(unknown.name, operand(outcome), axis) | result), None
+        return build(side_by_side(columns, to_columns(unknown.name, operand(outcome), axis), result)), None
     totals = [solved.weight_total(each) for each in variables]
     result["weight"] = Column(np.concatenate([each * total for each, total in zip(values, totals, strict=True)]))
     return frame_table(outcome.table(axis), columns | result)
@@ -117,7 +112,7 @@ def predictions(solved: Solved, table: Table) -> tuple[dict[str, Column], list[s
     definitions = solved.compiled.spec.definitions("predict")
     if not definitions:
         raise SpecError("the spec has no `predict` statement", hint="Add one, such as `predict tilt(r) = ratio(x, r)`.")
-    columns: dict[str, Column] = {}
+    groups: list[dict[str, Column]] = []
     frame, warnings, earlier = Frame.of(table), [], dict(solved.context.warnings)
     row = frame.row()
     axis = row.index.axes[0]
@@ -127,9 +122,9 @@ def predictions(solved: Solved, table: Table) -> tuple[dict[str, Column], list[s
                 for title, array in predicted_arrays(name, definition.apply([row], solved.scope())).items():
                     array = array.on((axis,))
                     warnings += list(missing_warning(title, array, frame))
-                    columns |= to_columns(title, array, axis)
+                    groups.append(to_columns(title, array, axis))
         assert frame.source is not None
-        return columns, [
+        return side_by_side(*groups), [
             *frame.source.warnings,
             *warnings,
             *(each for each in solved.context.warnings if each not in earlier),

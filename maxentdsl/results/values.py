@@ -69,6 +69,18 @@ def to_json(value: Any) -> Any:
     return value
 
 
+def side_by_side(*groups: Mapping[str, Column]) -> dict[str, Column]:
+    """All the columns. One whose name is taken gets the suffix `_fitted`."""
+    taken, columns = {name for group in groups for name in group}, {}
+    for name, column in (pair for group in groups for pair in group.items()):
+        if name in columns:
+            while name in taken:
+                name += "_fitted"
+            taken.add(name)
+        columns[name] = column
+    return columns
+
+
 def to_columns(name: str, array: Array, axis: Axis) -> dict[str, Column]:
     """One column, or one for each label of a vector or matrix. A fault becomes a missing value."""
     array, names = array.on((axis,)), [name]
@@ -78,12 +90,13 @@ def to_columns(name: str, array: Array, axis: Axis) -> dict[str, Column]:
     levels, absent = array.levels, array.faults.codes != 0 if array.faults else False
     if levels is None:
         data = np.where(absent, np.nan, numeric(array).data).reshape(axis.size, len(names))
-        return {each: Column(data[:, k]) for k, each in enumerate(names)}
+        return side_by_side(*({each: Column(data[:, k])} for k, each in enumerate(names)))
     texts, first, codes = np.unique(
         np.array(list(map(show, levels.items)), object), return_index=True, return_inverse=True
     )
     data = np.where(absent, -1, np.append(codes, -1)[array.data]).astype(np.int32).reshape(axis.size, len(names))
-    return {each: Column(data[:, k], tuple(texts), levels.numbers[first]) for k, each in enumerate(names)}
+    kind = tuple(texts), levels.numbers[first]
+    return side_by_side(*({each: Column(data[:, k], *kind)} for k, each in enumerate(names)))
 
 
 def from_python(name: str, given: Any) -> Array:
