@@ -62,6 +62,7 @@ class Sample:
         uncentred = np.append(np.zeros(split), centre[split:])  # `gram` centres only the dense features
         centred = self.values - (self.values @ weights / total)[:, None]
         cross = np.array([features.sums(weights * each) for each in centred]).T
+        cross -= np.outer(centre, centred @ weights)  # 0 but for rounding, which features far from 0 would magnify
         return features.gram(weights, centre) - total * np.outer(uncentred, uncentred), cross
 
     def influences(self, slopes: Floats) -> Floats:

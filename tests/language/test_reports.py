@@ -146,6 +146,15 @@ def test_standard_error_is_the_derivative_in_the_prior_weights(constraints):
         )
 
 
+def test_standard_error_of_columns_far_from_zero():
+    """At the prior it is the regression estimator's, from the residuals of least squares."""
+    x, noise = np.random.default_rng(0).integers(-9, 10, (2, 50)).astype(float)
+    residuals = noise - np.polyval(np.polyfit(x, noise, 1), x)
+    table = {"x": x + 1e9, "y": x + noise + 1e9}
+    solution = maxentdsl.compile("data d\nrandom u in d\nconstraint: E[u.x] == mean(d.x)", data={"d": table}).solve()
+    assert solution.evaluate("se(u.y)") == pytest.approx(np.sqrt(residuals @ residuals / 49 / 50), rel=1e-5)
+
+
 def test_a_softmax_with_a_jump_is_split_there():
     spec = "prior w ~ Flat\nmodel m = Softmax(w * (y > 0.3) for y in interval(0, 1))\nobserve v ~ m for v in [0.1, 0.5]"
     assert maxentdsl.compile(spec).solve().evaluate("E[w]") == pytest.approx(np.log(0.3 / 0.7), abs=1e-8)
