@@ -239,6 +239,13 @@ def points_of(part: Any, variable: Variable) -> Points:
     return Points(axis, {variable: element(pool.elements(part), axis.positions, before)})
 
 
+def blank_points(variable: Variable) -> Points:
+    """The variable at no outcomes, where a column of texts still has the levels of the whole table."""
+    pool, axis = partitions_of(variable), Axis(0)
+    assert pool is not None
+    return Points(axis, {variable: element(pool.blank, axis.positions)})
+
+
 def weighed_parts(variable: Variable, weights: Shards[Floats] | None) -> Shards[tuple[Any, Floats | None]]:
     """Each part of the variable's table, opened, with the weights of the outcomes in it."""
     pool = partitions_of(variable)
