@@ -27,7 +27,7 @@ from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.tallies import tally
 from maxentdsl.semantics.texts import numeric
 from maxentdsl.semantics.unknowns import Interval, Space
-from maxentdsl.semantics.values import Lazy, Scattered, Value, describe, dims_of, known_array, specimen
+from maxentdsl.semantics.values import Elementwise, Lazy, Scattered, Value, describe, dims_of, known_array, specimen
 from maxentdsl.syntax import tree
 
 
@@ -82,9 +82,10 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
 
 def dot(scope: Scope, a: tree.Expr, b: tree.Expr) -> Value:
     left, right = (
-        each.array() if isinstance(each, Ragged) else each for each in (evaluate(a, scope), evaluate(b, scope))
+        each.array() if isinstance(each, Ragged) and not each.varies else each
+        for each in (evaluate(a, scope), evaluate(b, scope))
     )
-    if isinstance(left, Scattered) or isinstance(right, Scattered):
+    if isinstance(left, Elementwise) or isinstance(right, Elementwise):
         item, loop = items_of(pointwise.multiply(left, right))
         return reductions.summed(item, loop.flattened())
     if dims_of(right):
@@ -107,7 +108,7 @@ def size(value: Value, role: str, limit: int) -> int:
 
 def linspace(a: Value, b: Value, n: Value) -> Value:
     shares = vector(np.linspace(0, 1, size(n, "the number of points", limits.RANGE)))
-    ends = scalar(a, "an end of `linspace`"), scalar(b, "an end of `linspace`")
+    ends = [scalar(end, "an end of `linspace`", guarded=True) for end in (a, b)]
     if not ends[0].axes and not ends[1].axes:
         with np.errstate(all="ignore"):
             return vector(np.linspace(ends[0].data, ends[1].data, shares.data.size))

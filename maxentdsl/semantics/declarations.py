@@ -93,7 +93,7 @@ def as_ragged(collection: Value, members: Members) -> Ragged:
         pool = gather(flat.lift(item), Loop(flat.loop.axes, places=flat.loop.places))
         return Ragged(pool, flat.per_segment(flat.segments.starts), flat.per_segment(flat.segments.counts))
     if isinstance(collection, Ragged):
-        return collection
+        return Ragged(collection.pool, collection.start, collection.length.checked())
     return Ragged(collection, Array(np.asarray(0)), Array(np.asarray(labels_of(collection).size)))
 
 

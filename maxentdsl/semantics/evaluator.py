@@ -159,22 +159,25 @@ def evaluate_choice(node: tree.Choice, scope: Scope) -> Value:
 
 
 def evaluate_range(node: tree.Range, scope: Scope) -> Value:
-    ends = [known_number(end, scope, "an end of a range") for end in (node.first, node.last)]
-    if any((end.data != np.floor(end.data)).any() for end in ends):
+    ends = [known_number(end, scope, "an end of a range", guarded=True) for end in (node.first, node.last)]
+    sound = [end.data[end.faults.codes == 0] if end.faults else end.data for end in ends]
+    if any((each != np.floor(each)).any() for each in sound):
         raise SpecError("the ends of `a..b` must be whole numbers", hint="For others use `linspace` or `interval`.")
-    return integers(*ends) if all(np.isfinite(end.data).all() for end in ends) else Interval(ends[0], ends[1], True)
+    finite = all(np.isfinite(each).all() for each in sound)
+    return integers(*ends) if finite else Interval(ends[0].checked(), ends[1].checked(), True)
 
 
-def known_number(node: tree.Expr, scope: Scope, role: str) -> Array:
+def known_number(node: tree.Expr, scope: Scope, role: str, *, guarded: bool = False) -> Array:
     with located(node.span):
-        return scalar(evaluate(node, scope), role)
+        return scalar(evaluate(node, scope), role, guarded=guarded)
 
 
-def scalar(value: Value, role: str) -> Array:
+def scalar(value: Value, role: str, *, guarded: bool = False) -> Array:
+    """If `guarded`, one that differs between iterations keeps its faults, for a guard to discard."""
     array = known_array(value, role)
     if array.dims:
         raise SpecError(f"{role} must be a number, and this is {describe(array)}")
-    return numeric(array).checked()
+    return numeric(array) if guarded and array.axes else numeric(array).checked()
 
 
 def evaluate_field(node: tree.Field, scope: Scope) -> Value:

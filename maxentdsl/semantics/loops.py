@@ -6,15 +6,16 @@ that it involves by one flat axis, onto which the variables in scope are lifted.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
+from typing import Any
 
 import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics import limits
+from maxentdsl.semantics import limits, pointwise
 from maxentdsl.semantics.array import (
     Array,
     Axes,
@@ -28,10 +29,12 @@ from maxentdsl.semantics.array import (
     union,
     unravel,
 )
+from maxentdsl.semantics.faults import recoded
 from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.pointwise import Arrayable, both, choose, combine, meet, operand
+from maxentdsl.semantics.pointwise import Arrayable, both, combine, meet, operand
 from maxentdsl.semantics.texts import join, joined, ramps
 from maxentdsl.semantics.values import (
+    Elementwise,
     Indices,
     Lazy,
     NeedsSolution,
@@ -47,8 +50,11 @@ from maxentdsl.semantics.vectors import along, collect, pick, splice
 
 
 @record
-class Ragged(Arrayable):
-    """A collection that differs between iterations: `length` elements of `pool` from `start`."""
+class Ragged(Arrayable, Elementwise):
+    """A collection that differs between iterations: `length` elements of `pool` from `start`.
+
+    Where it is not known which elements there are, `length` has a fault, and is at least 1 for a loop to carry it.
+    """
 
     pool: Value
     start: Array
@@ -63,13 +69,40 @@ class Ragged(Arrayable):
     def taken(self, indices: Indices) -> Ragged:
         return Ragged(self.pool, take(self.start, indices), take(self.length, indices))
 
+    @property
+    def varies(self) -> bool:
+        return bool(self.length.data.size and np.ptp(self.length.data))
+
+    def applied(
+        self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
+    ) -> Value | None:
+        """On each element, beside numbers and collections of the same lengths. Equal lengths make a plain vector."""
+        if operation.__module__ != pointwise.__name__ or not self.varies or len(dims_of(self.pool)) != 1:
+            return None
+        axes, raggeds = union(*(each.axes for each in arguments)), [a for a in arguments if isinstance(a, Ragged)]
+        length = self.length.on(axes).inheriting(*(each.length for each in raggeds))
+        counts = length.flat(axes)
+        if any(map(dims_of, arguments)) or any((each.length.flat(axes) != counts).any() for each in raggeds):
+            raise SpecError(f"{self.noun} combines only with numbers, and with collections of the same lengths")
+        (run, offset), axis = ramps(np.zeros_like(counts), counts), Axis(int(counts.sum()))
+        indices = unravel(axes, Array(run, (axis,)))
+
+        def place(each: Ragged) -> Array:
+            return Array(each.start.flat(axes)[run] + offset, (axis,))
+
+        items = [element(a.pool, place(a)) if isinstance(a, Ragged) else lift(a, indices) for a in arguments]
+        labels = Labels(axis.size, lambda: operand(pick(labels_of(self.pool).values, place(self))))
+        pool = collect(operation(*items, **options), axis=axis, labels=labels)
+        return Ragged(pool, Array((np.cumsum(counts) - counts).reshape(sizes(axes)), axes), length)
+
     def array(self) -> Array:
         lengths = np.unique(self.length.data)
-        if len(lengths) > 1 or not isinstance(self.pool, Array):
+        if self.varies or not isinstance(self.pool, Array):
+            self.length.checked()
             raise SpecError(f"{self.noun} can only be looped over or reduced, as by `sum`")
         axis = Axis(int(lengths.sum()))
         at = Array(self.start.data[..., None] + axis.positions.data, (*self.start.axes, axis))
-        return operand(collect(pick(self.pool, at), axis=axis, labels=Labels(axis.size)))
+        return operand(collect(pick(self.pool, at), axis=axis, labels=Labels(axis.size))).inheriting(self.length)
 
     def at(self, position: Array) -> Value:
         """The element at a position from 1."""
@@ -80,7 +113,7 @@ class Ragged(Arrayable):
             cause = f"there is no position {show(asked.data.flat[at])}"
             return SpecError(f"{cause}: positions run from 1 to {length.data.flat[at]}")
 
-        sound = replace(asked, data=np.asarray(inside)).flagged(~inside, error)
+        sound = replace(asked, data=np.asarray(inside)).inheriting(length).flagged(~inside, error)
         found = combine(lambda ok, start, k: np.where(ok, start + k - 1, 0).astype(int), [sound, self.start, asked])
         return element(self.pool, found, self.start)
 
@@ -88,7 +121,7 @@ class Ragged(Arrayable):
 def spliced(items: Sequence[Value], names: tuple[str, ...]) -> Ragged | None:
     """`[a, b, v]` for numbers and vectors, if the length of some vector differs between iterations."""
     pools = [item.pool if isinstance(item, Ragged) else item for item in items]
-    varies = any(isinstance(item, Ragged) and len(np.unique(item.length.data)) > 1 for item in items)
+    varies = any(isinstance(item, Ragged) and item.varies for item in items)
     if not varies or not all(isinstance(specimen(pool), Array) and len(dims_of(pool)) <= 1 for pool in pools):
         return None
     axes = union(*(each.axes for each in (*items, *pools)))
@@ -103,6 +136,7 @@ def spliced(items: Sequence[Value], names: tuple[str, ...]) -> Ragged | None:
     _, at = ramps(np.ravel(starts, "F"), np.ravel(lengths, "F"))
     total = np.sum(lengths, 0)
     first, length = (Array(each.reshape(sizes(axes)), axes) for each in (np.cumsum(total) - total, total))
+    length = length.inheriting(*(item.length for item in items if isinstance(item, Ragged)))
     return Ragged(components(splice(*parts, names=names), at), first, length)
 
 
@@ -182,7 +216,9 @@ class Loop:
         if isinstance(collection, Ragged):
             axes = self.among(collection.axes)
             run, position = ramps(collection.start.flat(axes), collection.length.flat(axes))
-            loop, indices = self.narrowed(axes, run)
+            if (length := collection.length).faults:
+                loop = self.masked(replace(length, data=np.ones(length.data.shape, bool)))
+            loop, indices = loop.narrowed(axes, run)
             at, before, collection = Array(position, loop.axes), take(collection.start, indices), collection.pool
         else:
             axis = Axis(labels_of(collection).size)
@@ -290,6 +326,15 @@ class Flat:
     def per_segment(self, values: Ints) -> Array:
         return Array(np.asarray(values[self.slot.data]), self.slot.axes)
 
+    def lengths(self) -> Array:
+        """Of the segments, with the faults of a known `where`."""
+        lengths, mask = self.per_segment(self.segments.counts), self.loop.mask
+        if mask is None or not (faults := operand(mask).on((self.segments.axis,)).faults):
+            return lengths
+        codes = np.zeros(len(self.segments.counts), np.int64)
+        np.maximum.at(codes, self.segments.owners, np.abs(faults.codes))
+        return replace(lengths, faults=recoded(codes[self.slot.data], [faults]))
+
 
 def gather(item: Value, loop: Loop) -> Value:
     """The comprehension `[item for ...]`: a vector, a matrix, a table, or `Ragged` ones."""
@@ -304,26 +349,29 @@ def gather(item: Value, loop: Loop) -> Value:
         raise (SpecError if item.random else NeedsSolution)("the rows of a table cannot depend on an unknown")
     if isinstance(item, Arrayable):
         item = item.array()
-    if is_row or not loop.outer or isinstance(loop.mask, Lazy):
+    if not loop.outer or isinstance(loop.mask, Lazy):
         loop.settled("a list")
-    elif loop.mask is not None:
-        item = choose(loop.mask, item, item)
     flat = loop.flattened(item.axes if is_row or loop.outer else ())
     item, axis = flat.lift(item), flat.segments.axis
     pool = item.table(axis) if isinstance(item, Row) else collect(item, axis=axis, labels=flat.loop.labels())
     if not flat.slot.axes:
         return pool
-    return Ragged(pool, flat.per_segment(flat.segments.starts), flat.per_segment(flat.segments.counts))
+    return Ragged(pool, flat.per_segment(flat.segments.starts), flat.lengths())
 
 
 def integers(first: Array, last: Array) -> Value:
-    """`first..last`, whose ends are finite whole numbers."""
+    """`first..last`, whose ends are finite whole numbers or faults."""
     axes = union(first.axes, last.axes)
     low, high = first.on(axes).data, last.on(axes).data
+    faults = enumerated(axes).inheriting(first, last).faults if first.faults or last.faults else None
+    if faults:
+        sound = faults.codes == 0
+        low, high = (np.where(sound, end, low[sound][0] if sound.any() else 0) for end in (low, high))
     least, most = (low.min(), high.max()) if low.size else (1, 0)
     limits.check(most - least + 1, limits.RANGE, "integers")
     values = least + np.arange(max(most - least + 1, 0), dtype=float)
     pool = Array(values, (), (Labels(len(values), lambda: Array(values)),))
     if not axes:
         return pool
-    return Ragged(pool, Array((low - least).astype(int), axes), Array(np.maximum(high - low + 1, 0).astype(int), axes))
+    length = Array(np.maximum(high - low + 1, 0).astype(int), axes, faults=faults)
+    return Ragged(pool, Array((low - least).astype(int), axes), length)

@@ -136,7 +136,7 @@ def limit(item: Value, flat: Flat, largest: bool) -> Value:
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf if largest else np.inf))
     found = over_all(item, flat, partial(extremum, largest=largest), np.maximum if largest else np.minimum)
-    return nonempty(found, size_of(flat)) if flat.loop.scattered or flat.loop.mask else found
+    return nonempty(found, size_of(flat)) if flat.loop.scattered or isinstance(flat.loop.mask, Lazy) else found
 
 
 def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
@@ -145,7 +145,7 @@ def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf))
     found = best(item, flat.slot, segments=flat.segments, labels=labels or flat.loop.labels())
-    return nonempty(found, size_of(flat)) if flat.loop.mask else found
+    return nonempty(found, size_of(flat)) if isinstance(flat.loop.mask, Lazy) else found
 
 
 def quantile(item: Value, loop: Loop, level: Array) -> Value:
@@ -154,7 +154,8 @@ def quantile(item: Value, loop: Loop, level: Array) -> Value:
         sizes = size_of(loop.flattened())
         operand(nonempty(sizes, sizes)).checked()
         return column_quantiles(loop.scattered.holding(item, loop.mask), level)
-    loop.settled("`quantile`")
+    if loop.scattered or not isinstance(loop.mask, Array):
+        loop.settled("`quantile`")
     flat = loop.flattened()
     item, sizes = flat.lift(item), size_of(flat)
     rank = multiply(level, add(nonempty(sizes, sizes), number(-1)))

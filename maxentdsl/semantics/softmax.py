@@ -113,6 +113,8 @@ class Softmax(Model):
             loop, scope = iterate(self.node.clauses, self.scope)
             outcome, log_weight = scope.lookup(self.node.clauses[0].variable.name), number(0)
             score = self.score_in(scope)
+            if isinstance(loop.mask, Array):  # its faults
+                score = choose(loop.mask, score, score)
         else:
             outcome, log_weight, axis = self.nodes(resolution)
             loop, score = Loop((axis,), places=((Labels(axis.size), axis.positions),)), self.score_at(outcome)

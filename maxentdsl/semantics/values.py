@@ -33,7 +33,17 @@ class Thing(ABC):
         return self
 
 
-class Scattered(Thing):
+class Elementwise(Thing):
+    """A collection that is no array, and applies operations to its elements itself."""
+
+    @abstractmethod
+    def applied(
+        self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
+    ) -> Value | None:
+        """An operation that has this among its arguments, unless that is left to the operation."""
+
+
+class Scattered(Elementwise):
     """`[item for ... where mask]` over rows that stay in the parts of a partitioned table."""
 
     item: Value
@@ -55,10 +65,6 @@ class Scattered(Thing):
     @abstractmethod
     def reduced(self, value: Value, function: np.ufunc) -> Value:
         """The sum, minimum or maximum of a value over such a loop, whatever the mask."""
-
-    @abstractmethod
-    def applied(self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
-        """An operation that has this among its arguments."""
 
     @abstractmethod
     def distinct(self) -> Array:
@@ -108,8 +114,8 @@ def deferrable(function: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(function)
     def operation(*arguments: Value, **options: Any) -> Value:
         for argument in arguments:
-            if isinstance(argument, Scattered):
-                return argument.applied(operation, arguments, options)
+            if isinstance(argument, Elementwise) and (applied := argument.applied(operation, arguments, options)):
+                return applied
         waiting = [argument for argument in arguments if isinstance(argument, Lazy)]
         if not waiting:
             return function(*arguments, **options)
