@@ -18,10 +18,11 @@ from maxentdsl.semantics.evaluator import Entity, evaluate, iterate, scalar
 from maxentdsl.semantics.frames import Frame, Row, column_names, rownum
 from maxentdsl.semantics.functions import Builtin
 from maxentdsl.semantics.handles import shaped_like
-from maxentdsl.semantics.loops import Loop, Ragged, labels_of
+from maxentdsl.semantics.loops import Loop, labels_of
 from maxentdsl.semantics.models import FamilyName
 from maxentdsl.semantics.pointwise import compute, extreme, function_of, operand
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
+from maxentdsl.semantics.ragged import Ragged
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.tallies import tally
@@ -81,9 +82,11 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
 
 
 def dot(scope: Scope, a: tree.Expr, b: tree.Expr) -> Value:
+    sides = evaluate(a, scope), evaluate(b, scope)
+    vectors_both = all(isinstance(each, Ragged) or dims_of(each) for each in sides)
     left, right = (
-        each.array() if isinstance(each, Ragged) and not each.varies else each
-        for each in (evaluate(a, scope), evaluate(b, scope))
+        each.array() if isinstance(each, Ragged) and not (vectors_both and each.irregular(sides)) else each
+        for each in sides
     )
     if isinstance(left, Elementwise) or isinstance(right, Elementwise):
         item, loop = items_of(pointwise.multiply(left, right))
@@ -116,6 +119,9 @@ def linspace(a: Value, b: Value, n: Value) -> Value:
 
 
 def labels(value: Value) -> Value:
+    if isinstance(value, Ragged):
+        names = labels(value.pool)
+        return names if isinstance(value.pool, Frame) else Ragged(names, value.start, value.length)
     known = specimen(value.item if isinstance(value, Scattered) else value)
     if isinstance(known, Row | Frame):
         return column_names(known)

@@ -23,12 +23,12 @@ from maxentdsl.semantics.frames import Frame, Source
 from maxentdsl.semantics.functions import Defined, Reported, python_function
 from maxentdsl.semantics.handles import Handle
 from maxentdsl.semantics.linearise import KindChanged, Lineariser
-from maxentdsl.semantics.loops import Ragged
 from maxentdsl.semantics.models import Parametric
 from maxentdsl.semantics.names import Names, constraint_name
 from maxentdsl.semantics.observations import Observation, lower_observation, lower_reward
 from maxentdsl.semantics.outline import Outline, Outlined
 from maxentdsl.semantics.partitioned import Partitioned
+from maxentdsl.semantics.ragged import Ragged
 from maxentdsl.semantics.scope import Context, Scope
 from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.unknowns import Kind, Unknown

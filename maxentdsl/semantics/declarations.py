@@ -14,10 +14,11 @@ from maxentdsl.semantics.array import Array, Axis, Labels, folded, number, unrav
 from maxentdsl.semantics.evaluator import evaluate, iterate
 from maxentdsl.semantics.frames import Frame
 from maxentdsl.semantics.handles import Handle
-from maxentdsl.semantics.loops import Loop, Ragged, gather, integers, labels_of
+from maxentdsl.semantics.loops import Loop, gather, labels_of
 from maxentdsl.semantics.models import Batch, Model, Parametric
 from maxentdsl.semantics.partitioned import Partitioned
 from maxentdsl.semantics.priors import ConjugateModel, Flat, GaussianProcess, Weights
+from maxentdsl.semantics.ragged import Ragged, integers
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.softmax import Softmax
 from maxentdsl.semantics.texts import distinct_rows, numeric

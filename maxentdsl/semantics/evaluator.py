@@ -12,8 +12,9 @@ from maxentdsl.errors import SpecError, did_you_mean, located
 from maxentdsl.semantics import limits, pointwise, vectors
 from maxentdsl.semantics.array import Array, number, show, text, union
 from maxentdsl.semantics.frames import Frame, Row, field_of, make_row, table_of
-from maxentdsl.semantics.loops import Loop, Ragged, element, gather, integers, spliced
+from maxentdsl.semantics.loops import Loop, element, gather
 from maxentdsl.semantics.pointwise import add, both, choose, either, equal, negate, negation, operand, ordered, truth
+from maxentdsl.semantics.ragged import Ragged, integers, spliced
 from maxentdsl.semantics.reductions import summed
 from maxentdsl.semantics.scope import Scope
 from maxentdsl.semantics.texts import locate, numeric
@@ -193,7 +194,7 @@ def field(target: Value, name: Array) -> Value:
     if isinstance(target, Ragged) and isinstance(target.pool, Frame) and not name.axes:
         return Ragged(field_of(target.pool, name), target.start, target.length)
     if isinstance(target, Ragged):
-        raise SpecError(f"{target.noun} can only be looped over or reduced, as by `sum`")
+        raise target.refusal()
     return field_of(target, name)
 
 
@@ -202,9 +203,10 @@ def evaluate_index(node: tree.Index, scope: Scope) -> Value:
     if isinstance(target, Entity):
         return target.index(node, scope)
     indices = plain_indices(node, scope)
-    if isinstance(target, Ragged) and isinstance(first := indices[0], Array) and not (first.levels or first.dims):
-        found = target.at(numeric(first))
-        return vectors.index(found, indices[1:])
+    if isinstance(target, Ragged) and isinstance(first := indices[0], Array) and not first.dims:
+        if first.levels and isinstance(target.pool, Frame):
+            return field(target, first)
+        return vectors.index(element(target.pool, target.position(first), target.start), indices[1:])
     if not isinstance(specimen(target), Row | Frame | Scattered):
         return vectors.index(target.array() if isinstance(target, Ragged) else target, indices)
     key = known_array(indices[0], "a column's name")

@@ -6,16 +6,15 @@ that it involves by one flat axis, onto which the variables in scope are lifted.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
-from typing import Any
 
 import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics import limits, pointwise
+from maxentdsl.semantics import limits
 from maxentdsl.semantics.array import (
     Array,
     Axes,
@@ -23,7 +22,6 @@ from maxentdsl.semantics.array import (
     Labels,
     count,
     enumerated,
-    show,
     sizes,
     take,
     union,
@@ -31,10 +29,10 @@ from maxentdsl.semantics.array import (
 )
 from maxentdsl.semantics.faults import recoded
 from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.pointwise import Arrayable, both, combine, meet, operand
-from maxentdsl.semantics.texts import join, joined, ramps
+from maxentdsl.semantics.pointwise import Arrayable, both, operand
+from maxentdsl.semantics.ragged import Ragged
+from maxentdsl.semantics.texts import join, joined
 from maxentdsl.semantics.values import (
-    Elementwise,
     Indices,
     Lazy,
     NeedsSolution,
@@ -43,109 +41,9 @@ from maxentdsl.semantics.values import (
     describe,
     dims_of,
     lift,
-    specimen,
     undistributed,
 )
-from maxentdsl.semantics.vectors import along, collect, pick, splice
-
-
-@record
-class Ragged(Arrayable, Elementwise):
-    """A collection that differs between iterations: `length` elements of `pool` from `start`.
-
-    Where it is not known which elements there are, `length` has a fault, and is at least 1 for a loop to carry it.
-    """
-
-    pool: Value
-    start: Array
-    length: Array
-
-    noun = "a collection whose length varies"
-
-    @property
-    def axes(self) -> Axes:
-        return union(self.start.axes, self.length.axes)
-
-    def taken(self, indices: Indices) -> Ragged:
-        return Ragged(self.pool, take(self.start, indices), take(self.length, indices))
-
-    @property
-    def varies(self) -> bool:
-        return bool(self.length.data.size and np.ptp(self.length.data))
-
-    def applied(
-        self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
-    ) -> Value | None:
-        """On each element, beside numbers and collections of the same lengths. Equal lengths make a plain vector."""
-        if operation.__module__ != pointwise.__name__ or not self.varies or len(dims_of(self.pool)) != 1:
-            return None
-        axes, raggeds = union(*(each.axes for each in arguments)), [a for a in arguments if isinstance(a, Ragged)]
-        length = self.length.on(axes).inheriting(*(each.length for each in raggeds))
-        counts = length.flat(axes)
-        if any(map(dims_of, arguments)) or any((each.length.flat(axes) != counts).any() for each in raggeds):
-            raise SpecError(f"{self.noun} combines only with numbers, and with collections of the same lengths")
-        (run, offset), axis = ramps(np.zeros_like(counts), counts), Axis(int(counts.sum()))
-        indices = unravel(axes, Array(run, (axis,)))
-
-        def place(each: Ragged) -> Array:
-            return Array(each.start.flat(axes)[run] + offset, (axis,))
-
-        items = [element(a.pool, place(a)) if isinstance(a, Ragged) else lift(a, indices) for a in arguments]
-        labels = Labels(axis.size, lambda: operand(pick(labels_of(self.pool).values, place(self))))
-        pool = collect(operation(*items, **options), axis=axis, labels=labels)
-        return Ragged(pool, Array((np.cumsum(counts) - counts).reshape(sizes(axes)), axes), length)
-
-    def array(self) -> Array:
-        lengths = np.unique(self.length.data)
-        if self.varies or not isinstance(self.pool, Array):
-            self.length.checked()
-            raise SpecError(f"{self.noun} can only be looped over or reduced, as by `sum`")
-        axis = Axis(int(lengths.sum()))
-        at = Array(self.start.data[..., None] + axis.positions.data, (*self.start.axes, axis))
-        return operand(collect(pick(self.pool, at), axis=axis, labels=Labels(axis.size))).inheriting(self.length)
-
-    def at(self, position: Array) -> Value:
-        """The element at a position from 1."""
-        asked, length = meet([position, self.length])
-        inside = (asked.data >= 1) & (asked.data <= length.data) & (asked.data == np.floor(asked.data))
-
-        def error(at: int) -> SpecError:
-            cause = f"there is no position {show(asked.data.flat[at])}"
-            return SpecError(f"{cause}: positions run from 1 to {length.data.flat[at]}")
-
-        sound = replace(asked, data=np.asarray(inside)).inheriting(length).flagged(~inside, error)
-        found = combine(lambda ok, start, k: np.where(ok, start + k - 1, 0).astype(int), [sound, self.start, asked])
-        return element(self.pool, found, self.start)
-
-
-def spliced(items: Sequence[Value], names: tuple[str, ...]) -> Ragged | None:
-    """`[a, b, v]` for numbers and vectors, if the length of some vector differs between iterations."""
-    pools = [item.pool if isinstance(item, Ragged) else item for item in items]
-    varies = any(isinstance(item, Ragged) and item.varies for item in items)
-    if not varies or not all(isinstance(specimen(pool), Array) and len(dims_of(pool)) <= 1 for pool in pools):
-        return None
-    axes = union(*(each.axes for each in (*items, *pools)))
-    parts, starts, lengths = list[Value](), [], []
-    for item, pool, name in zip(items, pools, names, strict=True):
-        own = pool if dims_of(pool) else splice(pool, names=(name,))
-        width = labels_of(own).size
-        start = sum(labels_of(part).size for part in parts) + np.arange(count(axes)) * (width if own.axes else 0)
-        starts.append(start + item.start.flat(axes) if isinstance(item, Ragged) else start)
-        lengths.append(item.length.flat(axes) if isinstance(item, Ragged) else np.full(count(axes), width))
-        parts.append(components(own, np.arange(count(axes) * width), axes) if own.axes else own)
-    _, at = ramps(np.ravel(starts, "F"), np.ravel(lengths, "F"))
-    total = np.sum(lengths, 0)
-    first, length = (Array(each.reshape(sizes(axes)), axes) for each in (np.cumsum(total) - total, total))
-    length = length.inheriting(*(item.length for item in items if isinstance(item, Ragged)))
-    return Ragged(components(splice(*parts, names=names), at), first, length)
-
-
-def components(vector: Value, chosen: Ints, axes: Axes = ()) -> Value:
-    """Some components with their labels, by flat position among those of all the iterations of `axes`."""
-    (item, axis), flat = along(vector), Axis(len(chosen))
-    indices = unravel((*axes, axis), Array(chosen, (flat,)))
-    labels = Labels(flat.size, lambda: operand(pick(labels_of(vector).values, indices[axis])))
-    return collect(lift(item, indices), axis=flat, labels=labels)
+from maxentdsl.semantics.vectors import collect, pick
 
 
 def labels_of(collection: Value) -> Labels:
@@ -215,7 +113,7 @@ class Loop:
             return replace(self.masked(rows.mask) if rows.mask else self, scattered=rows), indices, rows.item
         if isinstance(collection, Ragged):
             axes = self.among(collection.axes)
-            run, position = ramps(collection.start.flat(axes), collection.length.flat(axes))
+            run, position = collection.places(axes)
             if (length := collection.length).faults:
                 loop = self.masked(replace(length, data=np.ones(length.data.shape, bool)))
             loop, indices = loop.narrowed(axes, run)
@@ -357,21 +255,3 @@ def gather(item: Value, loop: Loop) -> Value:
     if not flat.slot.axes:
         return pool
     return Ragged(pool, flat.per_segment(flat.segments.starts), flat.lengths())
-
-
-def integers(first: Array, last: Array) -> Value:
-    """`first..last`, whose ends are finite whole numbers or faults."""
-    axes = union(first.axes, last.axes)
-    low, high = first.on(axes).data, last.on(axes).data
-    faults = enumerated(axes).inheriting(first, last).faults if first.faults or last.faults else None
-    if faults:
-        sound = faults.codes == 0
-        low, high = (np.where(sound, end, low[sound][0] if sound.any() else 0) for end in (low, high))
-    least, most = (low.min(), high.max()) if low.size else (1, 0)
-    limits.check(most - least + 1, limits.RANGE, "integers")
-    values = least + np.arange(max(most - least + 1, 0), dtype=float)
-    pool = Array(values, (), (Labels(len(values), lambda: Array(values)),))
-    if not axes:
-        return pool
-    length = Array(np.maximum(high - low + 1, 0).astype(int), axes, faults=faults)
-    return Ragged(pool, Array((low - least).astype(int), axes), length)

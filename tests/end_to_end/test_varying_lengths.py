@@ -141,3 +141,32 @@ def test_a_collection_that_depends_on_a_missing_cell(expression, expected):
 def test_no_statement_runs_over_an_undetermined_collection(statement):
     with pytest.raises(maxentdsl.DataError, match="the value is missing"):
         maxentdsl.compile(f"{GAPS}data u\n{statement}", data={"t": TABLE, "u": {"n": [1, np.nan]}}).solve()
+
+
+def by_label(order, where):
+    return f'[1 + 4 * (g == "a") for g in {order} where {where}]'
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        (f'dot({by_label(["b", "a"], "c > 0")}, onehot("a", ["a", "b"]))', [5, 5]),
+        (f'sum({by_label(["b", "a"], "c > 0")} * onehot("a", ["a", "b"]))', [5, 5]),
+        (f"dot({by_label(list('bac'), 'g != h')}, {by_label(list('abc'), 'g != h')})", [26, 26]),
+        (f"sum({by_label(list('bac'), 'g <= h')} * {by_label(list('cab'), 'g <= h')})", [26, 27]),
+        (f"dot({by_label(list('bac'), 'g != h')}, [1, 10])", [15, 51]),
+        (f'{by_label(list("cba"), "g <= h")}["a"]', [5, 5]),
+        ('Softmax(0 for g in ["c", "b", "a"] where g <= h).p["b"]', [1 / 2, 1 / 3]),
+        (f'sum(labels({by_label(list("abc"), "g <= h")}) == "c")', [0, 1]),
+        ('sum(rows(c)["v"])', [2, 0]),
+    ],
+)
+def test_labels_outlast_a_where_that_differs_between_iterations(expression, expected):
+    spelt = f'[{expression} for c in 1..2 for h in ["b", "c"] where h == ["b", "c"][c]]'.replace("'", '"')
+    assert value(spelt) == pytest.approx(expected)
+
+
+def test_labels_that_differ_in_one_iteration():
+    left = '[1 for g in ["a", "b", "c"] where g != h]'
+    with pytest.raises(maxentdsl.SpecError, match="labels differ"):
+        value(f'[dot({left}, onehot("a", ["a", "b"])) for h in ["c", "b"]]')
