@@ -95,13 +95,19 @@ def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow
     return frame_table(outcome.table(axis), columns | result)
 
 
-def density_curve(solved: Solved, variable: Variable) -> tuple[Floats, Floats]:
-    """Points that span all but a millionth of the mass on either side, and the density at each."""
+def density_curve(solved: Solved, variable: Variable, *, short_tails: bool = False) -> tuple[Floats, Floats]:
+    """Points that span all but a millionth of the mass on either side, and the density at each.
+
+    With `short_tails`, a tail is no longer than the range of the central 98%.
+    """
     law = solved.beliefs.law(variable)
     kept = law.joint.variables.index(variable)
     coordinates, log_weights, logs = law.nodes()
-    ends = np.quantile(coordinates[kept], [1e-6, 1 - 1e-6], weights=np.exp(log_weights + logs), method="inverted_cdf")
-    points = np.linspace(ends[0], ends[1], DENSITY_POINTS if len(coordinates) == 1 else DENSITY_POINTS // 10)
+    shares, weights = [1e-6, 0.01, 0.99, 1 - 1e-6], np.exp(log_weights + logs)
+    first, low, high, last = np.quantile(coordinates[kept], shares, weights=weights, method="inverted_cdf")
+    if short_tails and high > low:
+        first, last = max(first, 2 * low - high), min(last, 2 * high - low)
+    points = np.linspace(first, last, DENSITY_POINTS if len(coordinates) == 1 else DENSITY_POINTS // 10)
     if getattr(law.joint.coordinates[kept], "integer", False):
         points = np.unique(np.round(points))
     return points, np.exp(marginal_log_density(law, kept, points))

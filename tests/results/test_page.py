@@ -72,6 +72,26 @@ def test_balance_is_the_standardised_difference():
     assert sum(bar.get_height() for bar in drawn(solution, "Weights")[1]["after"]) == len(others)
 
 
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("random x in reals\nconstraint: E[log(1 + x^2)] == 2 * log(2)", stats.cauchy()),
+        ("prior x ~ Beta(0.2, 0.2)", stats.beta(0.2, 0.2)),
+    ],
+)
+def test_a_heavy_tail_or_a_pole_does_not_hide_the_density(text, law):
+    x, y = drawn(solved(text), "Density")[1]["solution"].get_data()
+    assert_allclose(y, law.pdf(x), rtol=1e-4)
+    assert np.ptp(x) < 100 * (law.ppf(0.8) - law.ppf(0.2))
+    assert y.max() < 100 * law.pdf(law.median())
+
+
+def test_a_regression_on_numeric_codes_shows_its_means():
+    text = "data t\nprior w ~ Flat\nobserve r.y ~ Normal(dot(w, onehot(r.k, t.k)), 1) for r in t"
+    solution = solved(text, t={"k": [1, 1, 2, 2, 4, 4], "y": [0, 2, 4, 6, 2, 4]})
+    assert_allclose(drawn(solution, "Regression")[1]["mean"].get_ydata(), [1, 1, 3, 3, 5, 5])
+
+
 def test_a_density_stands_against_its_prior():
     _, parts = drawn(solved("prior x ~ Normal(0, 1)\nconstraint: E[x] == 1\nconstraint: E[x^2] == 1.25"), "Density")
     for name, law in (("prior", stats.norm()), ("solution", stats.norm(1, 0.5))):

@@ -25,6 +25,7 @@ from maxentdsl.semantics.values import Value
 from maxentdsl.syntax import tree
 
 MOST_POINTS = 800
+LEAST_DEFINED = 0.1  # share of a grid; with less, an input is a code that has no values between its levels
 Function: TypeAlias = Callable[[Scope], Value]
 
 
@@ -128,7 +129,8 @@ class Cases:
             values = self.moved(inputs, grid.reshape(-1, len(sides))).numbers(function)
         except MaxentError:  # an input that may only be whole, such as an index
             return None
-        return values.reshape(grid.shape[:-1] + values.shape[1:]) if np.isfinite(values).any() else None
+        defined = np.isfinite(values).mean() >= LEAST_DEFINED
+        return values.reshape(grid.shape[:-1] + values.shape[1:]) if defined else None
 
 
 def floats(array: Array) -> Floats:

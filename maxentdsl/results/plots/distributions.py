@@ -24,6 +24,7 @@ from maxentdsl.semantics.unknowns import Finite, Variable
 from maxentdsl.semantics.unknowns import draw as drawn
 
 MOST_BARS, BINS = 40, 40
+POLE = 10  # how many times its neighbour's density marks a point as one
 WIDE = 30  # the ratio of weights from which the axis is logarithmic
 
 
@@ -114,13 +115,16 @@ def bars(title: str, caption: str, name: str, outcomes: list[str], before: Float
 
 
 def density(solved: Solved, variable: Variable) -> Plot:
-    points, after = density_curve(solved, variable)
+    points, after = density_curve(solved, variable, short_tails=True)
     law, before = solved.beliefs.law(variable), None
     with suppress(MaxentError):  # no uniform prior exists on an infinite domain
         before = np.exp(marginal_log_density(solved.context.priors.law(variable), 0, points))
     integer = getattr(law.joint.coordinates[law.joint.variables.index(variable)], "integer", False)
     mass = np.nan_to_num(np.maximum(after, 0 if before is None else before), posinf=0)
     first, last = np.flatnonzero(mass >= 1e-3 * np.quantile(mass, 0.99))[[0, -1]]
+    if not integer and last - first > 2:  # a pole at an end would flatten all the rest
+        first += after[first] > POLE * after[first + 1]
+        last -= after[last] > POLE * after[last - 1]
     seen = slice(first, last + 1)
     points, before, after = points[seen], None if before is None else before[seen], after[seen]
     title = f"{'Distribution' if integer else 'Density'} of {variable.name}"
