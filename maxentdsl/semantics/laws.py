@@ -39,15 +39,19 @@ class Law:
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.probabilities_of(self.joint.table)
+        masses = self.masses_of(self.joint.table)
+        masses /= masses.sum()
+        return masses
 
-    def probabilities_of(self, table: tuple[Outcomes, object]) -> Floats:
+    def masses_of(self, table: tuple[Outcomes, object]) -> Floats:
+        """They miss a sum of 1 by the rounding of the logs, which would spoil the mean of a feature far from 0."""
         return exp_of_sum(self.log_tilt(table[0]), table[0].log_prior)
 
     @cached_property
     def shards(self) -> Shards[Floats]:
         """The probabilities, in the parts of a partitioned table."""
-        return self.joint.tables.derive(self.probabilities_of).kept()
+        masses = self.joint.tables.derive(self.masses_of).kept()
+        return masses.derive(np.divide, sum(masses.map(np.sum)))
 
     def ratio_range(self, name: str) -> tuple[float, float, float, float]:
         """The least and the largest ratio, and the loosest of the bounds of this name."""
@@ -118,7 +122,8 @@ def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
     else:
         block = product(laws, joint)
         coordinates, log_weights, logs = adapted(joint, block, *prior_fit(block), [integrand])
-    return joint.at(coordinates), np.exp(log_weights + logs)
+    masses = np.exp(log_weights + logs)
+    return joint.at(coordinates), masses / masses.sum()
 
 
 def integral(laws: Sequence[Law], node: Value, axis: Axis) -> tuple[Floats, Array]:

@@ -46,7 +46,11 @@ def by_segment(item: Value, slot: Array, segments: Segments, function: Callable[
     array = numeric(operand(item))
     others = tuple(axis for axis in array.axes if axis is not segments.axis)
     array, axis = array.on((segments.axis, *others)), Axis(len(segments.counts))
-    faults = array.faults and recoded(fold(np.maximum, np.abs(array.faults.codes), segments, 0), [array.faults])
+    faults = None
+    if array.faults:  # each segment keeps its earliest
+        codes = np.abs(array.faults.codes)
+        sound = int(codes.max()) + 1
+        faults = recoded(fold(np.minimum, np.where(codes, codes, sound), segments, sound) % sound, [array.faults])
     with np.errstate(all="ignore"):
         return take(Array(function(array.data), (axis, *others), array.dims, None, faults), {axis: slot})
 

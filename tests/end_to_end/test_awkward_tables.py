@@ -91,3 +91,17 @@ def test_weights_whose_total_no_float_holds_sum_to_the_number_of_rows():
     solution = solve("prior u ~ Weights(exp(1000 + u.income))")
     weights = output_table(solution._solved, "u")[0]["weight"]
     assert_allclose(weights, 6 * special.softmax(PEOPLE["income"]))
+
+
+@pytest.mark.parametrize("offset", [1e7, 1e9])
+def test_reports_of_a_column_far_from_zero(offset):
+    """Two values and a mean leave one distribution."""
+    people = {"x": offset + np.arange(400) % 2}
+    solution = solve(f"constraint: E[u.x] == {offset} + 0.75\nreport m = E[u.x]\nreport v = Var[u.x]", people=people)
+    assert solution.reports["m"] - offset == pytest.approx(0.75, abs=1e-5)
+    assert solution.reports["v"] == pytest.approx(0.75 * 0.25, abs=1e-5)
+
+
+def test_a_sum_names_its_first_missing_cell():
+    with pytest.raises(maxentdsl.DataError, match="row 1, column `gappy`"):
+        solve("report total = sum(r.gappy for r in d)")
