@@ -145,5 +145,5 @@ def near_file(path: Path) -> str | None:
         return did_you_mean(path.name, os.listdir(path.parent))
     except FileNotFoundError:
         return f"There is no folder {path.parent.absolute()}."
-    except OSError:
+    except (OSError, ValueError):
         return None

@@ -14,6 +14,7 @@ from typing import Any
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
 from maxentdsl.errors import WARNING, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Settings
+from maxentdsl.problem.quadrature import integrals_until
 from maxentdsl.records import record
 from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
@@ -59,7 +60,8 @@ class Job:
             require_in_memory(self.compiled, f"the solver `{settings.solver}`")
         with at_named_unknown(self.compiled.spec):
             result = solved(self.source, self.compiled, settings)
-        _ = result.reports  # a fault in a report is a fault of the solve
+        with integrals_until(settings.deadline):
+            _ = result.reports  # a fault in a report is a fault of the solve
         return result
 
 

@@ -8,7 +8,10 @@ is iterated: each node of the outer line is a strand, with panels and crossings 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 
@@ -28,6 +31,18 @@ REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
 EVERY_INTEGER = 2**14 + 1, 2**8 + 1  # up to which sums miss no term, on one line and on two; a period may hide in them
 UNDERFLOW = -700.0  # the log of an expectation that is as good as zero
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
+
+_deadline = ContextVar("deadline", default=np.inf)
+
+
+@contextmanager
+def integrals_until(deadline: float) -> Iterator[None]:
+    """An integral that is still being refined at this time ends as Inaccurate."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 @record
@@ -191,6 +206,7 @@ class Quadrature:
         axis, line = self.lines[level]
 
         def switches(strand: Ints, places: Floats) -> Floats:
+            _check_time()
             points = strands.at(strand, axis, places)
             if level + 1 == len(self.lines):
                 return self.switches(points)
@@ -233,7 +249,13 @@ class Quadrature:
         return measure(panels, places, weights, sample)
 
 
+def _check_time() -> None:
+    if time.monotonic() > _deadline.get():
+        raise Inaccurate("the time limit was reached in the integral of a report")
+
+
 def _limit(nodes: int) -> None:
+    _check_time()
     if nodes > MAX_NODES:
         raise Inaccurate(f"the integral needs more than {MAX_NODES:,} points; a smaller domain would need fewer")
 

@@ -173,7 +173,7 @@ class Tabulated(Curved):
             dense, sparse = shard.features.dense, shard.features.sparse
             parts = [(dense - centre[: len(dense), None]) @ p] if len(dense) else []
             parts += [sparse.tocsr() @ p] if sparse is not None and sparse.shape[0] else []
-            mean = mean + cp.hstack(parts) if parts else cp.Constant(mean)
+            mean = mean + cp.hstack(parts) if parts else cp.Constant(centre)
             # An explicit bound on p log p keeps the cost finite where a solver leaves p just below zero.
             p_log_p = cp.Variable(p.size)
             constraints.append(cp.ExpCone(-p_log_p, p, np.ones(p.size)))

@@ -209,7 +209,7 @@ def evaluate_index(node: tree.Index, scope: Scope) -> Value:
         return vectors.index(element(target.pool, target.position(first), target.start), indices[1:])
     if not isinstance(specimen(target), Row | Frame | Scattered):
         return vectors.index(target.array() if isinstance(target, Ragged) else target, indices)
-    key = known_array(indices[0], "a column's name")
+    key = known_array(indices[0], "a column's name" + " or a row's position" * isinstance(target, Frame))
     if isinstance(target, Scattered) and key.levels is None:
         raise undistributed("taking a row by its position")
     if len(indices) > 1 or key.dims:

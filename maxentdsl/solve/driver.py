@@ -20,6 +20,7 @@ from maxentdsl.solve.parts import Part, split
 from maxentdsl.solve.trials import vanishing
 
 
+@np.errstate(all="ignore")  # what overflows is judged by the certificate
 def solve(problem: Problem, settings: Settings) -> Fit:
     """The certified optimum. Raises Infeasible, Unbounded or Inaccurate."""
     parts = split(problem)
