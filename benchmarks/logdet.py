@@ -51,7 +51,7 @@ def _features(x: np.ndarray) -> np.ndarray:
 
 
 def _kernel_factor(x: np.ndarray) -> np.ndarray:
-    """By pivoted Cholesky, which leaves about 25 columns."""
+    """By pivoted Cholesky, which leaves about 30 columns."""
     upper, order, rank, _ = lapack.dpstrf(np.exp(-((x[:, None] - x) ** 2) / 2), tol=1e-10)
     return np.triu(upper[:rank]).T[np.argsort(order)]
 

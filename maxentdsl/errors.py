@@ -107,7 +107,7 @@ class Inaccurate(MaxentError):
     status = "inaccurate"
 
 
-class located:  # named as the function that it is used as; a generator would take four times as long
+class located:  # named as the function that it is used as; a generator is slower, and this is on every node
     """Gives a fault in the spec or the data this place, unless it has one."""
 
     def __init__(self, span: Span | None) -> None:

@@ -10,7 +10,7 @@ Class = TypeVar("Class")
 def record(cls: type[Class]) -> type[Class]:
     """A dataclass that is equal to itself alone, and that mypy keeps frozen.
 
-    Freezing it at run time, with a repr of its own, would take four times as long to import and twice as long to make.
+    Freezing it at run time, with a repr of its own, would take four times as long to import and thrice as long to make.
     """
     cls.__doc__ = cls.__doc__ or cls.__name__  # or else one is made, slowly, from the signature
     if cls.__repr__ is object.__repr__:
