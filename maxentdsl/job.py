@@ -20,7 +20,6 @@ from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Inputs, Spec, lower, read
 from maxentdsl.semantics.outline import Outline
-from maxentdsl.semantics.partitioned import partitions_of
 from maxentdsl.semantics.values import undistributed
 from maxentdsl.syntax import parse
 from maxentdsl.tables import Table, open_table
@@ -84,7 +83,7 @@ def is_partitioned(compiled: Compiled) -> bool:
 
 def require_in_memory(compiled: Compiled, what: str) -> None:
     """Refuses what needs the rows of every distribution in one place."""
-    if any(map(partitions_of, compiled.assembly.layout.joints)):
+    if compiled.in_parts:
         raise undistributed(what)
 
 

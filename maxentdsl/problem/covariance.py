@@ -49,7 +49,8 @@ class SparseCovariance:
     @staticmethod
     def of(shards: Shards[Weighted], centre: Floats, dense: int, mass: float) -> SparseCovariance:
         first, *others = shards.map(_sparse_gram, centre)
-        gram = sum(others, first) if mass == 1 else mass * sum(others, first)
+        gram = sum(others, first)
+        gram *= mass
         corner = gram[:dense, :dense].toarray()
         rank = len(_cholesky(corner, np.sqrt(corner.diagonal()), PIVOT)[0])
         resolved = rank == dense or len(_factor(shards.derive(_dense_part), centre[:dense], dense, False)) <= rank

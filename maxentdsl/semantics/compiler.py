@@ -27,7 +27,7 @@ from maxentdsl.semantics.models import Parametric
 from maxentdsl.semantics.names import Names, constraint_name
 from maxentdsl.semantics.observations import Observation, lower_observation, lower_reward
 from maxentdsl.semantics.outline import Outline, Outlined
-from maxentdsl.semantics.partitioned import Partitioned
+from maxentdsl.semantics.partitioned import Partitioned, partitions_of
 from maxentdsl.semantics.ragged import Ragged
 from maxentdsl.semantics.scope import Context, Scope
 from maxentdsl.semantics.softmax import Softmax
@@ -80,6 +80,11 @@ class Compiled:
     resolution: int
     assembly: Assembly
     constraints: Sequence[Lowered]
+
+    @property
+    def in_parts(self) -> bool:
+        """Whether some distribution is on the rows of a partitioned table."""
+        return any(map(partitions_of, self.assembly.layout.joints))
 
     @property
     def warnings(self) -> list[str]:

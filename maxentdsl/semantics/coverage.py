@@ -26,7 +26,7 @@ MOST = 5  # warnings of each kind for one constraint
 
 
 @record
-class Tally:
+class Coverage:
     """How the rows of one part meet the targets on one column, or on one set of columns."""
 
     rows: int
@@ -56,10 +56,10 @@ def uncovered_levels(constraint: Lowered, joints: Mapping[Variable, Joint]) -> I
     groups = alike([random for random, _ in found], axis)
     pool, variable = joint.partitions, joint.variables[0]
     shards = pool.outline.derive(points_of, variable) if pool else LocalShards([joint.points])
-    by_group = zip(*shards.map(_tallies, found, axis, groups, shares), strict=True)
-    for group, tallies in zip(groups, by_group, strict=True):
-        parts = [each for each in tallies if each]
-        if len(parts) < len(tallies):
+    by_group = zip(*shards.map(_coverages, found, axis, groups, shares), strict=True)
+    for group, by_part in zip(groups, by_group, strict=True):
+        parts = [each for each in by_part if each]
+        if len(parts) < len(by_part):
             continue
         lacking = ~np.isin(group, np.concatenate([each.matched for each in parts])) & (shares[group] > 0)
         strays = sum(each.strays for each in parts)
@@ -73,26 +73,28 @@ def uncovered_levels(constraint: Lowered, joints: Mapping[Variable, Joint]) -> I
     yield from absent[:MOST] + untargeted[:MOST]
 
 
-def _tallies(
+def _coverages(
     points: Points, found: list[tuple[Lazy, Array]], axis: Axis, groups: list[Ints], shares: Floats
-) -> list[Tally | None]:
+) -> list[Coverage | None]:
     """None where a cell has a fault. Rows stray only from the targets on one column that were meant for them all."""
 
-    def tally(group: Ints) -> Tally | None:
+    def coverage(group: Ints) -> Coverage | None:
         sides, wanted = gate_values(found, axis, group, points)
         if any(side.faults for side in sides):
             return None
         at = locate(list(zip(sides, wanted, strict=True)))
         matched = group[np.bincount(at + 1, minlength=len(group) + 1)[1:] > 0]
         if not (len(sides) == 1 and len(group) > 1 and shares[group].sum() >= WHOLE and (at < 0).any()):
-            return Tally(len(at), matched, 0, [])
+            return Coverage(len(at), matched, 0, [])
         codes, levels = coded(counted_off(sides[0]))
-        return Tally(len(at), matched, int((at < 0).sum()), [levels.items[code] for code in np.unique(codes[at < 0])])
+        return Coverage(
+            len(at), matched, int((at < 0).sum()), [levels.items[code] for code in np.unique(codes[at < 0])]
+        )
 
-    return list(map(tally, groups))
+    return list(map(coverage, groups))
 
 
-def _without_target(column: Array, parts: list[Tally]) -> str:
+def _without_target(column: Array, parts: list[Coverage]) -> str:
     levels = {level for each in parts for level in each.stray_levels}
     names = listing([quoted(level) for level in sorted(levels, key=lambda level: (isinstance(level, str), level))])
     place = f" in {column.levels.column}" if column.levels and column.levels.column else ""

@@ -158,7 +158,7 @@ def quantile(item: Value, loop: Loop, level: Array) -> Value:
         sizes = size_of(loop.flattened())
         operand(nonempty(sizes, sizes)).checked()
         return column_quantiles(loop.scattered.holding(item, loop.mask), level)
-    if loop.scattered or not isinstance(loop.mask, Array):
+    if not isinstance(loop.mask, Array):
         loop.settled("`quantile`")
     flat = loop.flattened()
     item, sizes = flat.lift(item), size_of(flat)

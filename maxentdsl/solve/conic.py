@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import cvxpy as cp
 import numpy as np
@@ -50,10 +50,11 @@ def solve_conic(problem: Problem, settings: Settings) -> Outcome:
     if cone_of(problem) == "smooth":
         outcome = newton(problem, settings, solve_qp=partial(solve_qp, solver=solver))
         return replace(outcome, solver=solver) if isinstance(outcome, Solved) else outcome
+    unaided = cache(partial(newton, problem, settings))
     # Far along a ray a reward and a likelihood cancel to the last digit, so only the way there shows that it is one.
     opposed = all(any(isinstance(term.cost, kind) for term in problem.terms) for kind in (Reward, Likelihood))
-    if opposed and isinstance(outcome := newton(problem, settings), Divergent):
-        return outcome
+    if opposed and isinstance(unaided(), Divergent):
+        return unaided()
     settings.progress(f"solving the cone program with {solver}")
     lowering = lower(problem)
     failure = _run(lowering.program, solver, settings.deadline)
@@ -63,7 +64,7 @@ def solve_conic(problem: Problem, settings: Settings) -> Outcome:
             stats = lowering.program.solver_stats
             return replace(outcome, solver=solver, iterations=outcome.iterations + (stats.num_iters or 0))
         failure = "gave an answer that could not be certified"
-    outcome = newton(problem, settings)
+    outcome = unaided()
     if isinstance(outcome, Solved):
         return replace(outcome, warnings=(*outcome.warnings, f"{solver} {failure}, so Newton's method solved this"))
     return outcome

@@ -9,7 +9,7 @@ from typing import Any
 
 from maxentdsl.results.explain.exponent import Contribution, of_constraint, of_observation, of_reward
 from maxentdsl.results.explain.formulas import Algebra, total, written
-from maxentdsl.results.explain.program import in_parts, method_lines, program_lines, program_sizes
+from maxentdsl.results.explain.program import method_lines, program_lines, program_sizes
 from maxentdsl.results.explain.unknowns import factorised
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.observations import Observation
@@ -38,7 +38,7 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
     exponent = [term for part in parts for term in part.exponent]
     factors, constant = factorised(compiled, algebra, exponent)
     cone = cone_of(problem)
-    sizes = None if cone == "smooth" or in_parts(compiled) else program_sizes(problem)
+    sizes = None if cone == "smooth" or compiled.in_parts else program_sizes(problem)
 
     names = ", ".join(algebra.unknowns)
     constraints = [written(each).removeprefix("constraint").lstrip(" :") for each in spec.names.constraints.values()]

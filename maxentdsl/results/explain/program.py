@@ -15,7 +15,6 @@ from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem
 from maxentdsl.results.text import Grid, counted
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.partitioned import partitions_of
 from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
 from maxentdsl.solve.dual import suits_dual
 from maxentdsl.solve.parts import split
@@ -34,11 +33,6 @@ def entries(problem: Problem) -> int:
     tables = sum(block.outcomes * (block.size + 10) for block in problem.blocks if isinstance(block, Tabulated))
     rows = sum(term.size * (block.size + 10) for term in problem.terms for block in term.designs)
     return tables + rows + 5_000 * len(problem.blocks)
-
-
-def in_parts(compiled: Compiled) -> bool:
-    """Whether building the program would gather a partitioned table's rows."""
-    return any(map(partitions_of, compiled.assembly.layout.joints))
 
 
 def program_sizes(problem: Problem) -> dict[str, Any] | None:
@@ -88,7 +82,7 @@ def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -
         yield f"In Clarabel's standard form{grid}: {', '.join(parts)}."
     elif cone == "smooth":
         yield "`--solver clarabel` and `--solver scs` solve a sequence of QPs in its place."
-    elif in_parts(compiled):
+    elif compiled.in_parts:
         yield "Its variables and cones are not counted, since the table's rows stay in their parts."
     elif entries(problem) > QUICK:
         yield "It is too large to build only to count its variables and cones."
