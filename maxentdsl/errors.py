@@ -80,6 +80,14 @@ class SpecError(MaxentError):
     """A fault in the spec or in the call."""
 
 
+class BlockError(SpecError):
+    """A fault of a block, or of its prior. Blocks know no places, so the compiler finds the place from `block`."""
+
+    def __init__(self, cause: str, block: str, hint: str | None = None, of_prior: bool = False) -> None:
+        super().__init__(cause, hint=hint)
+        self.block, self.of_prior, self.args = block, of_prior, (cause, block, hint, of_prior)
+
+
 class DataError(MaxentError):
     """A fault in a table or a file."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
-from maxentdsl.errors import WARNING, MaxentError, Source, SpecError
+from maxentdsl.errors import WARNING, BlockError, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.quadrature import integrals_until
 from maxentdsl.records import record
 from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
-from maxentdsl.semantics.compiler import Compiled, Inputs, Spec, lower, read
+from maxentdsl.semantics.compiler import Compiled, Inputs, lower, read
 from maxentdsl.semantics.outline import Outline
 from maxentdsl.semantics.values import undistributed
 from maxentdsl.syntax import parse
@@ -44,9 +43,7 @@ class Job:
             return opened[-1]
 
         try:
-            spec = read(parse(source), replace(inputs, table=table))
-            with at_named_unknown(spec):
-                compiled = lower(spec)
+            compiled = lower(read(parse(source), replace(inputs, table=table)))
         except MaxentError as error:  # a skipped title or a doubtful row may be the true cause
             for text in dict.fromkeys(text for each in opened for text in each.warnings_so_far):
                 error.add_note(f"{WARNING}{text}")
@@ -57,7 +54,7 @@ class Job:
     def solve(self, settings: Settings) -> Solved:
         if settings.solver not in ("auto", "newton"):
             require_in_memory(self.compiled, f"the solver `{settings.solver}`")
-        with at_named_unknown(self.compiled.spec):
+        with at_declaration(self.compiled):
             result = solved(self.source, self.compiled, settings)
         with integrals_until(settings.deadline):
             _ = result.reports  # a fault in a report is a fault of the solve
@@ -65,15 +62,14 @@ class Job:
 
 
 @contextmanager
-def at_named_unknown(spec: Spec) -> Iterator[None]:
-    """Blocks and solvers know no places, only names: their faults go to the declaration of the unknown they name."""
+def at_declaration(compiled: Compiled) -> Iterator[None]:
+    """Places a block's fault at the declaration of its first unknown, or at that unknown's prior."""
     try:
         yield
-    except SpecError as error:
-        for unknown in spec.unknowns:
-            if not error.span and re.search(rf"`{unknown.name}[`\[]|\b{unknown.name}(\[.*\])? = ", error.cause):
-                of_prior = len(unknown.densities) == 1 and f"prior of `{unknown.name}" in error.cause
-                error.span = unknown.densities[0].span if of_prior else unknown.span
+    except BlockError as error:
+        joints = compiled.assembly.layout.joints
+        unknown = next(variable.unknown for variable, joint in joints.items() if joint.block.name == error.block)
+        error.span = unknown.densities[0].span if error.of_prior and len(unknown.densities) == 1 else unknown.span
         raise
 
 

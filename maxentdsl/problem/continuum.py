@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
-from maxentdsl.errors import Inaccurate, SpecError
+from maxentdsl.errors import BlockError, Inaccurate, SpecError
 from maxentdsl.problem.blocks import Block, Cone
 from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.features import Features
@@ -86,10 +86,10 @@ class Continuum(Block):
     def log_total(self) -> float:
         """The log of the prior's mass, or 0 where there is no prior and the domain has no end."""
         if self.prior is None and self.normalise:
-            raise SpecError(f"the prior of `{self.name}` has no finite total")
+            raise BlockError(f"the prior of `{self.name}` has no finite total", self.name, of_prior=True)
         total = 0.0 if self.prior is None else log_sum_exp(self.prior.log_weights + self.prior.log_density)
         if total == -np.inf:
-            raise SpecError(f"the prior of `{self.name}` is zero on its whole domain")
+            raise BlockError(f"the prior of `{self.name}` is zero on its whole domain", self.name, of_prior=True)
         return total
 
     def at(self, points: Floats) -> Outcomes:

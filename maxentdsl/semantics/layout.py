@@ -98,8 +98,9 @@ class Layout:
             if isinstance(unknown.prior, ProcessPrior):
                 kernels = {kernel: code for code, kernel in enumerate(unknown.prior.kernels)}
                 keys = np.array([kernels[kernel] for kernel in unknown.prior.kernels]) + keys * len(keys)
-            for _, members in grouped(keys):
-                self.place_members(unknown, members)
+            with located(unknown.span):
+                for _, members in grouped(keys):
+                    self.place_members(unknown, members)
         for batch, atoms, local in self.batches:
             variables = self.variable_of[atoms]
             if isinstance(batch, Coordinates | Projections):

@@ -147,7 +147,7 @@ class Partitioned(Scattered):
             raise undistributed(f"a loop that depends on {what}", hint)
 
     def applied(self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
-        if not (self.is_table if operation is field_of else operation.__module__ == pointwise.__name__):
+        if not (self.is_table if operation is field_of else operation in pointwise.COMPONENTWISE):
             hint = "Its columns take arithmetic, `for`, `levels` and reductions such as `mean`."
             raise undistributed("this use of a whole column", hint)
         own = self.plain

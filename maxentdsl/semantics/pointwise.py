@@ -30,6 +30,14 @@ FUNCTIONS: dict[str, Callable[[Data], Data]] = {
 }
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
+COMPONENTWISE: set[Callable[..., Value]] = set()
+
+
+def componentwise(function: Callable[..., Value]) -> Callable[..., Value]:
+    """A deferrable operation that acts on each component by itself."""
+    COMPONENTWISE.add(operation := deferrable(function))
+    return operation
+
 
 class Arrayable(Thing):
     """A value that can stand for an array."""
@@ -92,27 +100,27 @@ def compute(function: Callable[..., Data], *values: Value) -> Array:
     return combine(function, [numeric(operand(value)) for value in values])
 
 
-@deferrable
+@componentwise
 def add(*terms: Value) -> Array:
     return compute(lambda *data: functools.reduce(np.add, data), *terms)
 
 
-@deferrable
+@componentwise
 def multiply(left: Value, right: Value) -> Array:
     return compute(np.multiply, left, right)
 
 
-@deferrable
+@componentwise
 def divide(left: Value, right: Value) -> Array:
     return compute(np.divide, left, right)
 
 
-@deferrable
+@componentwise
 def modulo(left: Value, right: Value) -> Array:
     return compute(np.mod, left, right)
 
 
-@deferrable
+@componentwise
 def power(base: Value, exponent: Value) -> Array:
     if isinstance(exponent, Array) and exponent.data.ndim == 0 and not exponent.levels and not exponent.faults:
         return compute(lambda data: data ** float(exponent.data), base)  # numpy squares much faster than it powers
@@ -127,17 +135,17 @@ def subtract(left: Value, right: Value) -> Value:
     return add(left, negate(right))
 
 
-@deferrable
+@componentwise
 def function_of(value: Value, *, name: str) -> Array:
     return compute(FUNCTIONS[name], value)
 
 
-@deferrable
+@componentwise
 def extreme(*values: Value, largest: bool) -> Array:
     return compute(lambda *data: functools.reduce(np.maximum if largest else np.minimum, data), *values)
 
 
-@deferrable
+@componentwise
 def equal(left: Value, right: Value) -> Value:
     if isinstance(left, Row) and isinstance(right, Row):
         return functools.reduce(both, (equal(*pair) for pair in identities(left, right)))
@@ -149,7 +157,7 @@ def equal(left: Value, right: Value) -> Value:
     return combine(np.equal, keyed if sides[0] is left else keyed[::-1])
 
 
-@deferrable
+@componentwise
 def ordered(left: Value, right: Value, *, operator: str) -> Array:
     """Numbers by value; two texts, unless all spell numbers, alphabetically, which suits ISO dates."""
     sides = [operand(left), operand(right)]
@@ -166,12 +174,12 @@ def truth(value: Value) -> Array:
     return combine(np.asarray, [array]) if array.data.dtype == bool else compute(lambda data: data != 0, array)
 
 
-@deferrable
+@componentwise
 def negation(value: Value) -> Array:
     return combine(np.logical_not, [truth(value)])
 
 
-@deferrable
+@componentwise
 def choose(condition: Value, then: Value, otherwise: Value) -> Value:
     """Only the branch that is taken passes on its faults."""
     if isinstance(then, Row) and isinstance(otherwise, Row):
@@ -188,17 +196,17 @@ def choose(condition: Value, then: Value, otherwise: Value) -> Value:
     return Array(np.where(test.data, yes.data, no.data), test.axes, test.dims, yes.levels, faults)
 
 
-@deferrable
+@componentwise
 def both(left: Value, right: Value) -> Value:
     return choose(left, truth(right), Array(np.asarray(False)))
 
 
-@deferrable
+@componentwise
 def either(left: Value, right: Value) -> Value:
     return choose(left, Array(np.asarray(True)), truth(right))
 
 
-@deferrable
+@componentwise
 def missing(value: Value) -> Array:
     array = operand(value)
     if array.faults is None:

@@ -112,7 +112,7 @@ class Ragged(Arrayable, Elementwise):
         self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
     ) -> Value | None:
         """On each element, beside numbers and collections of the same lengths."""
-        if operation.__module__ != pointwise.__name__ or len(dims_of(self.pool)) != 1 or not self.irregular(arguments):
+        if operation not in pointwise.COMPONENTWISE or len(dims_of(self.pool)) != 1 or not self.irregular(arguments):
             return None
         arguments = [Ragged.of(each) if dims_of(each) else each for each in arguments]
         axes, raggeds = union(*(each.axes for each in arguments)), [a for a in arguments if isinstance(a, Ragged)]

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
-from maxentdsl.errors import SpecError
+from maxentdsl.errors import BlockError
 from maxentdsl.problem.continuum import DIVERGENT, NEGLIGIBLE, Continuum, Density, Gridded, prior_fit, tabulate
 from maxentdsl.problem.estimates import Sample
 from maxentdsl.problem.quadrature import Diverges, Grid, Quadrature, Rule
@@ -108,9 +108,9 @@ def first_chart(block: Continuum) -> Chart:
     return Chart(block, window, tabulate(block, rule))
 
 
-def not_finite(block: Continuum, point: Floats) -> SpecError:
+def not_finite(block: Continuum, point: Floats) -> BlockError:
     cause = f"a constrained expression, or the prior, is not a finite number near {block.place(point)}"
-    return SpecError(cause, hint="Narrow the domain, or write the expression so that it is finite there.")
+    return BlockError(cause, block.name, hint="Narrow the domain, or write the expression so that it is finite there.")
 
 
 def _around(block: Continuum, places: Floats, masses: Floats) -> Floats:
