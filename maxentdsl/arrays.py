@@ -1,5 +1,6 @@
-"""Names for the array types that all packages share."""
+"""The array types that all packages share, and vectors laid end to end."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,3 +11,15 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a scipy.sparse.csr_array
 Conic: TypeAlias = Any  # a cvxpy expression or constraint; cvxpy is imported only where it is used
+
+
+def join(vectors: Sequence[Floats]) -> Floats:
+    return np.concatenate([np.zeros(0), *vectors])
+
+
+def consecutive(sizes: Sequence[int]) -> list[slice]:
+    slices, start = [], 0
+    for size in sizes:
+        slices.append(slice(start, start + size))
+        start += size
+    return slices

@@ -22,10 +22,10 @@ from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.terminal import describe_solution, describe_spec
 from maxentdsl.results.values import to_json, to_python
-from maxentdsl.semantics.array import Array
 from maxentdsl.semantics.compiler import Compiled, setting
-from maxentdsl.semantics.partitioned import partitions_of
-from maxentdsl.semantics.values import undistributed
+from maxentdsl.semantics.values.array import Array
+from maxentdsl.semantics.values.graph import undistributed
+from maxentdsl.semantics.variables.partitioned import partitions_of
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import read_spec
 from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table

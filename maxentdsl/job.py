@@ -12,14 +12,14 @@ from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
 from maxentdsl.errors import WARNING, BlockError, MaxentError, Source, SpecError
+from maxentdsl.numerics.quadrature.adaptive import integrals_until
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.quadrature import integrals_until
 from maxentdsl.records import record
 from maxentdsl.results.solved import Solved, solved
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Inputs, lower, read
-from maxentdsl.semantics.outline import Outline
-from maxentdsl.semantics.values import undistributed
+from maxentdsl.semantics.values.graph import undistributed
+from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.syntax import parse
 from maxentdsl.tables import Table, open_table
 

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from maxentdsl import api
 from maxentdsl.errors import DataError, MaxentError, Source, SpecError, did_you_mean
 from maxentdsl.job import Functions
-from maxentdsl.semantics.array import show
+from maxentdsl.semantics.values.array import show
 from maxentdsl.syntax import parse, read_spec, spec_source, tree
 from maxentdsl.tables import open_table
 from maxentdsl.tables.sources import library

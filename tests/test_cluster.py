@@ -279,7 +279,7 @@ def test_a_worker_killed_in_mid_solve(client, parts):
     ],
 )
 def test_a_conflict_is_explained_as_in_memory(constraints, client, parts, monkeypatch):
-    monkeypatch.setattr("maxentdsl.solve.remedies.SEARCH_SECONDS", 0)
+    monkeypatch.setattr("maxentdsl.solve.diagnose.remedies.SEARCH_SECONDS", 0)
     with pytest.raises(Infeasible) as expected:
         solved(HEAD + constraints, people())
     with pytest.raises(Infeasible) as found:

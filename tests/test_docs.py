@@ -19,9 +19,9 @@ import pytest
 import maxentdsl
 from maxentdsl import cli
 from maxentdsl.problem.families import FAMILIES
-from maxentdsl.semantics import limits as semantic_limits
-from maxentdsl.semantics.builtins import BUILTINS
-from maxentdsl.syntax import limits as syntax_limits
+from maxentdsl.semantics.evaluate.builtins import BUILTINS
+from maxentdsl.semantics.values import limits as semantic_limits
+from maxentdsl.syntax import spec_limits as syntax_limits
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

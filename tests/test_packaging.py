@@ -10,8 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "maxentdsl"
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-STAGES = ["errors", "arrays", "threads", "tables", "syntax", "problem", "semantics", "cluster", "solve", "results"]
-STAGES += ["job", "api", "commands", "cli"]
+STAGES = ["errors", "arrays", "threads", "numerics", "tables", "syntax", "problem", "semantics", "cluster", "solve"]
+STAGES += ["results", "job", "api", "commands", "cli"]
 
 
 def imported_names(file):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import maxentdsl
-from maxentdsl.problem.tabulated import Tabulated
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 
 SPEC = """
 data sample

@@ -10,7 +10,7 @@ from typing import Any
 
 from maxentdsl.cluster.connect import Client
 from maxentdsl.cluster.shards import ClusterShards
-from maxentdsl.semantics.outline import Outline
+from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.tables import Table, open_table
 from maxentdsl.tables.sources import library
 

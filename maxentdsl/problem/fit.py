@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Block, Cone
+from maxentdsl.problem.blocks.protocol import Block, Cone
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
 

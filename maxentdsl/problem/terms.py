@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
-from maxentdsl.problem.blocks import Block, Cone
-from maxentdsl.problem.design import Design
-from maxentdsl.problem.matrices import apply, block_diagonal
-from maxentdsl.problem.penalties import Penalty
+from maxentdsl.numerics.matrices import apply, block_diagonal
+from maxentdsl.problem.blocks.protocol import Block, Cone
+from maxentdsl.problem.costs.penalties import Penalty
+from maxentdsl.problem.operators.design import Design
 from maxentdsl.records import record
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from maxentdsl.arrays import Ints, Mask
-from maxentdsl.semantics.array import Array, Axis, Levels
-from maxentdsl.semantics.frames import Frame
-from maxentdsl.semantics.texts import coded, listing, quoted
+from maxentdsl.semantics.values.array import Array, Axis, Levels
+from maxentdsl.semantics.values.frames import Frame
+from maxentdsl.semantics.values.text_keys import coded, listing, quoted
 
 MOST_CODES = 100  # a numeric column with more distinct values has no levels to speak of
 

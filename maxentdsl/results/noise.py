@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Block, Curved, NormalMean
-from maxentdsl.problem.continuum import Continuum
-from maxentdsl.problem.outcomes import Outcomes
-from maxentdsl.problem.process import Process
-from maxentdsl.problem.tabulated import Tabulated, log_ratio
+from maxentdsl.problem.blocks.continuum import Continuum
+from maxentdsl.problem.blocks.process import Process
+from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
+from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_ratio
+from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.terms import Bounds
 from maxentdsl.results.solved import ConstraintResult, Solved
 

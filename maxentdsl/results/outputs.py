@@ -10,16 +10,16 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.values import side_by_side, to_columns
-from maxentdsl.semantics.array import Array, Axis, vector
 from maxentdsl.semantics.compiler import Compiled, statement_at
-from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.functions import Reported
-from maxentdsl.semantics.laws import marginal_log_density
-from maxentdsl.semantics.loops import element
-from maxentdsl.semantics.pointwise import operand
-from maxentdsl.semantics.texts import listing
-from maxentdsl.semantics.unknowns import Finite, Kind, Variable
-from maxentdsl.semantics.values import Lazy, Value
+from maxentdsl.semantics.evaluate.functions import Reported
+from maxentdsl.semantics.posterior.laws import marginal_log_density
+from maxentdsl.semantics.values.array import Array, Axis, vector
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.graph import Lazy, Value
+from maxentdsl.semantics.values.loops import element
+from maxentdsl.semantics.values.pointwise import operand
+from maxentdsl.semantics.values.text_keys import listing
+from maxentdsl.semantics.variables.unknowns import Finite, Kind, Variable
 from maxentdsl.tables import Column, Table, build
 from maxentdsl.tables.column import Arrow
 

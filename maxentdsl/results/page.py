@@ -13,7 +13,7 @@ from maxentdsl.results.solved import Solved
 from maxentdsl.results.terminal import constraint_grid, effort, report_grid
 from maxentdsl.results.text import Grid, cell, counted, printable
 from maxentdsl.results.values import elements
-from maxentdsl.semantics.array import Array
+from maxentdsl.semantics.values.array import Array
 from maxentdsl.syntax import tree
 
 STYLE = """

@@ -11,9 +11,9 @@ from maxentdsl.errors import DataError
 from maxentdsl.results.outputs import frame_table, output_table, variables_named
 from maxentdsl.results.solved import Solved
 from maxentdsl.results.values import to_columns
-from maxentdsl.semantics.array import text
-from maxentdsl.semantics.frames import Frame
-from maxentdsl.semantics.partitioned import Partitioned, partitions_of, weighed_parts
+from maxentdsl.semantics.values.array import text
+from maxentdsl.semantics.values.frames import Frame
+from maxentdsl.semantics.variables.partitioned import Partitioned, partitions_of, weighed_parts
 from maxentdsl.tables import Column, write_table
 from maxentdsl.tables.folders import part_name
 

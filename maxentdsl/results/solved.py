@@ -15,24 +15,24 @@ from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
 from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.values import reportable
-from maxentdsl.semantics.array import Array, number
-from maxentdsl.semantics.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.compiler import Compiled, lower, statement_at
-from maxentdsl.semantics.constraints import Lowered
-from maxentdsl.semantics.coverage import uncovered_levels
-from maxentdsl.semantics.evaluator import evaluate
-from maxentdsl.semantics.expectations import Expectations
-from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.functions import Reported
-from maxentdsl.semantics.laws import marginal_shards
-from maxentdsl.semantics.observations import Observation
-from maxentdsl.semantics.partitioned import Partitioned
-from maxentdsl.semantics.pointwise import meet
-from maxentdsl.semantics.scope import Context, Scope
-from maxentdsl.semantics.softmax import AGREEMENT, FINEST, Softmax
-from maxentdsl.semantics.summaries import effective_size
-from maxentdsl.semantics.unknowns import Finite, Variable
-from maxentdsl.semantics.values import Value
+from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.functions import Reported
+from maxentdsl.semantics.evaluate.scope import Context, Scope
+from maxentdsl.semantics.evaluate.softmax import AGREEMENT, FINEST, Softmax
+from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
+from maxentdsl.semantics.posterior.expectations import Expectations
+from maxentdsl.semantics.posterior.laws import marginal_shards
+from maxentdsl.semantics.posterior.summaries import effective_size
+from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.coverage import uncovered_levels
+from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.values.array import Array, number
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.values.pointwise import meet
+from maxentdsl.semantics.variables.partitioned import Partitioned
+from maxentdsl.semantics.variables.unknowns import Finite, Variable
 from maxentdsl.solve import covariance, solve
 from maxentdsl.syntax import parse_expression
 

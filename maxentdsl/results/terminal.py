@@ -12,11 +12,11 @@ from maxentdsl.results.noise import without_noise
 from maxentdsl.results.solved import ConstraintResult, Solved
 from maxentdsl.results.text import Grid, cell, counted, printable, shortened
 from maxentdsl.results.values import elements
-from maxentdsl.semantics.array import Array, Axis
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.constraints import Lowered
-from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.texts import numeric
+from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.values.array import Array, Axis
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.text_keys import numeric
 
 MOST_ROWS, MOST_COLUMNS = 40, 12
 LEADING = 10  # instances shown of a constraint that has more than MOST_ROWS

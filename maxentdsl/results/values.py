@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from maxentdsl.errors import SpecError
-from maxentdsl.semantics.array import Array, Axis, Labels, show, text, vector
-from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.texts import numeric
-from maxentdsl.semantics.values import Lazy, Value, describe
+from maxentdsl.semantics.values.array import Array, Axis, Labels, show, text, vector
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.graph import Lazy, Value, describe
+from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.tables import Column
 from maxentdsl.tables.sources import library
 

@@ -11,28 +11,28 @@ from dataclasses import field, replace
 from typing import Any
 
 from maxentdsl.errors import DataError, Span, SpecError, did_you_mean, located
-from maxentdsl.problem.penalties import PENALTIES, Exponential
+from maxentdsl.problem.costs.penalties import PENALTIES, Exponential
 from maxentdsl.records import record
-from maxentdsl.semantics.array import Array, number, text
-from maxentdsl.semantics.assembly import Assembly, Draft, assemble
-from maxentdsl.semantics.builtins import BUILTINS
-from maxentdsl.semantics.constraints import Lowered, Relation, lower_constraint
-from maxentdsl.semantics.declarations import declare_prior, declare_random
-from maxentdsl.semantics.evaluator import evaluate, iterate, known_number
-from maxentdsl.semantics.frames import Frame, Source
-from maxentdsl.semantics.functions import Defined, Reported, python_function
-from maxentdsl.semantics.handles import Handle
-from maxentdsl.semantics.linearise import KindChanged, Lineariser
-from maxentdsl.semantics.models import Parametric
-from maxentdsl.semantics.names import Names, constraint_name
-from maxentdsl.semantics.observations import Observation, lower_observation, lower_reward
-from maxentdsl.semantics.outline import Outline, Outlined
-from maxentdsl.semantics.partitioned import Partitioned, partitions_of
-from maxentdsl.semantics.ragged import Ragged
-from maxentdsl.semantics.scope import Context, Scope
-from maxentdsl.semantics.softmax import Softmax
-from maxentdsl.semantics.unknowns import Kind, Unknown
-from maxentdsl.semantics.values import Lazy, NeedsSolution, Value, describe, known_array, undistributed
+from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser
+from maxentdsl.semantics.evaluate.builtins import BUILTINS
+from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
+from maxentdsl.semantics.evaluate.functions import Defined, Reported, python_function
+from maxentdsl.semantics.evaluate.handles import Handle
+from maxentdsl.semantics.evaluate.models import Parametric
+from maxentdsl.semantics.evaluate.names import Names, constraint_name
+from maxentdsl.semantics.evaluate.scope import Context, Scope
+from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.layout.assembly import Assembly, Draft, assemble
+from maxentdsl.semantics.statements.constraints import Lowered, Relation, lower_constraint
+from maxentdsl.semantics.statements.declarations import declare_prior, declare_random
+from maxentdsl.semantics.statements.observations import Observation, lower_observation, lower_reward
+from maxentdsl.semantics.values.array import Array, number, text
+from maxentdsl.semantics.values.frames import Frame, Source
+from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, describe, known_array, undistributed
+from maxentdsl.semantics.values.outline import Outline, Outlined
+from maxentdsl.semantics.values.ragged import Ragged
+from maxentdsl.semantics.variables.partitioned import Partitioned, partitions_of
+from maxentdsl.semantics.variables.unknowns import Kind, Unknown
 from maxentdsl.syntax import parse_expression, spec_source, tree
 from maxentdsl.tables import Table
 

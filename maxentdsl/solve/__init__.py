@@ -11,6 +11,6 @@ __all__ = ["cone_of", "covariance", "solve", "to_cvxpy"]
 
 def to_cvxpy(problem: Problem) -> Conic:
     """A cvxpy.Problem whose optimal value is the objective."""
-    from maxentdsl.solve import conic
+    from maxentdsl.solve.conic import backend as conic
 
     return conic.to_cvxpy(problem)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from maxentdsl.problem.blocks import Block, NormalMean
+from maxentdsl.problem.blocks.process import Process
+from maxentdsl.problem.blocks.protocol import Block, NormalMean
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.process import Process
-from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Problem
-from maxentdsl.solve.cells import collapse
-from maxentdsl.solve.dual import solve_dual, suits_dual
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Outcome, Stalled
-from maxentdsl.solve.refine import refine
-from maxentdsl.solve.substitution import Substitution, substitute
+from maxentdsl.solve.outer.finer_grids import refine
+from maxentdsl.solve.presolve.cells import collapse
+from maxentdsl.solve.presolve.substitution import Substitution, substitute
+from maxentdsl.solve.working_set.method import solve_dual, suits_dual
 
 FALLBACK_ENTRIES = 2_000_000  # the largest problem on which a cone solver is worth a try
 FALLBACK_SECONDS = 20.0
@@ -40,7 +40,7 @@ def attempt(problem: Problem, settings: Settings) -> Outcome:
 def _run(problem: Problem, settings: Settings) -> Outcome:
     if settings.solver in ("auto", "newton"):
         return refine(problem, lambda tabulated, start: newton(tabulated, settings, start), settings)
-    from maxentdsl.solve.conic import solve_conic
+    from maxentdsl.solve.conic.backend import solve_conic
 
     return refine(problem, lambda tabulated, _: solve_conic(tabulated, settings), settings)
 

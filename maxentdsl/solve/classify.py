@@ -10,11 +10,10 @@ from typing import get_args
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Cone, NormalMean
-from maxentdsl.problem.conjugate_base import Conjugate
+from maxentdsl.arrays import Floats, join
+from maxentdsl.problem.blocks.conjugate.base import Conjugate
+from maxentdsl.problem.blocks.protocol import Cone, NormalMean
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
-from maxentdsl.solve.limits import join
 
 IN_SPAN = 1e-10  # the share of a column that may lie outside a span by rounding
 

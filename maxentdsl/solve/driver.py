@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.errors import Inaccurate, Unbounded
-from maxentdsl.problem.blocks import Block, Curved
+from maxentdsl.problem.blocks.process import Process
+from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.fit import BlockFit, Fit, Settings
-from maxentdsl.problem.process import Process
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
-from maxentdsl.solve.conflict import explain, invalid_models
+from maxentdsl.solve.diagnose.conflict import explain, invalid_models
+from maxentdsl.solve.diagnose.trials import vanishing
 from maxentdsl.solve.outcome import Divergent, Outcome, Refuted, Solved, Stalled
-from maxentdsl.solve.parts import Part, split
-from maxentdsl.solve.trials import vanishing
+from maxentdsl.solve.presolve.parts import Part, split
 
 
 @np.errstate(all="ignore")  # what overflows is judged by the certificate

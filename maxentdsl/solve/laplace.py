@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Block, NormalMean
+from maxentdsl.numerics.rank import Whitening
+from maxentdsl.problem.blocks.process import Process
+from maxentdsl.problem.blocks.protocol import Block, NormalMean
 from maxentdsl.problem.fit import Fit, Spread
-from maxentdsl.problem.process import Process
 from maxentdsl.problem.terms import Bounds, Curvature, Likelihood, Problem, Term
 from maxentdsl.solve.backends import reduced
-from maxentdsl.solve.collinear import conditioned_hessian
-from maxentdsl.solve.parts import split
-from maxentdsl.solve.rank import Whitening
-from maxentdsl.solve.system import System
+from maxentdsl.solve.newton.collinear import conditioned_hessian
+from maxentdsl.solve.newton.system import System
+from maxentdsl.solve.presolve.parts import split
 
 ROUNDING = 1e-9  # an entry of a null direction, in the Hessian's units, that counts as 0
 

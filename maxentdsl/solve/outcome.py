@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Block
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
 

@@ -15,7 +15,7 @@ from maxentdsl.errors import Span, SpecError
 from maxentdsl.records import record
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.diagnose import PERCENT_HINT, THOUSANDS_HINT
-from maxentdsl.syntax.limits import MAX_DEPTH, too_deep
+from maxentdsl.syntax.spec_limits import MAX_DEPTH, too_deep
 from maxentdsl.syntax.tree import Expr, Name, Node
 
 PLAIN_MINUS = str.maketrans("\u2212\u2013", "--")

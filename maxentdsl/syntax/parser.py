@@ -17,7 +17,7 @@ from lark import Lark, UnexpectedInput
 from maxentdsl.errors import MaxentError, Source, Span, SpecError
 from maxentdsl.syntax.build import build
 from maxentdsl.syntax.diagnose import diagnose
-from maxentdsl.syntax.limits import MAX_SPEC_SIZE, too_large
+from maxentdsl.syntax.spec_limits import MAX_SPEC_SIZE, too_large
 from maxentdsl.syntax.split import split_statements
 from maxentdsl.syntax.tree import Expr, Node, Statement
 from maxentdsl.tables import atomic_write

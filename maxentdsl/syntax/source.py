@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 from maxentdsl.errors import Source, Span, SpecError, near_file
-from maxentdsl.syntax.limits import MAX_SPEC_SIZE, too_large
+from maxentdsl.syntax.spec_limits import MAX_SPEC_SIZE, too_large
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from lark import Lark
 
 from maxentdsl.errors import Source, Span, SpecError
-from maxentdsl.syntax.limits import MAX_DEPTH, too_deep
+from maxentdsl.syntax.spec_limits import MAX_DEPTH, too_deep
 
 CLOSER = {"(": ")", "[": "]", "{": "}"}
 QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"

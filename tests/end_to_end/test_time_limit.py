@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import maxentdsl
-from maxentdsl.problem import quadrature
+from maxentdsl.numerics.quadrature import adaptive as quadrature
 
 
 def test_the_time_limit_covers_the_integral_of_a_report(monkeypatch):

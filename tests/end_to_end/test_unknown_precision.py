@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import maxentdsl
-from maxentdsl.semantics import pooling
+from maxentdsl.semantics.affine import sufficient_statistics as pooling
 
 each_solver = pytest.mark.parametrize("solver", ["auto", "clarabel"])
 

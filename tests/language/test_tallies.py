@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import maxentdsl
-from maxentdsl.semantics import limits, tallies
+from maxentdsl.semantics.evaluate import onehot_sums as tallies
+from maxentdsl.semantics.values import limits
 
 SPEC = "data t\nrandom d in 1..4\nconstraint: E[d] == 3\nreport total = "
 

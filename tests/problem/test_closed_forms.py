@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from maxentdsl.errors import SpecError, Unbounded
-from maxentdsl.problem.conjugate import CONJUGATES, conjugate
-from maxentdsl.problem.gaussian import Gaussian
+from maxentdsl.problem.blocks.conjugate.registry import CONJUGATES, conjugate
+from maxentdsl.problem.blocks.gaussian import Gaussian
 
 rng = np.random.default_rng(0)
 COV = np.array([[2.0, 0.6, 0.1], [0.6, 1.0, -0.3], [0.1, -0.3, 0.5]])

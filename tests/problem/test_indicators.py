@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from maxentdsl.problem import indicators
-from maxentdsl.problem.features import Features
-from maxentdsl.problem.indicators import Indicators, Layer, stack
+from maxentdsl.problem.operators import indicators
+from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.operators.indicators import Indicators, Layer, stack
 
 
 def margins(sizes, outcomes):

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels as sk
 
 from maxentdsl.errors import SpecError
-from maxentdsl.problem import process as module
+from maxentdsl.problem.blocks import process as module
+from maxentdsl.problem.blocks.process import KernelSpace, Process
 from maxentdsl.problem.kernels import KERNELS
-from maxentdsl.problem.process import KernelSpace, Process
 
 rbf, matern32, matern52, linear, poly = (KERNELS[name] for name in ("rbf", "matern32", "matern52", "linear", "poly"))
 PAIRS = {

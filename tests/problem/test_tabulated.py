@@ -5,11 +5,11 @@ import scipy.optimize
 import scipy.sparse
 from scipy.special import logsumexp, softmax
 
-from maxentdsl.problem import covariance
-from maxentdsl.problem.features import Features
-from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound
-from maxentdsl.problem.tabulated import Tabulated, log_ratio
-from maxentdsl.solve.cells import collapse
+from maxentdsl.problem.blocks.tabulated import covariance
+from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_ratio
+from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound
+from maxentdsl.problem.operators.features import Features
+from maxentdsl.solve.presolve.cells import collapse
 
 
 def block_of(dense, log_prior=None, sparse=None, bounds=(), normalise=True):

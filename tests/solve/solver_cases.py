@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.problem.blocks import NormalMean
-from maxentdsl.problem.design import Design
-from maxentdsl.problem.features import Features
-from maxentdsl.problem.outcomes import LocalShards, Outcomes, RatioBound
-from maxentdsl.problem.penalties import Exponential, Linear, Quadratic
-from maxentdsl.problem.tabulated import Tabulated
+from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound
+from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
+from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Bounds, Origin, Problem, Reward, Term
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from solve.solver_cases import classes, moments, regression, svm, tabulated
 
+from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.penalties import Exponential, Linear, Quadratic
-from maxentdsl.solve.certificate import certify
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.newton.method import newton
+from maxentdsl.solve.newton.stopping import certify
 from maxentdsl.solve.outcome import Point
 
 DIE = np.arange(1.0, 7)

@@ -11,9 +11,9 @@ from solve.solver_cases import between, classes, svm, tabulated, term
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Event, Origin, Problem
 from maxentdsl.solve.backends import attempt
-from maxentdsl.solve.conflict import explain
+from maxentdsl.solve.diagnose.conflict import explain
+from maxentdsl.solve.diagnose.trials import irreducible
 from maxentdsl.solve.outcome import Point, Refuted, Stalled
-from maxentdsl.solve.trials import irreducible
 
 FACES = np.arange(1.0, 7)
 
@@ -21,7 +21,7 @@ FACES = np.arange(1.0, 7)
 @pytest.fixture(autouse=True)
 def _no_time_budget(monkeypatch):
     for budget in ("conflict.SEARCH_SECONDS", "remedies.SEARCH_SECONDS", "reach.PROBE_SECONDS"):
-        monkeypatch.setattr(f"maxentdsl.solve.{budget}", np.inf)
+        monkeypatch.setattr(f"maxentdsl.solve.diagnose.{budget}", np.inf)
 
 
 def explained(problem):

@@ -16,17 +16,17 @@ from solve.solver_cases import (
 )
 
 from maxentdsl.errors import SpecError
-from maxentdsl.problem.blocks import NormalMean
-from maxentdsl.problem.conjugate import conjugate
+from maxentdsl.problem.blocks.conjugate.registry import conjugate
+from maxentdsl.problem.blocks.gaussian import Gaussian
+from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.gaussian import Gaussian
-from maxentdsl.problem.penalties import Linear
 from maxentdsl.problem.terms import Problem, Reward
 from maxentdsl.solve.classify import cone_of, pinned_weight
-from maxentdsl.solve.conic import solve_conic, to_cvxpy
-from maxentdsl.solve.lowering import lower
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.conic.backend import solve_conic, to_cvxpy
+from maxentdsl.solve.conic.lowering import lower
+from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Stalled
 
 SOLVERS = ["clarabel", "scs"]

@@ -6,18 +6,18 @@ from scipy import sparse
 from solve.solver_cases import between, classes, moments, regression, tabulated, term
 
 from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
-from maxentdsl.problem.blocks import NormalMean
-from maxentdsl.problem.design import Design
+from maxentdsl.problem.blocks.gaussian import Gaussian
+from maxentdsl.problem.blocks.process import KernelSpace, Process
+from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.gaussian import Gaussian
 from maxentdsl.problem.kernels import Rbf
-from maxentdsl.problem.penalties import Linear
-from maxentdsl.problem.process import KernelSpace, Process
+from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.terms import Event, Origin, Problem, Reward
 from maxentdsl.solve import covariance, solve
 from maxentdsl.solve.outcome import Point, Stalled
-from maxentdsl.solve.parts import split
+from maxentdsl.solve.presolve.parts import split
 
 
 def test_one_term_falls_into_parts_that_are_gathered_again():

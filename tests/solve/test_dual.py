@@ -7,11 +7,12 @@ import pytest
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 import maxentdsl
-from maxentdsl.problem import process
+from maxentdsl.problem.blocks import process
 from maxentdsl.problem.fit import Settings
-from maxentdsl.solve import backends, dual
-from maxentdsl.solve.kernelised import Kernelised
-from maxentdsl.solve.system import System
+from maxentdsl.solve import backends
+from maxentdsl.solve.newton.system import System
+from maxentdsl.solve.working_set import method as dual
+from maxentdsl.solve.working_set.kernel_dual import Kernelised
 
 HEAD = 'data train\nfeature x(r) = [r[k] for k in labels(train) where k != "y"]\n'
 SVM = """prior f ~ GP(rbf({length}))

@@ -5,14 +5,14 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from solve.solver_cases import between, classes, moments, regression, tabulated, term
 
-from maxentdsl.problem.blocks import NormalMean
+from maxentdsl.problem.blocks.gaussian import Gaussian
+from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.families.normal_costs import LocationLikelihood, MatrixLikelihood, ScalarLikelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.gaussian import Gaussian
-from maxentdsl.problem.penalties import Exponential, Linear, Quadratic
 from maxentdsl.problem.terms import Problem
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Stalled
 
 DIE = np.arange(1.0, 7)

@@ -2,7 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from maxentdsl.problem.penalties import PENALTIES
+from maxentdsl.problem.costs.penalties import PENALTIES
 
 STRENGTH = np.array([2.0, 2.0, 0.7])
 MISS = np.array([0.0, 0.3, 4.0])

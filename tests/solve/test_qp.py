@@ -7,13 +7,13 @@ from scipy.linalg import block_diag
 from sklearn.svm import SVC
 from solve.solver_cases import between, classes, mixed_bounds, reference_objective, svm, term
 
-from maxentdsl.problem.blocks import NormalMean
-from maxentdsl.problem.design import Design
+from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.costs.penalties import Linear, Quadratic
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.penalties import Linear, Quadratic
+from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.stacked import Dense, Factored, Piece
 from maxentdsl.problem.terms import Curvature, Origin, Problem, Reward, Term
-from maxentdsl.solve.linear import Dense, Factored, Piece
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted
 
 

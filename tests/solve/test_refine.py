@@ -7,15 +7,15 @@ import scipy.sparse
 from scipy import integrate, optimize, special, stats
 
 from maxentdsl.errors import MaxentError, SpecError
-from maxentdsl.problem.continuum import Continuum, Finite, Line, fitted_log_density, fitted_nodes, prior_fit
-from maxentdsl.problem.design import Design
-from maxentdsl.problem.features import Features
+from maxentdsl.problem.blocks.continuum import Continuum, Finite, Line, fitted_log_density, fitted_nodes, prior_fit
+from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, RatioBound
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.outcomes import Outcomes, RatioBound
+from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Bounds, Origin, Problem, Term
-from maxentdsl.solve.newton import newton
+from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Solved
-from maxentdsl.solve.refine import on_grids, refine
+from maxentdsl.solve.outer.finer_grids import on_grids, refine
 
 REALS, POSITIVE, UNIT = Line(-np.inf, np.inf), Line(0, np.inf), Line(0, 1)
 COUNTS = Line(0, np.inf, integer=True)

@@ -4,7 +4,7 @@ import pytest
 
 from maxentdsl.errors import SpecError
 from maxentdsl.syntax import read_spec, spec_source
-from maxentdsl.syntax.limits import MAX_SPEC_SIZE
+from maxentdsl.syntax.spec_limits import MAX_SPEC_SIZE
 
 TEXTS = [
     "data t",

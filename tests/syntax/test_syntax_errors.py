@@ -7,7 +7,7 @@ import pytest
 
 from maxentdsl.errors import SpecError
 from maxentdsl.syntax import parse, parse_expression, spec_source
-from maxentdsl.syntax.limits import MAX_DEPTH, MAX_SPEC_SIZE
+from maxentdsl.syntax.spec_limits import MAX_DEPTH, MAX_SPEC_SIZE
 
 # `@` marks the place that the error must point at.
 FAULTS = {

@@ -10,11 +10,11 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Sparse
-from maxentdsl.problem.blocks import Cone
+from maxentdsl.numerics.special import expit, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
+from maxentdsl.problem.blocks.protocol import Cone
 from maxentdsl.problem.families.base import Arguments, Family, Range, Support, sums_to_one
 from maxentdsl.problem.families.cones import one_sided
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
-from maxentdsl.problem.special import expit, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
 from maxentdsl.problem.terms import Curvature, Likelihood
 from maxentdsl.records import record
 

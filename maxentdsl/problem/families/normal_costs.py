@@ -17,9 +17,9 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
-from maxentdsl.problem.blocks import Cone
+from maxentdsl.numerics.matrices import apply, block_diagonal, cholesky, invert_lower
+from maxentdsl.problem.blocks.protocol import Cone
 from maxentdsl.problem.families.cones import one_sided
-from maxentdsl.problem.matrices import apply, block_diagonal, cholesky, invert_lower
 from maxentdsl.problem.terms import Curvature, Likelihood
 from maxentdsl.records import record
 

@@ -14,11 +14,11 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Mask, Sparse
-from maxentdsl.problem.blocks import Cone
+from maxentdsl.numerics.matrices import block_diagonal
+from maxentdsl.numerics.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
+from maxentdsl.problem.blocks.protocol import Cone
 from maxentdsl.problem.families.base import POSITIVE, Arguments, Family, Support, sums_to_one
 from maxentdsl.problem.families.cones import not_conic, one_sided
-from maxentdsl.problem.matrices import block_diagonal
-from maxentdsl.problem.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
 from maxentdsl.problem.terms import Curvature, Likelihood
 from maxentdsl.records import record
 

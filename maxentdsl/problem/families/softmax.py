@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
-from maxentdsl.problem.blocks import Cone
+from maxentdsl.problem.blocks.protocol import Cone
 from maxentdsl.problem.terms import Curvature, Likelihood
 from maxentdsl.records import record
 

@@ -12,7 +12,7 @@ from maxentdsl.results.explain.formulas import Algebra, total, written
 from maxentdsl.results.explain.program import method_lines, program_lines, program_sizes
 from maxentdsl.results.explain.unknowns import factorised
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.observations import Observation
+from maxentdsl.semantics.statements.observations import Observation
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import tree
 

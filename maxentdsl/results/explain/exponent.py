@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from maxentdsl.problem.penalties import Exponential, Linear, Quadratic
+from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
 from maxentdsl.results.explain.formulas import (
     Algebra,
     Local,
@@ -25,11 +25,11 @@ from maxentdsl.results.explain.formulas import (
     variables,
     written,
 )
-from maxentdsl.semantics.constraints import Lowered
-from maxentdsl.semantics.models import Parametric
-from maxentdsl.semantics.observations import Observation
-from maxentdsl.semantics.softmax import Softmax
-from maxentdsl.semantics.values import Lazy, dims_of
+from maxentdsl.semantics.evaluate.models import Parametric
+from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.values.graph import Lazy, dims_of
 from maxentdsl.syntax import tree
 
 # What multiplies each natural argument in the log-density of an outcome y.

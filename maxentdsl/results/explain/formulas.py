@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TypeAlias
 
 from maxentdsl.errors import Source, SpecError
-from maxentdsl.semantics.unknowns import Kind, Unknown
+from maxentdsl.semantics.variables.unknowns import Kind, Unknown
 from maxentdsl.syntax import parse_expression, tree
 
 Local: TypeAlias = tuple[str, ...]  # the loop variables in scope

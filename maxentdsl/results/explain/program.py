@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from maxentdsl.errors import MaxentError
-from maxentdsl.problem.blocks import Block, Curved, NormalMean
-from maxentdsl.problem.continuum import Continuum
+from maxentdsl.problem.blocks.continuum import Continuum
+from maxentdsl.problem.blocks.process import Process
+from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.process import Process
-from maxentdsl.problem.tabulated import Tabulated
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem
 from maxentdsl.results.text import Grid, counted
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
-from maxentdsl.solve.dual import suits_dual
-from maxentdsl.solve.parts import split
-from maxentdsl.solve.refine import on_grids
+from maxentdsl.solve.outer.finer_grids import on_grids
+from maxentdsl.solve.presolve.parts import split
+from maxentdsl.solve.working_set.method import suits_dual
 
 QUICK = 3_000_000  # entries up to which the program is built, to be measured
 CONES = {
@@ -39,7 +39,7 @@ def program_sizes(problem: Problem) -> dict[str, Any] | None:
     """Of the standard form that Clarabel gets, with infinite domains on their first grids."""
     if entries(problem) > QUICK:
         return None
-    from maxentdsl.solve.lowering import lower
+    from maxentdsl.solve.conic.lowering import lower
 
     try:
         program = lower(on_grids(reduced(problem).problem, Settings(deadline=0.0))).program

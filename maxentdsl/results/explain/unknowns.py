@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maxentdsl.problem.tabulated import Tabulated
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.results.explain.formulas import Algebra, Monomial, atom, subscripted, total, written
 from maxentdsl.results.text import cell, counted
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.unknowns import ConjugatePrior, Kind, NormalPrior, ProcessPrior, Unknown
+from maxentdsl.semantics.variables.unknowns import ConjugatePrior, Kind, NormalPrior, ProcessPrior, Unknown
 from maxentdsl.syntax import tree
 
 # For each Conjugate family: the distribution of its parameters, their log normaliser, and the log base measure.

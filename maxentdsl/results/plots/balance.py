@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks import Block
-from maxentdsl.problem.features import Features
-from maxentdsl.problem.tabulated import Tabulated
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Bounds, Term
 from maxentdsl.results.plots.canvas import BLUE, GREY, INK, ORANGE, Plot, label
 from maxentdsl.results.solved import Solved

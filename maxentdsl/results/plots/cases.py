@@ -15,13 +15,13 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import MaxentError
 from maxentdsl.records import record
 from maxentdsl.results.solved import Solved
-from maxentdsl.semantics.array import Array, Axis, count, show, unravel
-from maxentdsl.semantics.evaluator import iterate
-from maxentdsl.semantics.frames import Frame, Row
-from maxentdsl.semantics.pointwise import operand
-from maxentdsl.semantics.scope import Scope
-from maxentdsl.semantics.texts import numeric
-from maxentdsl.semantics.values import Value
+from maxentdsl.semantics.evaluate.evaluator import iterate
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.values.array import Array, Axis, count, show, unravel
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.values.pointwise import operand
+from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.syntax import tree
 
 MOST_POINTS = 800

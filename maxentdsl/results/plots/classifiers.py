@@ -16,12 +16,12 @@ from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, ORANGE, Plot, label
 from maxentdsl.results.plots.cases import Cases, Function
 from maxentdsl.results.solved import ConstraintResult, Solved
-from maxentdsl.semantics.array import Array, Axis, Labels, folded, show
-from maxentdsl.semantics.evaluator import evaluate
-from maxentdsl.semantics.functions import Defined
-from maxentdsl.semantics.scope import Scope
-from maxentdsl.semantics.unknowns import Kind, unknowns_in
-from maxentdsl.semantics.values import Value
+from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.functions import Defined
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
+from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.variables.unknowns import Kind, unknowns_in
 from maxentdsl.syntax import tree
 
 MANY = 20  # instances, from which a constraint gets a histogram

@@ -11,17 +11,17 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError
-from maxentdsl.problem.gaussian import Gaussian
+from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.results.outputs import density_curve
 from maxentdsl.results.plots.canvas import BLUE, GREY, ORANGE, Plot, label
 from maxentdsl.results.solved import Solved
-from maxentdsl.semantics.array import Array, Labels
-from maxentdsl.semantics.expectations import Expectations
-from maxentdsl.semantics.frames import Frame
-from maxentdsl.semantics.laws import marginal_log_density
-from maxentdsl.semantics.loops import loop_labels
-from maxentdsl.semantics.unknowns import Finite, Variable
-from maxentdsl.semantics.unknowns import draw as drawn
+from maxentdsl.semantics.posterior.expectations import Expectations
+from maxentdsl.semantics.posterior.laws import marginal_log_density
+from maxentdsl.semantics.values.array import Array, Labels
+from maxentdsl.semantics.values.frames import Frame
+from maxentdsl.semantics.values.loops import loop_labels
+from maxentdsl.semantics.variables.unknowns import Finite, Variable
+from maxentdsl.semantics.variables.unknowns import draw as drawn
 
 MOST_BARS, BINS = 40, 40
 POLE = 10  # how many times its neighbour's density marks a point as one

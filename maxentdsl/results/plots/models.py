@@ -18,14 +18,14 @@ from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
 from maxentdsl.results.plots.cases import Cases, Inputs, floats, spans
 from maxentdsl.results.plots.classifiers import MOST_CLASSES, class_names
 from maxentdsl.results.solved import Solved
-from maxentdsl.semantics.array import Array, Axis, Labels, folded, show
-from maxentdsl.semantics.evaluator import evaluate
-from maxentdsl.semantics.frames import stacked
-from maxentdsl.semantics.models import Parametric
-from maxentdsl.semantics.pointwise import meet, operand
-from maxentdsl.semantics.scope import Scope
-from maxentdsl.semantics.softmax import Softmax
-from maxentdsl.semantics.values import Value
+from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.models import Parametric
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
+from maxentdsl.semantics.values.frames import stacked
+from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.values.pointwise import meet, operand
 from maxentdsl.syntax import tree
 
 POINTS = 240  # of a curve

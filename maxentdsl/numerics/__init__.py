@@ -1,0 +1,1 @@
+"""Numerical tools that know no blocks: factorisations, conjugate gradients, quadrature and the tolerances."""

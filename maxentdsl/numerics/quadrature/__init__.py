@@ -1,0 +1,1 @@
+"""Adaptive Gauss-Legendre quadrature on one or two lines."""

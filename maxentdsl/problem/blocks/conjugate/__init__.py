@@ -1,0 +1,1 @@
+"""Whole models as unknowns, under conjugate priors."""

@@ -1,0 +1,1 @@
+"""A distribution on listed outcomes."""

@@ -1,0 +1,345 @@
+"""A distribution on listed outcomes: p = q exp(theta . f - A(theta)), with A(theta) = log sum of q exp(theta . f).
+
+The block reads its outcomes only through functions, mapped over shards, that return small sums.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.protocol import Cone, ConicForm, Curved, Tilt
+from maxentdsl.problem.blocks.tabulated import ratio_bounds
+from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
+from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
+from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
+from maxentdsl.problem.operators.features import Features, Sums
+from maxentdsl.records import record
+from maxentdsl.threads import chunks, in_parallel
+
+FACE_MASS = 1e-6  # the most probability that may be dropped with a face
+FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
+
+
+@record
+class Face:
+    """The outcomes with direction . f >= threshold. All others have probability zero."""
+
+    direction: Floats
+    threshold: float
+
+    def excludes(self, features: Features) -> Floats:
+        """-inf for an outcome off the face, and 0 for one on it."""
+        return np.where(features.scores(self.direction) < self.threshold, -np.inf, 0.0)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    size: int
+    dense: int
+    outcomes: int
+    bounds: tuple[str, ...]
+    log_total: float
+
+
+@record
+class _Tilted:
+    """At one theta: log(p / q) = clip(scores + nu), and A'' is `mass` times a covariance about `centre`."""
+
+    theta: Floats
+    scored: Shards[Scored]
+    nu: float
+    tilt: Tilt
+    mass: float
+    centre: Floats
+
+
+@record
+class Tabulated(Curved):
+    """Unless `normalise`, KL is taken from the prior's weights as they are, which makes it minus the entropy."""
+
+    name: str
+    shards: Shards[Outcomes]
+    normalise: bool = True
+    faces: tuple[Face, ...] = ()
+    log_total: float | None = None  # of the prior's mass, if the outcomes hold only a part of it
+    _latest: list[_Tilted] = field(default_factory=list, init=False, repr=False)  # a factor follows its tilt
+
+    @cached_property
+    def _summary(self) -> _Summary:
+        parts = self.shards.map(_summarise)
+        log_total = float(np.logaddexp.reduce([part.log_total for part in parts]))
+        log_total = log_total if self.log_total is None else self.log_total
+        return replace(parts[0], outcomes=sum(part.outcomes for part in parts), log_total=log_total)
+
+    @cached_property
+    def _live(self) -> Shards[Outcomes]:
+        """The shards with no prior mass off the faces."""
+        return self.shards.derive(_restrict, self.faces)
+
+    @property
+    def size(self) -> int:
+        return self._summary.size
+
+    @property
+    def dense(self) -> int:
+        """How many of the features are dense."""
+        return self._summary.dense
+
+    @property
+    def outcomes(self) -> int:
+        return self._summary.outcomes
+
+    @property
+    def cone(self) -> Cone:
+        return "exp"
+
+    @property
+    def bound_names(self) -> tuple[str, ...]:
+        return self._summary.bounds
+
+    def without(self, names: Collection[str]) -> Tabulated:
+        """The block without the ratio bounds of these names."""
+        return replace(self, shards=self.shards.derive(Outcomes.without, frozenset(names)))
+
+    def bounds_fault(self) -> str | None:
+        """Why the ratio bounds alone are impossible, if they are."""
+        return self._fault
+
+    @cached_property
+    def _fault(self) -> str | None:
+        return ratio_bounds.fault(self._live, self._summary.log_total) if self.bound_names else None
+
+    def _tilted(self, theta: Floats) -> _Tilted:
+        for known in self._latest[:]:
+            if np.array_equal(known.theta, theta):
+                return known
+        log_total = self._summary.log_total
+        with np.errstate(all="ignore"):
+            if self.bound_names:
+                scored = self._live.derive(ratio_bounds.score, theta)
+                start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
+                nu = (
+                    ratio_bounds.normaliser(scored, start, log_total)
+                    if np.isfinite(start) and not self._fault
+                    else np.nan
+                )
+                parts = scored.map(_clipped_sums, nu, log_total)
+                (total, cut, mass), (sums, free) = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+                value, mean, centre = cut + total - 1 - nu, sums / total, free / mass
+            else:
+                both = self._live.derive(_score_and_sum, theta)
+                scored, merged = both.derive(_first), Sums.merge(both.map(_second), self.size)
+                value = merged.shift + np.log(merged.total) - log_total
+                nu, mass, mean = -value, 1.0, merged.features / merged.total
+                centre = mean
+        value = float(value) + (0.0 if self.normalise else log_total) if np.isfinite(value) else np.inf
+        tilted = _Tilted(theta.copy(), scored, float(nu), Tilt(value, mean), float(mass), centre)
+        self._latest[:] = [tilted]
+        return tilted
+
+    def tilt(self, theta: Floats) -> Tilt:
+        return self._tilted(theta).tilt
+
+    def _weighted(self, at: _Tilted) -> Shards[Weighted]:
+        return at.scored.derive(_weigh, at.nu, self._summary.log_total, at.mass)
+
+    def factor(self, theta: Floats) -> Floats:
+        at = self._tilted(theta)
+        factor: Floats = np.sqrt(at.mass) * covariance_factor(self._weighted(at), at.centre, self.dense, self.outcomes)
+        return factor
+
+    def sparse_covariance(self, theta: Floats) -> SparseCovariance:
+        """A'', for a block that has sparse features."""
+        at = self._tilted(theta)
+        return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
+
+    def support(self, direction: Floats) -> float:
+        if self._fault:
+            return -np.inf
+        if self.bound_names:
+            return ratio_bounds.greatest_mean(self._live.derive(ratio_bounds.score, direction), self._summary.log_total)
+        return max(self._live.map(_greatest_score, direction))
+
+    def conic(self) -> ConicForm:
+        import cvxpy as cp
+
+        log_total = self._summary.log_total
+        shards = [shard for shard in self._live.map(_possible) if len(shard.log_prior)]
+        centre = self._prior_mean
+        mean, cost, total, constraints = centre, 0.0, 0.0, []
+        for shard in shards:
+            p, log_prior = cp.Variable(len(shard.log_prior)), shard.log_prior - log_total
+            dense, sparse = shard.features.dense, shard.features.sparse
+            parts = [(dense - centre[: len(dense), None]) @ p] if len(dense) else []
+            parts += [sparse.tocsr() @ p] if sparse is not None and sparse.shape[0] else []
+            mean = mean + cp.hstack(parts) if parts else cp.Constant(centre)
+            # An explicit bound on p log p keeps the cost finite where a solver leaves p just below zero.
+            p_log_p = cp.Variable(p.size)
+            constraints.append(cp.ExpCone(-p_log_p, p, np.ones(p.size)))
+            cost = cost + cp.sum(p_log_p) - (log_prior if self.normalise else shard.log_prior) @ p
+            total = total + cp.sum(p)
+            lower, upper = shard.limits
+            least, most = np.exp(log_prior) * lower, np.exp(np.minimum(log_prior + shard.log_limits[1], 0))
+            most = np.where(upper < 0, upper, most)
+            constraints += [p[least > 0] >= least[least > 0]] if np.any(least > 0) else []
+            constraints += [p[most < 1] <= most[most < 1]] if np.any(most < 1) else []
+        return ConicForm(mean, cost, [total == 1, *constraints])
+
+    @cached_property
+    def _prior_mean(self) -> Floats:
+        """Of the dense features, and 0 for the sparse ones."""
+        merged = Sums.merge(self._live.derive(_score_and_sum, np.zeros(self.size)).map(_second), self.size)
+        return np.where(np.arange(self.size) < self._summary.dense, merged.features / merged.total, 0.0)
+
+    def face(self, theta: Floats, step: Floats, energy: float = np.inf) -> Tabulated | None:
+        """The block without the outcomes that Newton's method is driving to zero, if it is doing so.
+
+        Towards an edge of the reachable moments, each step divides their mass by about e and leaves the others be.
+        """
+        at = self._tilted(theta)
+        if energy < FACE_FALL**2 and not self.bound_names:  # any outcome that falls so far adds to the energy
+            rarest = np.exp(min(at.scored.map(_least_log_mass)) + at.nu - self._summary.log_total)
+            if 10 * energy < rarest * FACE_FALL**2:
+                return None
+        face = Face(step.copy(), float(step @ at.centre) - FACE_FALL)
+        count, mass, doubts = np.sum(at.scored.map(_off_face, face, at.nu, self._summary.log_total), axis=0)
+        return replace(self, faces=(*self.faces, face)) if count and mass <= FACE_MASS and not doubts else None
+
+    def subsample(self) -> Tabulated | None:
+        """A random part of a big block, whose solution is a good start for the whole."""
+        wanted = max(10_000, 200 * self.size, self.outcomes // 32)
+        if self.outcomes < 8 * wanted:
+            return None
+        sample = replace(self, shards=self.shards.derive(_stand_in, wanted / self.outcomes).kept())
+        return sample if sample._summary.log_total > -np.inf and not sample._fault else None
+
+    def state(self, theta: Floats) -> Mapping[str, Floats]:
+        """What `log_ratio` needs beside theta."""
+        return {
+            "log_prior_total": np.array(self._summary.log_total),
+            "log_normaliser": np.array(-self._tilted(theta).nu),
+            "face_directions": np.array([face.direction for face in self.faces]).reshape(len(self.faces), self.size),
+            "face_thresholds": np.array([face.threshold for face in self.faces]),
+        }
+
+
+def faces_of(state: Mapping[str, Floats]) -> tuple[Face, ...]:
+    return tuple(map(Face, state["face_directions"], map(float, state["face_thresholds"])))
+
+
+def log_ratio(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) -> Floats:
+    """log p - log_prior for any outcomes, in the domain or not. The ratio that bounds refer to is the prior's total
+    times greater."""
+    logs = outcomes.features.scores(theta)
+    logs -= state["log_normaliser"]
+    if outcomes.bounds:
+        np.clip(logs, *outcomes.log_limits, out=logs)
+    for face in faces_of(state):
+        logs += face.excludes(outcomes.features)
+    logs -= state["log_prior_total"]
+    return logs
+
+
+def exp_of_sum(first: Floats, second: Floats, shift: float = 0.0) -> Floats:
+    """exp(first + second + shift), and 0 wherever `second` is -inf."""
+    result = np.zeros(len(first))
+
+    def fill(chunk: slice) -> None:
+        logs, live = first[chunk] + second[chunk] + shift, second[chunk] > -np.inf
+        np.exp(logs, out=result[chunk], where=True if live.all() else live)
+
+    in_parallel(fill, chunks(len(result), 4))
+    return result
+
+
+def log_sum_exp(logs: Floats) -> float:
+    peak = float(logs.max(initial=-np.inf))
+    if not np.isfinite(peak):
+        return peak
+    return peak + float(np.log(logs.size if logs.min() == peak else np.exp(logs - peak).sum()))
+
+
+def sample_of(outcomes: Outcomes, share: float) -> Outcomes:
+    """One outcome at random from each run of 1 / share."""
+    count = len(outcomes.log_prior)
+    edges = np.linspace(0, count, int(np.ceil(share * count)) + 1).astype(np.intp)
+    return outcomes if share >= 1 else outcomes.take(np.random.default_rng(count).integers(edges[:-1], edges[1:]))
+
+
+def _stand_in(outcomes: Outcomes, share: float) -> Outcomes:
+    """A sample that has the prior mass of those left out too."""
+    sample = sample_of(outcomes, share)
+    return replace(sample, log_prior=sample.log_prior - np.log(share))
+
+
+def _summarise(outcomes: Outcomes) -> _Summary:
+    features, names = outcomes.features, tuple(dict.fromkeys(bound.name for bound in outcomes.bounds))
+    return _Summary(features.size, len(features.dense), features.outcomes, names, log_sum_exp(outcomes.log_prior))
+
+
+def _restrict(outcomes: Outcomes, faces: tuple[Face, ...]) -> Outcomes:
+    for face in faces:
+        outcomes = replace(outcomes, log_prior=outcomes.log_prior + face.excludes(outcomes.features))
+    return outcomes
+
+
+def _possible(outcomes: Outcomes) -> Outcomes:
+    live = outcomes.log_prior > -np.inf
+    return outcomes if live.all() else outcomes.take(np.flatnonzero(live))
+
+
+def _score_and_sum(outcomes: Outcomes, theta: Floats) -> tuple[Scored, Sums]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores, sums = outcomes.features.tilted(theta, outcomes.log_prior)
+    return Scored(outcomes, scores), sums
+
+
+def _first(pair: tuple[Scored, Sums]) -> Scored:
+    return pair[0]
+
+
+def _second(pair: tuple[Scored, Sums]) -> Sums:
+    return pair[1]
+
+
+def _log_mass(shard: Scored) -> float:
+    return log_sum_exp(shard.outcomes.log_prior + shard.scores)
+
+
+def _least_log_mass(shard: Scored) -> float:
+    logs = shard.outcomes.log_prior + shard.scores
+    return float(logs.min(initial=np.inf, where=logs > -np.inf))
+
+
+def _clipped_sums(shard: Scored, nu: float, log_total: float) -> tuple[Floats, Floats]:
+    probabilities, cut = ratio_bounds.clipped(shard, nu, log_total)
+    weights, features = ratio_bounds.curvature_weights(probabilities, cut), shard.outcomes.features
+    totals = [probabilities.sum(), probabilities @ np.where(probabilities > 0, cut, 0), weights.sum()]
+    return np.array(totals), np.array([features.sums(probabilities), features.sums(weights)])
+
+
+def _weigh(shard: Scored, nu: float, log_total: float, mass: float) -> Weighted:
+    outcomes = shard.outcomes
+    if outcomes.bounds:
+        return Weighted(
+            outcomes.features, ratio_bounds.curvature_weights(*ratio_bounds.clipped(shard, nu, log_total)) / mass
+        )
+    return Weighted(outcomes.features, exp_of_sum(shard.scores, outcomes.log_prior, nu - log_total))
+
+
+def _greatest_score(outcomes: Outcomes, direction: Floats) -> float:
+    return float(outcomes.features.scores(direction).max(initial=-np.inf, where=outcomes.log_prior > -np.inf))
+
+
+def _off_face(shard: Scored, face: Face, nu: float, log_total: float) -> tuple[float, float, float]:
+    """How many outcomes the face drops, their mass, and how many have a floor or are on neither side clearly."""
+    outcomes = shard.outcomes
+    height = np.where(outcomes.log_prior > -np.inf, outcomes.features.scores(face.direction) - face.threshold, np.inf)
+    off = height < 0
+    mass = ratio_bounds.clipped(shard, nu, log_total)[0] @ off
+    return float(off.sum()), float(mass), float(np.sum(np.where(off, outcomes.limits[0] > 0, height < FACE_FALL / 2)))

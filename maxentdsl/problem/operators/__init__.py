@@ -1,0 +1,1 @@
+"""Linear maps that keep their structure: dense, sparse, indicator and factored."""

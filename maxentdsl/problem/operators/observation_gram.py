@@ -1,0 +1,55 @@
+"""A' W A where W has a block for each observation, and each design takes one row of its basis for each.
+
+That is a function with several components, such as a GP's, taken at each observation's input. The rows of
+observation i are then the sum over strands s of c_is b_is', so the part of the Gram matrix between two strands is
+the sum over i of (c_is' W_i c_it) b_is b_it': one dense product, with no sparse algebra.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, consecutive
+from maxentdsl.problem.operators.design import Design
+from maxentdsl.records import record
+
+MOST = 24  # strands, whose pairs are taken one at a time
+REPEATS = 4  # observations for each row of a basis, beyond which it pays to add up their weights first
+
+
+@record
+class Strands:
+    coefficients: Floats  # c, by observation, row and strand
+    bases: Sequence[Floats]  # each strand's b, with a column for each observation
+
+    @staticmethod
+    def of(designs: Sequence[Design], count: int) -> Strands | None:
+        """Of designs side by side over `count` observations. Each column of a design with no basis is a strand."""
+        if not 0 < sum(design.mix.shape[1] if design.basis is None else 1 for design in designs) <= MOST:
+            return None
+        parts, bases = [], []
+        for design in designs:
+            mix, basis, at = design.mix, design.basis, np.zeros(count, int)
+            if basis is None:
+                parts.append(mix.toarray())
+                bases += [np.ones((1, count))] * mix.shape[1]
+                continue
+            owners = np.repeat(np.arange(count), np.diff(mix.indptr[:: mix.shape[0] // count]))
+            at[owners] = mix.indices
+            if not isinstance(basis, np.ndarray) or count > REPEATS * len(basis) or (at[owners] != mix.indices).any():
+                return None
+            parts.append((mix @ np.ones(len(basis)))[:, None])
+            bases.append(basis.T.take(at, axis=1))
+        return Strands(np.hstack(parts).reshape(count, -1, len(bases)), bases)
+
+    def gram(self, blocks: Floats) -> Floats:
+        spans = consecutive([len(basis) for basis in self.bases])
+        gram = np.zeros((spans[-1].stop,) * 2)
+        weights = (self.coefficients.mT @ (blocks @ self.coefficients)).T.copy()
+        for s, t in combinations_with_replacement(range(len(spans)), 2):
+            part = (self.bases[s] * weights[s, t]) @ self.bases[t].T
+            gram[spans[s], spans[t]], gram[spans[t], spans[s]] = part, part.T
+        return gram

@@ -1,0 +1,312 @@
+"""A matrix made of designs, each at its own rows and columns, and the weighted Gram matrix A' W A."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from maxentdsl.arrays import Floats, Ints, Sparse, consecutive
+from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.operators.observation_gram import Strands
+from maxentdsl.problem.terms import Curvature
+from maxentdsl.records import record
+from maxentdsl.threads import chunks, in_parallel, in_shares
+
+BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping its tables apart
+SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
+
+
+@record
+class Piece:
+    rows: slice
+    columns: slice
+    design: Design
+
+
+@record
+class Dense:
+    entries: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.entries.shape
+
+    def matvec(self, vector: Floats) -> Floats:
+        return self.entries @ vector
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        return vector @ self.entries
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        return self.entries if rows is None else self.entries[rows]
+
+    @cached_property
+    def absolute(self) -> Dense:
+        return Dense(np.abs(self.entries))
+
+    @cached_property
+    def column_norms(self) -> Floats:
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.entries, self.entries)))
+
+    def gram(self, weights: Curvature) -> Floats:
+        if weights.blocks.ndim == 1:
+            gram = _scaled_gram([Table(slice(None), self.entries)], self.shape[1], weights.blocks)
+        else:
+            gram = self.entries.T @ weights.blocks_times(self.entries)
+        if weights.low_rank is not None:
+            reduced = weights.low_rank @ self.entries
+            return _less(gram, reduced.T @ reduced)
+        return gram
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
+        """The product with a block-diagonal matrix, given as (its rows, its columns, the block or None for I)."""
+        entries = np.empty((len(self.entries), width))
+        for old, new, block in maps:
+            entries[:, new] = self.entries[:, old] if block is None else self.entries[:, old] @ block
+        return Dense(entries)
+
+
+@record
+class Table:
+    """Some columns of a matrix: `entries`, with each row times its factor."""
+
+    columns: slice
+    entries: Floats
+    factors: Floats | None = None
+
+    @property
+    def features(self) -> Features:
+        return Features(self.entries.T)
+
+    def squares(self, rows: slice) -> Floats:
+        """Each column's sum of squares over these rows."""
+        part = self.entries[rows] if self.factors is None else self.entries[rows] * self.factors[rows, None]
+        return np.asarray(np.einsum("ij,ij->j", part, part))
+
+    def scaled(self, vector: Floats) -> Floats:
+        return vector if self.factors is None else vector * self.factors
+
+
+@record
+class Borrowed:
+    """The same operations as Dense, on the designs' own tables of features, which are too big to copy."""
+
+    shape: tuple[int, int]
+    tables: Sequence[Table]
+
+    def matvec(self, vector: Floats) -> Floats:
+        first, *others = (table.scaled(table.features.scores(vector[table.columns])) for table in self.tables)
+        return sum(others, first)
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[1])
+        for table in self.tables:
+            result[table.columns] = table.features.sums(table.scaled(vector))
+        return result
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        chosen = slice(None) if rows is None else rows
+        result = _beside(self.tables, self.shape[0] if rows is None else len(rows), self.shape[1], float)
+        for table in self.tables:
+            factors = 1.0 if table.factors is None else table.factors[chosen, None]
+            np.multiply(table.entries[chosen], factors, out=result[:, table.columns])
+        return result
+
+    @cached_property
+    def absolute(self) -> Borrowed:
+        tables = [
+            Table(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors)) for t in self.tables
+        ]
+        return Borrowed(self.shape, tables)
+
+    @cached_property
+    def column_norms(self) -> Floats:
+        squares = np.zeros(self.shape[1])
+        for table in self.tables:
+            squares[table.columns] = sum(in_parallel(table.squares, chunks(*table.entries.shape)))
+        return np.sqrt(squares)
+
+    def gram(self, weights: Curvature) -> Floats:
+        if weights.blocks.ndim > 1:
+            return Dense(self.array()).gram(weights)
+        gram = _scaled_gram(self.tables, self.shape[1], weights.blocks)
+        if (low_rank := weights.low_rank) is None:
+            return gram
+        reduced = np.zeros((low_rank.shape[0], self.shape[1]))
+        for table in self.tables:
+            mix = low_rank if table.factors is None else low_rank @ sparse.diags_array(table.factors)
+            reduced[:, table.columns] = mix @ table.entries
+        return _less(gram, reduced.T @ reduced)
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
+        return Dense(self.array()).through(maps, width)
+
+
+@record
+class Factored:
+    """The same operations as Dense, on designs that are never multiplied out."""
+
+    shape: tuple[int, int]
+    pieces: Sequence[Piece]
+
+    def matvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[0])
+        for piece in self.pieces:
+            result[piece.rows] += piece.design.matvec(vector[piece.columns])
+        return result
+
+    def rmatvec(self, vector: Floats) -> Floats:
+        result = np.zeros(self.shape[1])
+        for piece in self.pieces:
+            result[piece.columns] += piece.design.rmatvec(vector[piece.rows])
+        return result
+
+    def array(self, rows: Ints | None = None) -> Floats:
+        result = np.zeros((self.shape[0] if rows is None else len(rows), self.shape[1]))
+        for piece in self.pieces:
+            if rows is None:
+                result[piece.rows, piece.columns] = piece.design.array()
+            else:
+                inside = np.flatnonzero((rows >= piece.rows.start) & (rows < piece.rows.stop))
+                result[inside, piece.columns] = piece.design.take(rows[inside] - piece.rows.start).array()
+        return result
+
+    @cached_property
+    def absolute(self) -> Factored:
+        """An upper bound on the absolute entries."""
+        return Factored(self.shape, [Piece(p.rows, p.columns, p.design.absolute()) for p in self.pieces])
+
+    @cached_property
+    def column_norms(self) -> Floats:
+        """As if nothing cancelled between the rows of a basis."""
+        squares = np.zeros(self.shape[1])
+        for piece in self.pieces:
+            mixed, basis = piece.design.mix.power(2).sum(axis=0), piece.design.basis
+            squares[piece.columns] += mixed if basis is None else (basis * basis).T @ mixed
+        return np.sqrt(squares)
+
+    def gram(self, weights: Curvature) -> Floats:
+        """The weights must not join the rows of different terms."""
+        gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
+        if weights.blocks.ndim == 3 and weights.low_rank is None and (strands := self._strands(len(weights.blocks))):
+            columns = np.r_[tuple(piece.columns for piece in self.pieces)]
+            gram[np.ix_(columns, columns)] = strands.gram(weights.blocks)
+            return gram
+        blocks = weights.sparse_blocks()
+        for rows, pieces, mix, spans in self._terms:
+            middle = mix.T.tocsr() @ (blocks[rows, rows] @ mix)
+            for k, (piece, span) in enumerate(zip(pieces, spans, strict=True)):
+                half = _times(middle[span, span.start :].T, piece.design.basis)
+                for other, part in zip(pieces[k:], spans[k:], strict=True):
+                    basis, right = other.design.basis, half[part.start - span.start : part.stop - span.start]
+                    block = _dense(right if basis is None else basis.T @ right)
+                    gram[other.columns, piece.columns] += block
+                    if other is not piece:
+                        gram[piece.columns, other.columns] += block.T
+            if weights.low_rank is not None:
+                low_rank = (sparse.csr_array(weights.low_rank)[:, rows] @ mix).tocsc()
+                parts = [_times(low_rank[:, span], p.design.basis) for p, span in zip(pieces, spans, strict=True)]
+                dense = sum(part.size for part in parts) * 8 > low_rank.shape[0] * self.shape[1]
+                reduced = (
+                    np.hstack([_dense(part) for part in parts])
+                    if dense
+                    else sparse.hstack([sparse.csr_array(part) for part in parts])
+                )
+                columns = np.r_[tuple(piece.columns for piece in pieces)]
+                removed[np.ix_(columns, columns)] += _dense(reduced.T @ reduced)
+        return gram if weights.low_rank is None else _less(gram, removed)
+
+    @cached_property
+    def _strands(self) -> Callable[[int], Strands | None]:
+        """For a number of observations. A batch of blocks is the curvature of one likelihood, with all the rows."""
+        return cache(partial(Strands.of, [piece.design for piece in self.pieces]))
+
+    @cached_property
+    def _terms(self) -> list[tuple[slice, list[Piece], Sparse, list[slice]]]:
+        """For each range of rows: its pieces, their mixes side by side, and where each mix is."""
+        grouped: dict[tuple[int, int], list[Piece]] = {}
+        for piece in self.pieces:
+            grouped.setdefault((piece.rows.start, piece.rows.stop), []).append(piece)
+        mixes = {rows: [piece.design.mix for piece in pieces] for rows, pieces in grouped.items()}
+        return [
+            (slice(*rows), grouped[rows], sparse.hstack(own, format="csr"), consecutive([mix.shape[1] for mix in own]))
+            for rows, own in mixes.items()
+        ]
+
+    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> LinearMap:
+        by_start = {(old.start, old.stop): (new, block) for old, new, block in maps}
+        pieces = []
+        for piece in self.pieces:
+            columns, block = by_start[piece.columns.start, piece.columns.stop]
+            pieces.append(Piece(piece.rows, columns, piece.design if block is None else piece.design.through(block)))
+        return assemble((self.shape[0], width), pieces)
+
+
+LinearMap: TypeAlias = Dense | Borrowed | Factored
+
+
+def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
+    """The matrix in its cheaper form: dense, unless the factors are much smaller."""
+    factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
+    stored = sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in factored.pieces)
+    if shape[0] * shape[1] > max(SMALL, 2 * stored):
+        return factored
+    if shape[0] * shape[1] >= BORROWED and all(piece.design.mix.shape[0] == shape[0] for piece in factored.pieces):
+        return Borrowed(shape, [_table(piece) for piece in factored.pieces])
+    return Dense(factored.array())
+
+
+def _table(piece: Piece) -> Table:
+    """With no copy, where each row of the design is a multiple of the same row of its basis."""
+    mix, basis = piece.design.mix, piece.design.basis
+    each = np.arange(mix.shape[0] + 1)
+    square = isinstance(basis, np.ndarray) and len(basis) == mix.shape[0] and basis.flags.forc
+    if not (square and np.array_equal(mix.indptr, each) and np.array_equal(mix.indices, each[:-1])):
+        return Table(piece.columns, piece.design.array())
+    return Table(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
+
+
+def _beside(tables: Sequence[Table], height: int, width: int, precision: DTypeLike) -> Floats:
+    """Zeros, in the order in which the largest table lies in memory."""
+    by_rows = not tables or max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
+    return np.zeros((height, width), precision, "C" if by_rows else "F")
+
+
+def _scaled_gram(tables: Sequence[Table], width: int, weights: Floats) -> Floats:
+    """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
+    roots = np.sqrt(np.maximum(weights, 0), dtype=float)
+    scales = [table.scaled(roots)[:, None] for table in tables]
+
+    def add_up(pieces: Sequence[slice]) -> Floats:
+        buffer = _beside(tables, pieces[0].stop - pieces[0].start if pieces else 0, width, weights.dtype)
+        gram = np.zeros((width, width))
+        for rows in pieces:
+            chunk = buffer[: rows.stop - rows.start]
+            for table, scale in zip(tables, scales, strict=True):
+                np.multiply(table.entries[rows], scale[rows], out=chunk[:, table.columns])
+            gram += chunk.T @ chunk
+        return gram
+
+    return np.asarray(sum(in_shares(add_up, chunks(len(weights), width))))
+
+
+def _less(gram: Floats, removed: Floats) -> Floats:
+    """gram - removed, with exact zeros for the columns of which only rounding is left."""
+    left = gram - removed
+    gone = left.diagonal() <= 1e-14 * gram.diagonal()
+    left[gone] = left[:, gone] = 0
+    return left
+
+
+def _times(mix: Sparse, basis: Floats | Sparse | None) -> Floats | Sparse:
+    return mix if basis is None else mix @ basis
+
+
+def _dense(matrix: Floats | Sparse) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), dtype=float)

@@ -1,0 +1,217 @@
+"""From an expression graph to an `Affine` value, or to the reason why it is not one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+import numpy as np
+from scipy import sparse
+
+from maxentdsl.errors import Span, SpecError, located
+from maxentdsl.semantics.affine import rows as affine
+from maxentdsl.semantics.affine.atoms import Atoms, Batch, Extremes, FeatureMeans, Quotients
+from maxentdsl.semantics.affine.leaves import linear_leaf, projected
+from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
+from maxentdsl.semantics.values import limits
+from maxentdsl.semantics.values.array import Array, Axis, enumerated, number, take
+from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, walk
+from maxentdsl.semantics.values.loops import Segments
+from maxentdsl.semantics.values.pointwise import add, compute, divide, extreme, function_of, multiply, operand, power
+from maxentdsl.semantics.values.vectors import eigmin, inner, pick
+from maxentdsl.semantics.variables.linearity import STRUCTURAL, distributed, is_linear, passes
+from maxentdsl.semantics.variables.reductions import extremum, total
+from maxentdsl.semantics.variables.unknowns import Kind, Unknown, conditional, draw, expect, ratio_of, unknowns_in
+
+
+class Place(Enum):
+    """Where a node stands."""
+
+    CONSTRAINT = auto()  # outside any E[...]
+    EXPECTATION = auto()
+    MODEL = auto()  # a natural argument, which is taken at the unknowns' means
+
+
+class KindChanged(Exception):
+    """An unknown has turned out to need more than its mean, so what was linearised before is out of date."""
+
+
+@dataclass(eq=False)
+class Lineariser:
+    atoms: Atoms = field(default_factory=Atoms)
+    span: Span | None = None  # the statement being lowered
+    done: dict[tuple[Lazy, Place], Affine] = field(default_factory=dict)
+
+    def __call__(self, value: Value, place: Place) -> Affine:
+        if not isinstance(value, Lazy):
+            return Affine.constant(operand(value))
+        if (value, place) not in self.done:
+            with located(value.span):
+                self.done[value, place] = self.lower(value, place)
+        return self.done[value, place]
+
+    def lower(self, node: Lazy, place: Place) -> Affine:
+        if node.operation is expect:
+            return self(node.arguments[0], Place.EXPECTATION)
+        if place is Place.EXPECTATION:
+            node = distributed(node)
+        if passes(node) if place is Place.EXPECTATION else is_linear(node):
+            return self.through(node, place)
+        if place is Place.CONSTRAINT:
+            return self.placeholder(node)
+        if "unknown" in node.options and node.options["unknown"].kind is not Kind.TABULATED:
+            return linear_leaf(node, self.atoms)
+        if place is Place.MODEL and node.operation is not draw:
+            tabulated = node.random and all(unknown.kind is Kind.TABULATED for unknown in unknowns_in(node))
+            hint = "To use the mean of this, put it in `E[...]`." if tabulated else "Use its natural arguments."
+            raise SpecError("a model's arguments must be affine in the unknowns", hint=hint)
+        return self.nonlinear(node)
+
+    def through(self, node: Lazy, place: Place) -> Affine:
+        """A linear operation."""
+        operation, arguments = node.operation, list(node.arguments)
+        if operation in STRUCTURAL:
+            moved = STRUCTURAL[operation]
+            ids, rows = pooled([self(argument, place) for argument in arguments[moved]])
+            arguments[moved] = ids
+            return Affine(operand(node.rebuilt(arguments)), rows)
+        if operation is add:
+            return affine.added([self(argument, place) for argument in arguments])
+        if operation is total:
+            return affine.summed(self(arguments[0], place), operand(arguments[1]), node.options["segments"])
+        waiting, known = arguments if isinstance(arguments[0], Lazy) else arguments[::-1]
+        factor = compute(np.reciprocal, known) if operation is divide else operand(known)
+        if operation is not inner:
+            return affine.scaled(self(waiting, place), factor)
+        direct = None if place is Place.CONSTRAINT else projected(waiting, factor, self.atoms)
+        return direct or components_summed(affine.scaled(self(waiting, place), factor))
+
+    def nonlinear(self, node: Lazy) -> Affine:
+        """A node under E that E does not pass through."""
+        if has_ratio(node):
+            raise SpecError("`ratio(x)` can only be bounded", hint="Write `lo <= ratio(x) <= hi`.")
+        unknowns = unknowns_in(node)
+        if all(is_tabulable(unknown) for unknown in unknowns):
+            require_more_than_mean(unknowns)
+            return self.fresh(FeatureMeans(node, self.span), template_of(node))
+        factors = product_factors(node)
+        if len(unknowns) > 1:
+            names = " and ".join(f"`{unknown.name}`" for unknown in unknowns)
+            raise SpecError(f"this combines the unknowns {names} in a way that is not linear, so it is not convex")
+        unknown = unknowns[0]
+        if unknown.kind in (Kind.PROCESS, Kind.CONJUGATE) or unknown.flat:
+            what = "is Flat, so it has only a mean" if unknown.flat else "can enter a constraint only linearly"
+            raise SpecError(f"`{unknown.name}` {what}, and this needs more")
+        if factors is None:
+            raise SpecError(f"only the first and second moments of `{unknown.name}` can be constrained")
+        limits.check(unknown.space.width, limits.SECOND_ORDER, "components with second moments")
+        require_more_than_mean(unknowns)
+        result = self.product(unknown, *(self(factor, Place.EXPECTATION) for factor in factors))
+        return components_summed(result) if node.operation is inner else result
+
+    def product(self, unknown: Unknown, left: Affine, right: Affine) -> Affine:
+        """(a . z + a0) (b . z + b0), in the first and second moments of z."""
+        template, ids = aligned([left.ids, right.ids])
+        a, b = left.at(ids[0]), right.at(ids[1])
+        batch, start = self.atoms.coordinates(unknown, second=True)
+        rows, mine, theirs = a.entry_pairs(b)
+        members, at = np.divmod(np.array([a.matrix.indices[mine], b.matrix.indices[theirs]]) - start, batch.width)
+        width, low, high = unknown.space.width, at.min(0), at.max(0)
+        if (members[0] != members[1]).any():
+            raise SpecError(f"this multiplies two different members of `{unknown.name}`, which is not convex")
+        if (high >= width).any():
+            raise SpecError(f"only the first and second moments of `{unknown.name}` can be constrained")
+        columns = start + members[0] * batch.width + width + low * (2 * width - low - 1) // 2 + high
+        entries = (a.matrix.data[mine] * b.matrix.data[theirs], (rows, columns))
+        squares = Rows(sparse.csr_array(entries, shape=(len(a), self.atoms.size)), -a.constant * b.constant)
+        return Affine.shaped(template, squares + a * b.constant + b * a.constant)
+
+    def placeholder(self, node: Lazy) -> Affine:
+        """A node outside E that is not linear: an atom that the constraint will have to remove."""
+        if node.random:
+            alone = "Write `lo <= ratio(x) <= hi`, with `ratio(x)` alone; the bounds may depend on `x`."
+            hint = alone if has_ratio(node) else "Put it in `E[...]` or `P[...]`."
+            raise SpecError("this is random, and a constraint is about expectations", hint=hint)
+        operation, span = node.operation, node.span
+        is_abs = operation is function_of and node.options["name"] == "abs"
+        if not is_abs and operation not in (conditional, extreme, extremum, eigmin):
+            raise SpecError(
+                "this is not affine in the expectations, so the problem would not be convex", hint=advice(node)
+            )
+        parts = [
+            self(argument, Place.CONSTRAINT) for argument in node.arguments[: 1 if operation is extremum else None]
+        ]
+        if operation is extremum:
+            slot = operand(node.arguments[1])
+            order, lengths, runs, axis = affine.by_segments(parts[0], node.options["segments"])
+            pieces = parts[0].rows[order]
+            made = self.fresh(
+                Extremes(pieces, lengths, node.options["largest"], span), enumerated((Axis(len(lengths)),))
+            )
+            template = operand(node.rebuilt([parts[0].ids, slot]))
+            return Affine(affine.with_faults_of(take(runs, {axis: slot}), template), made.rows)
+        if operation is eigmin:
+            ids, side = parts[0].ids, dims_of(node.arguments[0])[0].size
+            template = enumerated(ids.axes).inheriting(ids)
+            return self.fresh(
+                Extremes(parts[0].at(ids), np.full(template.data.size, side**2), False, span, side), template
+            )
+        if is_abs:
+            parts.append(affine.scaled(parts[0], number(-1)))
+        all_ids, rows = pooled(parts)
+        template, met = aligned(all_ids)
+        if operation is conditional:
+            return self.fresh(Quotients(rows[met[0].data.ravel()], rows[met[1].data.ravel()], span), template)
+        pieces = rows[np.stack([each.data for each in met], -1).ravel()]
+        lengths = np.full(template.data.size, len(parts))
+        return self.fresh(Extremes(pieces, lengths, is_abs or node.options["largest"], span), template)
+
+    def fresh(self, batch: Batch, template: Array) -> Affine:
+        return Affine.shaped(template, Rows.of_atoms(self.atoms.add(batch) + np.arange(batch.size)))
+
+
+def has_ratio(node: Lazy) -> bool:
+    return any(isinstance(each, Lazy) and each.operation is ratio_of for each in walk(node))
+
+
+def template_of(node: Lazy) -> Array:
+    return enumerated(node.axes, dims_of(node))
+
+
+def is_tabulable(unknown: Unknown) -> bool:
+    scalar_normal = unknown.kind is Kind.NORMAL_MEAN and not unknown.space.dims and not unknown.flat
+    return scalar_normal or unknown.kind is Kind.TABULATED
+
+
+def require_more_than_mean(unknowns: list[Unknown]) -> None:
+    changed = [unknown for unknown in unknowns if unknown.kind is Kind.NORMAL_MEAN]
+    for unknown in changed:
+        unknown.beyond_mean = True
+    if changed:
+        raise KindChanged
+
+
+def product_factors(node: Lazy) -> tuple[Value, Value] | None:
+    """The two factors of a product, a square or a `dot`."""
+    if node.operation in (multiply, inner):
+        return node.arguments[0], node.arguments[1]
+    exponent = node.arguments[-1]
+    if node.operation is power and isinstance(exponent, Array) and not exponent.levels and (exponent.data == 2).all():
+        return multiply(node.arguments[0], replace(exponent, data=exponent.data / 2)), node.arguments[0]
+    return None
+
+
+def components_summed(value: Affine) -> Affine:
+    axis = Axis(value.ids.shape[0])
+    spread = Affine(operand(pick(value.ids, axis.positions)), value.rows)
+    return affine.summed(spread, Array(np.asarray(0)), Segments(axis, np.array([axis.size])))
+
+
+def advice(node: Lazy) -> str | None:
+    if node.operation is divide:
+        return "Multiply out: `E[a] / E[b] == c` is `E[a] == c * E[b]`."
+    if product_factors(node):
+        return "Fix one factor at a number: for a variance, fix the mean m and constrain `E[(x - m)^2]`."
+    if node.operation is function_of:
+        return "Apply the inverse function to the other side instead."
+    return None

@@ -1,0 +1,176 @@
+"""Distributions of a named family, as values."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import SpecError, Unbounded
+from maxentdsl.problem.families import Family
+from maxentdsl.records import record
+from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, union
+from maxentdsl.semantics.values.graph import Indices, Lazy, Value, deferrable, describe, dims_of, lift, specimen, walk
+from maxentdsl.semantics.values.pointwise import add, by_label, meet, multiply, operand
+from maxentdsl.semantics.values.text_keys import numeric
+from maxentdsl.semantics.values.vectors import dot, inner
+from maxentdsl.syntax import tree
+
+
+class Model(Entity):
+    noun = "a distribution"
+
+    @abstractmethod
+    def logp(self, value: Value, scope: Scope) -> Value: ...
+
+
+@record
+class FamilyName(Entity):
+    family: type[Family]
+
+    @property
+    def noun(self) -> str:
+        return f"the family `{self.family.__name__}`, with no arguments"
+
+    def call(self, node: tree.Call, scope: Scope) -> Value:
+        family = self.family
+        given = dict(zip(family.usual, node.arguments, strict=False))
+        if len(node.arguments) > len(given) or any(key.name in given for key, _ in node.keywords):
+            raise SpecError(f"this call does not fit `{family.__name__}({', '.join(family.usual)})`")
+        given |= {key.name: value for key, value in node.keywords}
+        arguments = {name: evaluate(each, scope) for name, each in given.items()}
+        arguments = {name: v if isinstance(v, Lazy) else numeric(operand(v)) for name, v in arguments.items()}
+        for name, value in arguments.items():
+            refuse_scalar_terms(value, name)
+        shapes = {name: operand(specimen(value)).shape for name, value in arguments.items()}
+        return Parametric(family, family.event_rank(shapes), arguments)
+
+
+def refuse_scalar_terms(argument: Value, name: str) -> None:
+    """A number added to a matrix goes to every entry, where the writer nearly always means the diagonal."""
+
+    def terms(node: Lazy) -> list[Value]:
+        return [each for each in node.arguments if node.operation in (add, multiply) and len(dims_of(each)) == 2]
+
+    for node in walk(argument, terms) if len(dims_of(argument)) == 2 else ():
+        if isinstance(node, Lazy) and node.operation is add and len(terms(node)) < len(node.arguments):
+            hint = f"Multiply the number by `eye({dims_of(node)[0].size})`."
+            raise SpecError(f"a number is added to every entry of the matrix `{name}`", node.span, hint)
+
+
+@record
+class Batch:
+    """Arrays laid out as a family wants them: a row for each distribution. `template` has an element for each."""
+
+    template: Array
+    arrays: list[Array]
+    rank: int
+
+    @staticmethod
+    def of(arrays: list[Array], rank: int, axes: Axes = ()) -> Batch:
+        axes = union(axes, *(array.axes for array in arrays))
+        if rank == 0:  # components are independent distributions
+            met = [array.on(axes) for array in meet(arrays)]
+            return Batch(enumerated(axes, met[0].dims).inheriting(*arrays), met, rank)
+        labels = max((array.dims[0] for array in arrays if array.dims), key=lambda each: each.keyed)
+        for array in arrays:
+            if set(array.shape) - {labels.size}:
+                raise SpecError(f"this distribution has {labels.size} components, so it does not fit {describe(array)}")
+        arrays = [by_label(array, 0, labels) if len(array.dims) == 1 else array for array in arrays]
+        return Batch(enumerated(axes).inheriting(*arrays), [array.on(axes) for array in arrays], rank)
+
+    @property
+    def columns(self) -> list[Floats]:
+        size = self.template.data.size
+        return [array.data.reshape(size, *array.shape * self.rank) for array in self.arrays]
+
+    def result(self, data: Floats, model: Family) -> Array:
+        """A value for each distribution, with a fault where its parameters are invalid."""
+        labels = [array.dims[0] for array in self.arrays if array.dims and self.rank]
+        dims = self.template.dims + tuple(max(labels, key=lambda each: each.make is not None) for _ in data.shape[1:])
+        shaped = Array(data.reshape(self.template.data.shape + data.shape[1:]), self.template.axes, dims)
+        mask, cause = model.invalid
+        hint = "No value is clipped. Use an input nearer to the data, or a stronger prior."
+
+        def error(_: int) -> SpecError:
+            return SpecError(
+                f"the model is not a distribution here: {cause}", hint=hint if "precision" in cause else None
+            )
+
+        invalid = np.broadcast_to(mask, len(data)).reshape(self.template.data.shape)
+        return shaped.inheriting(self.template).flagged(invalid, error, tolerated=True)
+
+
+@deferrable
+def family_logp(value: Value, *arguments: Value, family: type[Family], rank: int, names: tuple[str, ...]) -> Value:
+    if rank and len(dims_of(value)) != 1:
+        raise SpecError(f"an outcome of this {family.__name__} is a vector, and this is {describe(value)}")
+    batch = Batch.of([numeric(operand(each)) for each in (value, *arguments)], rank)
+    y, *columns = batch.columns
+    model = family.of(dict(zip(names, columns, strict=True)))
+    logs = batch.result(model.logp(y), model)
+    size = math.prod(logs.shape)
+    flat = logs.arranged(lambda data: data.reshape(*data.shape[: len(logs.axes)], size), logs.axes, (Labels(size),))
+    return inner(flat, Array(np.ones(size), (), flat.dims))
+
+
+@record
+class Parametric(Model):
+    family: type[Family]
+    rank: int  # of an outcome: 0 if components are independent
+    arguments: Mapping[str, Value]
+
+    @property
+    def axes(self) -> Axes:
+        return union(*(value.axes for value in self.arguments.values()))
+
+    def taken(self, indices: Indices) -> Parametric:
+        return replace(self, arguments={name: lift(value, indices) for name, value in self.arguments.items()})
+
+    def estimate(self, scope: Scope, what: str) -> list[Array]:
+        """The arguments at the unknowns' means."""
+        values = self.arguments.values()
+        return [scope.solved(what).mean(value) if isinstance(value, Lazy) else operand(value) for value in values]
+
+    def logp(self, value: Value, scope: Scope) -> Value:
+        arguments = self.estimate(scope, "`logp` of a fitted model")
+        return family_logp(value, *arguments, family=self.family, rank=self.rank, names=tuple(self.arguments))
+
+    def attribute(self, name: str, scope: Scope) -> Value:
+        batch = Batch.of(self.estimate(scope, f"`.{name}`"), self.rank)
+        model = self.family.of(dict(zip(self.arguments, batch.columns, strict=True)))
+        result = batch.result(model.attribute(name), model)
+        precision = self.arguments.get("precision")
+        if isinstance(precision, Lazy) and scope.beliefs is scope.context.fitted and name != "precision":
+            warn_if_barely_positive(precision, self.rank, scope)
+        return result
+
+
+def warn_if_barely_positive(precision: Lazy, rank: int, scope: Scope) -> None:
+    """The mean is information over precision, so it means little where the precision is below its own sd."""
+    expectations = scope.solved("a precision")
+    least = expectations.mean(precision)
+    along_least: Value = precision
+    if rank:
+        values, vectors = np.linalg.eigh(np.nan_to_num(least.data))
+        direction = Array(vectors[..., 0], least.axes, least.dims[:1])
+        least, along_least = (
+            Array(values[..., 0], least.axes).inheriting(least),
+            dot(dot(precision, direction), direction),
+        )
+    try:
+        value, variance = meet([least, expectations.variance(along_least)])
+    except (SpecError, Unbounded):  # nothing observes it, or not enough to give it a variance
+        return
+    doubtful = (value.data > 0) & (value.data**2 < variance.data) & (value.faults.codes == 0 if value.faults else True)
+    if doubtful.any():
+        where = f"at {doubtful.sum():,} of {doubtful.size:,} inputs" if count(value.axes) > 1 else "at a reported input"
+        line = f"line {precision.span.line}: " if precision.span else ""
+        text = f"{line}the precision is barely positive (below its own standard deviation) {where}"
+        scope.context.warnings[f"{text}; the mean and spread there are unreliable"] = None

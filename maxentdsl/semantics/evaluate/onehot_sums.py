@@ -1,0 +1,80 @@
+"""Sums of `onehot` vectors over a long table, without an entry for each row and level.
+
+The loop's variable is taken for a random row, so that the item is a graph, whose indicators are tabulated sparsely.
+It has the name of a cursor, so whatever would average over it is refused, and the ordinary loop takes over.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxentdsl.errors import MaxentError
+from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.values.array import Array, count, number, sizes
+from maxentdsl.semantics.values.frames import Frame
+from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, walk
+from maxentdsl.semantics.values.loops import element
+from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand
+from maxentdsl.semantics.values.vectors import collect, splice
+from maxentdsl.semantics.variables.linearity import distributed
+from maxentdsl.semantics.variables.partitioned import CURSOR, weighted_sums
+from maxentdsl.semantics.variables.reductions import nonempty
+from maxentdsl.semantics.variables.tabulate import Points, is_sparse, restricted, tabulate
+from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, auxiliary, draw, unknowns_in
+from maxentdsl.syntax import tree
+
+LONG = 10_000  # rows
+
+
+def tally(generator: tree.Expr, scope: Scope, average: bool) -> Value | None:
+    """The sum or the mean, if the generator is of that kind."""
+    if not isinstance(generator, tree.Comprehension) or len(generator.clauses) > 1:
+        return None
+    clause = generator.clauses[0]
+    table = evaluate(clause.collection, scope) if isinstance(clause.collection, tree.Name) else None
+    if not isinstance(table, Frame) or table.axis.size < LONG:
+        return None
+    cursor = auxiliary(CURSOR, clause.span, Finite(table, np.zeros(1, int), np.array([table.axis.size])))
+    inner = scope.within({}, {clause.variable.name: draw(Array(np.asarray(0)), unknown=cursor)})
+    try:
+        item, size = evaluate(generator.element, inner), number(1)
+        if not any(labels.indicator for labels in dims_of(item)):
+            return None
+        kept = evaluate(clause.where, inner) if clause.where else None
+        items = [choose(kept, each, number(0)) if kept else each for each in (item, size)]
+    except MaxentError:  # it needs the rows themselves, or the ordinary loop will say what is wrong
+        return None
+    if dims_of(items[1]) or not all(_of_row_alone(each, cursor) for each in items):
+        return None
+    if kept and kept.axes and is_sparse(kept) and not _sparse_throughout(items[0]):  # the ordinary loop is a join
+        return None
+    points = Points(table.axis, {Variable(cursor, 0): element(table, table.axis.positions)})
+    total, rows = (_summed(each, points) for each in items)
+    return divide(total, nonempty(rows, rows)) if average else total
+
+
+def _of_row_alone(value: Value, cursor: Unknown) -> bool:
+    """With no other unknown, and no inner loop, whose `where` would be a mask over all pairs in place of a join."""
+    if not isinstance(value, Lazy):
+        return True
+    loops = any(isinstance(node, Lazy) and "segments" in node.options for node in walk(value))
+    return not (loops or value.expected) and unknowns_in(value) == [cursor]
+
+
+def _sparse_throughout(item: Value) -> bool:
+    if isinstance(item, Lazy) and (whole := distributed(item)).operation in (splice, collect):
+        return all(map(_sparse_throughout, whole.arguments))
+    return is_sparse(item)
+
+
+def _summed(item: Value, points: Points) -> Value:
+    if not isinstance(item, Lazy):
+        return multiply(item, number(points.axis.size))
+    item = distributed(item)
+    if item.operation in (splice, collect):
+        return item.rebuilt([_summed(each, points) for each in item.arguments])
+    table = tabulate(*restricted(item, np.arange(count(item.axes))), points)
+    sums = Array(weighted_sums(table.matrix, np.ones(points.axis.size)), faults=table.marks.faults)
+    shape = sizes(item.axes) + operand(item.specimen).shape
+    return sums.arranged(lambda data: data.reshape(shape), item.axes, dims_of(item))

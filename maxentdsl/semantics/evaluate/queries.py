@@ -1,0 +1,150 @@
+"""The built-ins that ask about distributions: `E`, `P`, `Var`, `Cov`, `prior`, `entropy` and the like."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.errors import SpecError
+from maxentdsl.records import record
+from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
+from maxentdsl.semantics.evaluate.handles import Handle, members_of
+from maxentdsl.semantics.evaluate.models import Model
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.posterior import summaries
+from maxentdsl.semantics.posterior.standard_errors import first_order, standard_error
+from maxentdsl.semantics.values.array import Array, number
+from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, deferrable, describe, dims_of, specimen
+from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand, subtract, truth
+from maxentdsl.semantics.values.vectors import outer
+from maxentdsl.semantics.variables.partitioned import require_whole
+from maxentdsl.semantics.variables.unknowns import Variable, conditional, expect, ratio_of
+from maxentdsl.syntax import tree
+
+VARIANCE_HINT = "A variance is not linear in the distribution: fix the mean m and constrain `E[(x - m)^2]`."
+
+
+@deferrable
+def condition_of(value: Value) -> Array:
+    return truth(value)
+
+
+@record
+class Moment(Entity):
+    """`E`, `P`, `Var` or `Cov`."""
+
+    name: str
+
+    @property
+    def noun(self) -> str:
+        return f"`{self.name}` with no brackets"
+
+    def call(self, node: tree.Call, scope: Scope) -> Value:
+        raise SpecError(f"`{self.name}` takes square brackets", hint=f"Write `{self.name}[...]`.")
+
+    def index(self, node: tree.Index, scope: Scope) -> Value:
+        if len(node.indices) != 1:
+            raise SpecError(
+                f"`{self.name}[...]` takes one expression", hint=f"For a vector write `{self.name}[[a, b]]`."
+            )
+        value = evaluate(node.indices[0], scope)
+        given = condition(evaluate(node.given, scope)) if node.given else None
+        if given and dims_of(given):
+            raise SpecError(f"one condition is needed after `|`, and this is {describe(given)}")
+        if not isinstance(value, Lazy) or not isinstance(value.specimen, Array):
+            operand(specimen(value))
+        if self.name in ("E", "P"):
+            return mean(condition(value) if self.name == "P" else value, given, scope)
+        expectations = scope.solved(f"`{self.name}`", VARIANCE_HINT)
+        if given is None:
+            return expectations.variance(value) if self.name == "Var" else expectations.covariance_matrix(value)
+        centred = subtract(value, mean(value, given, scope))
+        return mean((multiply if self.name == "Var" else outer)(centred, centred), given, scope)
+
+
+def condition(value: Value) -> Value:
+    known = specimen(value)
+    return value if isinstance(known, Array) and known.data.dtype == bool else condition_of(value)
+
+
+def mean(value: Value, given: Value | None, scope: Scope) -> Value:
+    plain = expect if scope.beliefs is None else scope.solved("`E`").mean
+    if isinstance(value, Lazy) and value.expected:
+        plain = expect
+    if given is None:
+        return plain(value)
+    top, bottom = plain(choose(given, value, number(0))), plain(given)
+    if isinstance(bottom, Array) and (bottom.data == 0).any():
+        scope.context.warnings["a condition after `|` has probability 0, so what is conditioned on it is nan"] = None
+    return conditional(top, bottom) if isinstance(bottom, Lazy) else divide(top, bottom)
+
+
+def under_prior(scope: Scope, expression: tree.Expr) -> Value:
+    value = evaluate(expression, replace(scope, beliefs=scope.context.priors))
+    if isinstance(value, Lazy) and value.random:
+        raise SpecError("`prior(...)` needs an expectation, and this is random", hint="Write `prior(E[...])`.")
+    return value
+
+
+def summary(name: str, function: summaries.Summary) -> Callable[[Scope, tree.Expr], Value]:
+    def of(scope: Scope, unknown: tree.Expr) -> Value:
+        family, member = members_of(evaluate(unknown, scope), name)
+        beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors
+        if member is None:
+            return number(function([Variable(family, each) for each in range(family.axis.size)], beliefs, priors))
+        members, which = np.unique(member.data, return_inverse=True)
+        values = np.array([function([Variable(family, each)], beliefs, priors) for each in members.tolist()])
+        return replace(member, data=values[which].reshape(member.data.shape))
+
+    return of
+
+
+def density(scope: Scope, name: str, unknown: tree.Expr, at: tree.Expr | None) -> Value:
+    variable = evaluate(unknown, scope)
+    family, member = members_of(variable, name)
+    if member is None or not isinstance(variable, Lazy):
+        raise SpecError(f"`{name}` needs one variable, and this is {describe(variable)}")
+    if at is None and scope.beliefs is None:
+        return ratio_of(variable)
+    point = variable if at is None else evaluate(at, scope)
+    beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors if name == "ratio" else None
+    return summaries.density_at(member, point, family=family, beliefs=beliefs, priors=priors)
+
+
+def pdf(scope: Scope, unknown: tree.Expr, at: tree.Expr) -> Value:
+    return density(scope, "pdf", unknown, at)
+
+
+def ratio(scope: Scope, unknown: tree.Expr, at: tree.Expr | None = None) -> Value:
+    return density(scope, "ratio", unknown, at)
+
+
+def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
+    value, clusters = evaluate(expression, scope), evaluate(cluster, scope) if cluster else None
+    require_whole(value, "`se`")
+    expectations = scope.solved("`se`")
+    if not isinstance(value, Lazy):  # an estimate, whose expectations must stay apart
+        value = first_order(evaluate(expression, replace(scope, beliefs=None)), expectations)
+    return standard_error(value, clusters, expectations.beliefs)
+
+
+def multiplier(scope: Scope, constraint: tree.Expr) -> Value:
+    if not isinstance(constraint, tree.Name | tree.Text):
+        raise SpecError("`multiplier` takes the name of a constraint")
+    name = constraint.name if isinstance(constraint, tree.Name) else constraint.value
+    if scope.context.fitted is None:
+        raise NeedsSolution("`multiplier` depends on the solution, so only a report can use it")
+    if name not in scope.context.multipliers:
+        raise SpecError(f"`{name}` bounds a ratio, so it has no multiplier")
+    return scope.context.multipliers[name]
+
+
+def logp(scope: Scope, model: tree.Expr, y: tree.Expr) -> Value:
+    distribution, value = evaluate(model, scope), evaluate(y, scope)
+    if isinstance(distribution, Handle):
+        return distribution.logp(value)
+    if not isinstance(distribution, Model):
+        raise SpecError(f"`logp` needs a model, and this is {describe(distribution)}", model.span)
+    return distribution.logp(value, scope)

@@ -1,0 +1,74 @@
+"""Where names are looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from maxentdsl.errors import SpecError
+from maxentdsl.records import record
+from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
+from maxentdsl.semantics.posterior.expectations import Expectations
+from maxentdsl.semantics.values.array import Array
+from maxentdsl.semantics.values.graph import Indices, NeedsSolution, Value, lift
+
+
+@dataclass(eq=False)
+class Context:
+    """What all the statements of a spec share."""
+
+    builtins: Mapping[str, Value]
+    declared: dict[str, tuple[int, Value]] = field(default_factory=dict)  # each with its statement's position
+    priors: Beliefs = field(default_factory=Beliefs)
+    fitted: Fitted | None = None
+    multipliers: Mapping[str, Array] = field(default_factory=dict)
+    named: dict[tuple[Any, Beliefs | None], Value] = field(default_factory=dict)  # named expressions, once evaluated
+    warnings: dict[str, None] = field(default_factory=dict)
+    resolution: int = 0  # of the quadrature of a Softmax on an interval
+    observed_ranges: dict[Any, tuple[float, float]] = field(default_factory=dict)  # of each such Softmax
+    reshaped: bool = False  # an unknown that was used as a number has turned out to be a vector
+    steps: int = 0
+
+    def scope(self, position: int) -> Scope:
+        """The scope of a statement, with a fresh budget of steps."""
+        self.steps = 0
+        return Scope(self, position, self.fitted)
+
+
+@record
+class Scope:
+    """Local names, over those declared above a statement. With no `beliefs`, expectations wait for the solution.
+
+    The names of `parent` are lifted by `indices` when they are first used.
+    """
+
+    context: Context
+    position: int
+    beliefs: Beliefs | None
+    names: dict[str, Value] = field(default_factory=dict)
+    parent: Scope | None = None
+    indices: Indices = field(default_factory=dict)
+
+    def within(self, indices: Indices, names: Mapping[str, Value] | None = None) -> Scope:
+        return replace(self, names=dict(names or {}), parent=self, indices=indices)
+
+    def local(self, name: str) -> Value | None:
+        if name not in self.names and self.parent and (found := self.parent.local(name)) is not None:
+            self.names[name] = lift(found, self.indices)
+        return self.names.get(name)
+
+    def lookup(self, name: str) -> Value:
+        if (found := self.local(name)) is not None:
+            return found
+        position, value = self.context.declared.get(name, (self.position, None))
+        if value is not None and position < self.position:
+            return value
+        if name not in self.context.builtins:
+            raise SpecError(f"`{name}` is not declared")
+        return self.context.builtins[name]
+
+    def solved(self, what: str, hint: str | None = None) -> Expectations:
+        if self.beliefs is None:
+            raise NeedsSolution(f"{what} depends on the solution, so only a report can use it", hint=hint)
+        return Expectations(self.beliefs)

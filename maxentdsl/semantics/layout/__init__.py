@@ -1,0 +1,1 @@
+"""From rows and variables to the blocks and terms of a problem."""

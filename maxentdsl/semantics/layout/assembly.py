@@ -1,0 +1,86 @@
+"""From rows over atoms to a `Problem`: its blocks, and its terms, cut where they fall into independent parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.errors import Span, located
+from maxentdsl.problem.terms import Bounds, Event, Likelihood, Origin, Problem, Reward, Term
+from maxentdsl.records import record
+from maxentdsl.semantics.affine.atoms import Atoms, grouped
+from maxentdsl.semantics.affine.rows import Rows
+from maxentdsl.semantics.layout.joints import RatioLimit
+from maxentdsl.semantics.layout.placement import Layout, components
+from maxentdsl.semantics.variables.unknowns import Unknown
+
+
+@record
+class Draft:
+    """A term before it is cut. `cost` gives the cost of any rows that are whole units; an event has none."""
+
+    origin: Origin
+    span: Span
+    rows: Rows
+    cost: Callable[[Ints], Bounds | Reward | Likelihood] | None
+    units: Ints | None = None  # rising; rows of one unit stay together. By default each row is one
+
+    @property
+    def unit_of(self) -> Ints:
+        return np.arange(len(self.rows)) if self.units is None else self.units
+
+
+@record
+class Assembly:
+    problem: Problem
+    layout: Layout
+    pieces: Mapping[Draft, list[tuple[Term, Ints]]]
+
+    def gathered(self, draft: Draft, by_term: Mapping[Term, Floats]) -> Floats:
+        """Numbers that belong to the terms' rows, in the order of the draft's."""
+        result = np.zeros(len(draft.rows))
+        for term, rows in self.pieces[draft]:
+            result[rows] = by_term[term]
+        return result
+
+
+def assemble(
+    unknowns: Sequence[Unknown], atoms: Atoms, drafts: Sequence[Draft], limits: Sequence[RatioLimit]
+) -> Assembly:
+    used = np.zeros(atoms.size, bool)
+    for draft in drafts:
+        used[draft.rows.matrix.indices] = True
+    layout = Layout(unknowns, atoms, np.flatnonzero(used))
+    leaders, edges = {}, list(layout.links)
+    for draft in drafts:
+        units, variables = draft.unit_of[draft.rows.entry_rows], layout.variable_of[draft.rows.matrix.indices]
+        leaders[draft] = np.full(draft.unit_of.max(initial=0) + 1, -1)  # some variable of each unit
+        leaders[draft][units] = variables
+        edges.append((leaders[draft][units], variables))
+    part_of = components(layout.size, edges)
+    layout.place(part_of, limits)
+
+    pieces: dict[Draft, list[tuple[Term, Ints]]] = {draft: [] for draft in drafts}
+    events = []
+    for draft in drafts:
+        for _, at in grouped(np.append(part_of, -1)[leaders[draft]][draft.unit_of]):
+            rows = draft.rows[at]
+            common = (origin_of(draft.origin, at, rows, layout.remarks), layout.designs(rows.matrix), rows.constant)
+            if draft.cost is None:
+                events.append(Event(*common))
+            else:
+                with located(draft.span):
+                    pieces[draft].append((Term(*common, draft.cost(at)), at))
+    terms = tuple(term for cut in pieces.values() for term, _ in cut)
+    return Assembly(Problem(tuple(layout.blocks), terms, tuple(events)), layout, pieces)
+
+
+def origin_of(whole: Origin, at: Ints, rows: Rows, remarks: Mapping[int, str]) -> Origin:
+    def remark(row: int) -> str | None:
+        atoms = rows.matrix.indices[rows.matrix.indptr[row] : rows.matrix.indptr[row + 1]].tolist()
+        return remarks[atoms[0]] if atoms and all(atom in remarks for atom in atoms) else None
+
+    return replace(whole, label=lambda row: whole.label(int(at[row])), remark=remark)

@@ -1,0 +1,242 @@
+"""Expectations, variances and quantiles of random expressions, under given beliefs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.errors import SpecError, located
+from maxentdsl.numerics.special import ndtr, ndtri
+from maxentdsl.semantics.affine.atoms import grouped
+from maxentdsl.semantics.affine.linearise import product_factors
+from maxentdsl.semantics.posterior.beliefs import Beliefs
+from maxentdsl.semantics.posterior.laws import Law, integral, rule
+from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean_of
+from maxentdsl.semantics.posterior.standardise import standardised
+from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
+from maxentdsl.semantics.values.faults import recoded
+from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite
+from maxentdsl.semantics.values.pointwise import (
+    ORDERS,
+    add,
+    compute,
+    divide,
+    multiply,
+    operand,
+    ordered,
+    power,
+    subtract,
+)
+from maxentdsl.semantics.values.text_keys import distinct_rows, numeric
+from maxentdsl.semantics.values.vectors import along, collect, inner
+from maxentdsl.semantics.variables.linearity import distributed, meeting, passes
+from maxentdsl.semantics.variables.partitioned_quantiles import weighted_quantiles
+from maxentdsl.semantics.variables.reductions import total
+from maxentdsl.semantics.variables.tabulate import dense, restricted
+from maxentdsl.semantics.variables.unknowns import Kind, conditional, expect, unknowns_in, variables_numbered
+
+BATCH = 16  # iterations that share a quadrature rule, which is split at the kinks of all
+SLACK = 1e-9  # by which a solved probability may fall short of a quantile's level
+
+
+@dataclass(eq=False)
+class Expectations:
+    beliefs: Beliefs
+    done: dict[Lazy, Array] = field(default_factory=dict)
+
+    def mean(self, value: Value) -> Array:
+        if not isinstance(value, Lazy):
+            return numeric(operand(value))
+        if value not in self.done:
+            with located(value.span):
+                self.done[value] = self.mean_of(distributed(value))
+        return self.done[value]
+
+    def mean_of(self, node: Lazy) -> Array:
+        if passes(node):
+            return operand(
+                node.rebuilt([self.mean(each) if isinstance(each, Lazy) else each for each in node.arguments])
+            )
+        unknowns, factors = unknowns_in(node), product_factors(node)
+        if factors and self.independent(*factors):
+            return operand((inner if node.operation is inner else multiply)(*map(self.mean, factors)))
+        if all(unknown.kind is Kind.TABULATED for unknown in unknowns):
+            return self.integrated(node)
+        if "unknown" in node.options:
+            return mean_of(node, self.beliefs)
+        if factors and all(map(is_normal, factors)):
+            products = add(multiply(*map(self.mean, factors)), covariance_of(*factors, self.beliefs))
+            return operand(inner(products, compute(np.ones_like, products)) if node.operation is inner else products)
+        if node.operation is ordered and all(map(is_normal, node.arguments)):
+            difference, holds = subtract(*node.arguments), ORDERS[node.options["operator"]]
+            sign = 1 if holds(1, 0) else -1
+            return compute(
+                lambda mean, variance: np.where(variance > 0, ndtr(sign * mean / np.sqrt(variance)), holds(mean, 0)),
+                self.mean(difference),
+                self.variance(difference),
+            )
+        return self.mean(standardised(node, self.mean, self.beliefs))
+
+    def independent(self, left: Value, right: Value) -> bool:
+        """Whether the two share no unknown and no joint, and one of them is wholly tabulated."""
+        sides = [unknowns_in(left), unknowns_in(right)]
+        wholly_tabulated = any(all(unknown.kind is Kind.TABULATED for unknown in side) for side in sides)
+        return wholly_tabulated and not set(sides[0]) & set(sides[1]) and not self.laws_in(left) & self.laws_in(right)
+
+    def laws_in(self, value: Value) -> set[Law]:
+        if not isinstance(value, Lazy):
+            return set()
+        numbers = np.unique(meeting(value))
+        variables = variables_numbered(numbers[numbers >= 0].tolist(), unknowns_in(value))
+        return {self.beliefs.law(variable) for variable in variables if variable.unknown.kind is Kind.TABULATED}
+
+    def groups(self, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
+        """The node's iterations, in groups that involve the same laws."""
+        numbers = meeting(node)
+        present, which = np.unique(numbers, return_inverse=True)
+        found = [self.beliefs.law(v) for v in variables_numbered(present[present >= 0].tolist(), unknowns_in(node))]
+        laws = list(dict.fromkeys(found))
+        position = {law: k for k, law in enumerate(laws)}
+        codes = np.array([-1] * (len(present) - len(found)) + [position[law] for law in found], int)
+        codes = np.sort(codes[which.reshape(numbers.shape)], 1)
+        first, group = distinct_rows([codes], len(codes))
+        for key, iterations in grouped(group):
+            involved = [laws[code] for code in np.unique(codes[first[key]]) if code >= 0]
+            finite = all(law.joint.finite for law in involved)
+            for part in np.array_split(iterations, 1 if finite else math.ceil(len(iterations) / BATCH)):
+                yield involved, part
+
+    def integrated(self, node: Lazy) -> Array:
+        dims = dims_of(node)
+        shape = (count(node.axes), math.prod(dim.size for dim in dims))
+        data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []
+        for laws, iterations in self.groups(node):
+            sums, marks = integral(laws, *restricted(node, iterations))
+            data[iterations] = sums.reshape(len(iterations), shape[1])
+            if marks.faults:
+                codes[iterations] = marks.faults.codes.reshape(len(iterations), shape[1])
+                faults.append(marks.faults)
+        full = (*sizes(node.axes), *(dim.size for dim in dims))
+        return Array(data.reshape(full), node.axes, dims, None, recoded(codes.reshape(full), faults))
+
+    def covariance(self, left: Value, right: Value) -> Array:
+        """Component by component."""
+        if not (isinstance(left, Lazy) and isinstance(right, Lazy)) or self.independent(left, right):
+            return compute(lambda a, b: np.zeros(a.shape), self.mean(left), self.mean(right))
+        if is_normal(left) and is_normal(right):
+            return covariance_of(left, right, self.beliefs)
+        for one, other in ((left, right), (right, left)):
+            if one.operation is add and passes(one):
+                return operand(add(*(self.covariance(term, other) for term in one.arguments)))
+        centred = subtract(left, self.mean(left))
+        return self.mean(
+            power(centred, number(2)) if left is right else multiply(centred, subtract(right, self.mean(right)))
+        )
+
+    def variance(self, value: Value) -> Array:
+        if isinstance(value, Lazy) and value.operation in (multiply, divide, total) and passes(value):
+            random = next(each for each in value.arguments if isinstance(each, Lazy))
+            if value.operation is not total:  # Var[c x] = c^2 Var[x]
+                squared = [
+                    self.variance(each) if each is random else power(each, number(2)) for each in value.arguments
+                ]
+                return operand(value.rebuilt(list(squared)))
+            if self.pairwise_independent(random, value.options["segments"].axis):
+                return operand(value.rebuilt([self.variance(random), *value.arguments[1:]]))
+        return compute(lambda data: np.maximum(data, 0), self.covariance(value, value))
+
+    def pairwise_independent(self, node: Lazy, axis: Axis) -> bool:
+        """Whether each iteration of the axis has tabulated variables of laws that no other has."""
+        if node.axes != (axis,) or any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(node)):
+            return False
+        uses = [law for laws, iterations in self.groups(node) for law in laws * min(len(iterations), 2)]
+        return len(set(uses)) == len(uses)
+
+    def covariance_matrix(self, value: Value) -> Array:
+        if len(dims_of(value)) != 1:
+            raise SpecError("`Cov` takes a vector", hint="For example `Cov[[x, y]]`; for one number use `Var`.")
+        component, axis = along(value)
+        return operand(collect(self.covariance(component, value), axis=axis, labels=dims_of(value)[0]))
+
+    def quantile(self, node: Lazy, level: Array) -> Array:
+        """The least v with P[node <= v] >= level."""
+        if is_normal(node):
+            return compute(lambda m, v, q: m + np.sqrt(v) * ndtri(q), self.mean(node), self.variance(node), level)
+        for value in (node, level):
+            if dims_of(value):
+                component, axis = along(value)
+                assert isinstance(component, Lazy | Array)
+                found = (
+                    self.quantile(component, level) if isinstance(component, Lazy) else self.quantile(node, component)
+                )
+                return operand(collect(found, axis=axis, labels=dims_of(value)[0]))
+        if any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(node)):
+            node = standardised(node, self.mean, self.beliefs)
+        others = tuple(axis for axis in level.axes if axis not in node.axes)
+        levels = level.flat((*node.axes, *others)).reshape(count(node.axes), count(others))
+        result = np.zeros(levels.shape)
+        for laws, iterations in self.groups(node):
+            for iteration in iterations:
+                result[iteration] = self.quantiles(restricted(node, np.array([iteration])), laws, levels[iteration])
+        return Array(result.reshape(sizes(node.axes + others)), node.axes + others).inheriting(level)
+
+    def quantiles(self, single: tuple[Value, Axis], laws: list[Law], levels: Floats) -> Floats:
+        node, axis = single
+        masses = levels - SLACK * np.minimum(levels, 1 - levels)
+        if len(laws) == 1 and laws[0].joint.partitions:
+            variable, weights = laws[0].joint.variables[0], laws[0].shards
+            return weighted_quantiles(variable, node, axis, weights, np.where(levels < 1, masses, np.inf))
+        finite = all(law.joint.finite for law in laws)
+        points, probabilities = rule(laws, node if finite else number(0))
+        table = dense(node, axis, points)
+        table.marks.checked()
+        values, probabilities = table.matrix[0][probabilities > 0], probabilities[probabilities > 0]
+        order = np.argsort(values)
+        values, cumulative = values[order], np.cumsum(probabilities[order])
+        at = np.minimum(np.searchsorted(cumulative, masses), len(values) - 1)
+        if finite:
+            exact: Floats = values[np.where(levels < 1, at, -1)]
+            return exact
+        if ((levels <= 0) | (levels >= 1)).any():
+            raise SpecError("on an infinite domain, the level of a quantile must be strictly between 0 and 1")
+        find = self.step if all(law.joint.integer for law in laws) else self.root
+        return np.array([find(node, level, values, int(near)) for level, near in zip(levels, at, strict=True)])
+
+    def below(self, node: Value, value: float, operator: str = "<=") -> float:
+        return float(Expectations(self.beliefs).mean(ordered(node, number(value), operator=operator)).data.item())
+
+    def step(self, node: Value, level: float, values: Floats, near: int) -> float:
+        """Where P[node <= v] jumps over the level. Far out, a rule skips integers, so that may be no value of its."""
+        level -= SLACK * min(level, 1 - level)
+        if self.below(node, values[near], "<") < level <= self.below(node, values[near]):
+            return float(values[near])
+        return float(f"{self.root(node, level, values, near):.12g}")
+
+    def root(self, node: Value, level: float, values: Floats, near: int) -> float:
+        """Solves P[node <= v] = level, from a bracket about the sorted value at `near`."""
+        from scipy.optimize import brentq
+
+        def excess(value: float) -> float:
+            return (self.below(node, value) - level + 1e-13) or 1e-300
+
+        for reach in (4**k for k in range(1, 14)):
+            low, high = values[max(near - reach, 0)], values[min(near + reach, len(values) - 1)]
+            if excess(low) < 0 <= excess(high):
+                return float(brentq(excess, low, high, xtol=1e-13 * (high - low), rtol=1e-14))
+            if reach > len(values):
+                break
+        return float(values[0] if excess(values[0]) >= 0 else values[-1])
+
+    def resolved(self, value: Value) -> Value:
+        """A constraint's side, with a number in place of each expectation."""
+
+        def rule_for(node: Value) -> Value | None:
+            if isinstance(node, Lazy) and node.operation is conditional:
+                return divide(*map(self.resolved, node.arguments))
+            return self.mean(node.arguments[0]) if isinstance(node, Lazy) and node.operation is expect else None
+
+        return rewrite(value, rule_for)

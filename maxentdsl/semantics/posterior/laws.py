@@ -1,0 +1,187 @@
+"""The distribution of a joint, fitted or prior, and rules for integrating under several independent ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.continuum import Continuum, fitted_log_density, fitted_nodes, prior_fit
+from maxentdsl.problem.blocks.tabulated.block import exp_of_sum, log_ratio
+from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
+from maxentdsl.problem.operators.features import Features
+from maxentdsl.records import record
+from maxentdsl.semantics.layout.joints import Joint, check_size
+from maxentdsl.semantics.values.array import Array, Axis
+from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.variables import kinks
+from maxentdsl.semantics.variables.partitioned import folded, weighted_sums
+from maxentdsl.semantics.variables.tabulate import Points, tabulate
+
+
+@record
+class Law:
+    joint: Joint
+    theta: Floats
+    state: Mapping[str, Floats]
+
+    @cached_property
+    def log_probabilities(self) -> Floats:
+        """Of every outcome of a finite joint."""
+        return self.log_probabilities_of(self.joint.table)
+
+    def log_probabilities_of(self, table: tuple[Outcomes, object]) -> Floats:
+        outcomes = table[0]
+        return np.where(outcomes.log_prior > -np.inf, outcomes.log_prior + self.log_tilt(outcomes), -np.inf)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        masses = self.masses_of(self.joint.table)
+        masses /= masses.sum()
+        return masses
+
+    def masses_of(self, table: tuple[Outcomes, object]) -> Floats:
+        """They miss a sum of 1 by the rounding of the logs, which would spoil the mean of a feature far from 0."""
+        return exp_of_sum(self.log_tilt(table[0]), table[0].log_prior)
+
+    @cached_property
+    def shards(self) -> Shards[Floats]:
+        """The probabilities, in the parts of a partitioned table."""
+        masses = self.joint.tables.derive(self.masses_of).kept()
+        return masses.derive(np.divide, sum(masses.map(np.sum)))
+
+    def ratio_range(self, name: str) -> tuple[float, float, float, float]:
+        """The least and the largest ratio, and the loosest of the bounds of this name."""
+        joint = self.joint
+        tables = joint.tables if joint.finite else LocalShards([(joint.on_grid(self.nodes()[0]), {})])
+        least, most, floor, cap = zip(*tables.map(self.ratio_range_of, name), strict=True)
+        return min(least), max(most), min(floor), max(cap)
+
+    def ratio_range_of(self, table: tuple[Outcomes, object], name: str) -> tuple[float, float, float, float]:
+        outcomes = table[0]
+        logs = self.log_tilt(outcomes)[outcomes.log_prior > -np.inf] + self.state["log_prior_total"]
+        bound = next(bound for bound in outcomes.bounds if bound.name == name)
+        least, most = np.exp([logs.min(initial=np.inf), logs.max(initial=-np.inf)])
+        return least, most, bound.lower.min(initial=np.inf), bound.upper.max(initial=-np.inf)
+
+    def log_tilt(self, outcomes: Outcomes) -> Floats:
+        """The log of the fitted probability over the prior's weight, for any outcomes."""
+        with np.errstate(all="ignore"):
+            return log_ratio(self.theta, self.state, outcomes)
+
+    def log_density(self, coordinates: Floats) -> Floats:
+        block = self.joint.block
+        if isinstance(block, Continuum):
+            return fitted_log_density(block, self.theta, self.state, coordinates)
+        logs: Floats = self.log_probabilities.reshape(self.joint.shape)[tuple(coordinates.astype(int))]
+        return logs
+
+    def nodes(self, integrands: Sequence[Value] = ()) -> tuple[Floats, Floats, Floats]:
+        """Coordinates, log weights and log densities of a rule that is accurate for the integrands."""
+        block = self.joint.block
+        assert isinstance(block, Continuum)
+        return adapted(self.joint, block, self.theta, self.state, integrands)
+
+    @cached_property
+    def anchors(self) -> list[tuple[float, float] | None]:
+        """Each coordinate's median and half its central spread, which exist even where moments do not."""
+        if self.joint.finite:
+            return [None] * len(self.joint.variables)
+        coordinates, log_weights, logs = self.nodes()
+        weights = np.exp(log_weights + logs)
+        found = [np.quantile(row, [0.16, 0.5, 0.84], weights=weights, method="inverted_cdf") for row in coordinates]
+        return [(float(middle), float(high - low) / 2 or 1.0) for low, middle, high in found]
+
+
+def adapted(
+    joint: Joint, block: Continuum, theta: Floats, state: Mapping[str, Floats], integrands: Sequence[Value]
+) -> tuple[Floats, Floats, Floats]:
+    switches = kinks.switches(integrands, integer=joint.integer)
+    return fitted_nodes(
+        block,
+        theta,
+        state,
+        lambda coordinates: kinks.evaluated(integrands, joint.at(coordinates)),
+        lambda coordinates: kinks.evaluated(switches, joint.at(coordinates)),
+    )
+
+
+def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
+    """Outcomes of independent laws, with their probabilities."""
+    joint = laws[0].joint
+    if len(laws) > 1:
+        joint = Joint(tuple(variable for law in laws for variable in law.joint.variables))
+        check_size(joint.variables)
+    if joint.finite:
+        return joint.points, np.ravel(reduce(np.multiply.outer, [law.probabilities for law in laws]))
+    if len(laws) == 1:
+        coordinates, log_weights, logs = laws[0].nodes([integrand])
+    else:
+        block = product(laws, joint)
+        coordinates, log_weights, logs = adapted(joint, block, *prior_fit(block), [integrand])
+    masses = np.exp(log_weights + logs)
+    return joint.at(coordinates), masses / masses.sum()
+
+
+def integral(laws: Sequence[Law], node: Value, axis: Axis) -> tuple[Floats, Array]:
+    """The mean of each row of the node's tabulation, and the rows' marks."""
+    if len(laws) == 1 and laws[0].joint.partitions:
+        return folded(laws[0].joint.variables[0], node, axis, np.add, laws[0].shards)
+    points, probabilities = rule(laws, node)
+    table = tabulate(node, axis, points)
+    return weighted_sums(table.matrix, probabilities), table.marks
+
+
+def product(laws: Sequence[Law], joint: Joint) -> Continuum:
+    """The laws side by side, as the prior of a block with no features."""
+    ends = np.cumsum([len(law.joint.variables) for law in laws])[:-1]
+
+    def evaluate(coordinates: Floats) -> Outcomes:
+        logs = [law.log_density(part) for law, part in zip(laws, np.split(coordinates, ends), strict=True)]
+        return Outcomes(np.sum(logs, 0), Features(np.zeros((0, coordinates.shape[1]))))
+
+    def switches(coordinates: Floats) -> Floats:
+        nodes = [switch for law in laws if not law.joint.finite for switch in law.joint.switches]
+        return kinks.evaluated(nodes, joint.at(coordinates))
+
+    anchors = tuple(anchor for law in laws for anchor in law.anchors)
+    return Continuum(joint.name, joint.coordinates, 0, evaluate, switches, True, anchors)
+
+
+def marginal(law: Law, kept: Sequence[int]) -> Floats:
+    """The probabilities of some of a finite joint's variables, by their positions in it."""
+    others = tuple(k for k in range(len(law.joint.variables)) if k not in kept)
+    return np.ravel(law.probabilities.reshape(law.joint.shape).sum(others)) if others else law.probabilities
+
+
+def marginal_shards(law: Law, kept: Sequence[int]) -> Shards[Floats]:
+    return law.shards if law.joint.partitions else LocalShards([marginal(law, kept)])
+
+
+def marginal_log_density(law: Law, kept: int, at: Floats) -> Floats:
+    """Of one variable of a joint that has an infinite domain: the others are integrated out at each point."""
+    joint = law.joint
+    if len(joint.variables) == 1:
+        return law.log_density(at[None])
+    rest = Joint(joint.variables[:kept] + joint.variables[kept + 1 :])
+    if rest.finite:
+        grid = np.indices(rest.shape).reshape(len(rest.shape), 1, -1) + np.zeros((len(at), 1))
+        coordinates = np.insert(grid, kept, at[:, None], 0).reshape(len(joint.variables), -1)
+        return np.asarray(np.logaddexp.reduce(law.log_density(coordinates).reshape(len(at), math.prod(rest.shape)), 1))
+
+    def slice_at(value: float) -> float:
+        def evaluate(coordinates: Floats) -> Outcomes:
+            logs = law.log_density(np.insert(coordinates, kept, value, 0))
+            return Outcomes(logs, Features(np.zeros((0, len(logs)))))
+
+        def switches(coordinates: Floats) -> Floats:
+            return kinks.evaluated(joint.switches, joint.at(np.insert(coordinates, kept, value, 0)))
+
+        anchors = tuple(law.anchors[:kept] + law.anchors[kept + 1 :])
+        found = Continuum(rest.name, rest.coordinates, 0, evaluate, switches, True, anchors).prior
+        return float(np.logaddexp.reduce(found.log_weights + found.log_density, initial=-np.inf)) if found else np.inf
+
+    return np.array([slice_at(value) for value in at.tolist()])

@@ -1,0 +1,206 @@
+"""What may be reported of a variable as a whole: entropy, divergence, effective size, density and ratio."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import SpecError
+from maxentdsl.numerics.special import rel_entr
+from maxentdsl.problem.blocks.gaussian import Gaussian
+from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Shards
+from maxentdsl.problem.families import FAMILIES
+from maxentdsl.semantics.affine.atoms import grouped
+from maxentdsl.semantics.posterior.beliefs import Beliefs
+from maxentdsl.semantics.posterior.expectations import Expectations
+from maxentdsl.semantics.posterior.laws import Law, marginal, marginal_log_density, marginal_shards
+from maxentdsl.semantics.values.array import Array, Axis, Labels, count, sizes, union, unravel
+from maxentdsl.semantics.values.faults import merge, recoded
+from maxentdsl.semantics.values.frames import Frame, Row
+from maxentdsl.semantics.values.graph import Value, deferrable, describe, dims_of, lift
+from maxentdsl.semantics.values.pointwise import compute, equal, operand
+from maxentdsl.semantics.values.text_keys import numeric
+from maxentdsl.semantics.values.vectors import along, collect, pick
+from maxentdsl.semantics.variables.partitioned import Partitioned
+from maxentdsl.semantics.variables.tabulate import Points, outcome
+from maxentdsl.semantics.variables.unknowns import Finite, Kind, NormalPrior, Unknown, Variable, draw
+
+Summary = Callable[[Sequence[Variable], Beliefs, Beliefs], float]
+
+
+def by_law(variables: Sequence[Variable], beliefs: Beliefs) -> dict[Law, list[int]]:
+    """The positions of the variables within each joint that has some."""
+    found: dict[Law, list[int]] = {}
+    for variable in variables:
+        law = beliefs.law(variable)
+        found.setdefault(law, []).append(law.joint.variables.index(variable))
+    return found
+
+
+def total_of(shards: Shards[Floats]) -> float:
+    return math.fsum(shards.map(np.sum))
+
+
+def product_shards(singles: Sequence[Law]) -> Shards[Floats]:
+    """The probabilities of independent finite variables together."""
+    if len(singles) == 1:
+        return marginal_shards(singles[0], [0])
+    return LocalShards([np.ravel(reduce(np.multiply.outer, [single.probabilities for single in singles]))])
+
+
+def log_densities(law: Law, kept: list[int]) -> tuple[Floats, Floats, Floats]:
+    """Coordinates of the kept variables at the nodes of a rule, the nodes' probabilities, and the log density there."""
+    coordinates, log_weights, logs = law.nodes()
+    probabilities = np.exp(log_weights + logs)
+    if len(kept) == len(coordinates):
+        return coordinates[kept], probabilities, logs
+    if len(kept) > 1:
+        raise SpecError(f"ask for one of {law.joint.name} at a time, or for a family that has them all")
+    values, which = np.unique(coordinates[kept[0]], return_inverse=True)
+    if len(values) > 5000:  # an inner coordinate, whose nodes differ along the outer one: put it outside
+        raise SpecError(f"declare `{law.joint.variables[kept[0]].name}` first to report on its marginal distribution")
+    return values[None], np.bincount(which, probabilities).astype(float), marginal_log_density(law, kept[0], values)
+
+
+def normal_moments(variable: Variable, beliefs: Beliefs) -> tuple[Floats, Floats]:
+    """The mean and covariance of a Normal variable's free components."""
+    unknown = variable.unknown
+    if unknown.kind in (Kind.PROCESS, Kind.CONJUGATE):
+        raise SpecError(f"`{unknown.name}` has no density; `kl` is available for it")
+    value: Value = draw(Array(np.asarray(variable.member)), unknown=unknown)
+    side = [dim.size for dim in unknown.space.dims]
+    positions = np.triu_indices(side[0]) if len(side) == 2 else [np.arange(size) for size in side]
+    axis = Axis(unknown.space.width)
+    for position in positions:
+        value = pick(value, Array(position, (axis,)))
+    value = collect(value, axis=axis, labels=Labels(axis.size))
+    expectations = Expectations(beliefs)
+    return expectations.mean(value).data, expectations.covariance_matrix(value).data
+
+
+def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
+    if variables[0].unknown.kind is not Kind.TABULATED:
+        covariances = [normal_moments(variable, beliefs)[1] for variable in variables]
+        return sum(float(np.linalg.slogdet(2 * math.pi * math.e * each)[1]) for each in covariances) / 2
+    total = 0.0
+    for law, kept in by_law(variables, beliefs).items():
+        if law.joint.finite:
+            total += total_of(marginal_shards(law, kept).derive(lambda p: -p * np.log(np.where(p > 0, p, 1))))
+        else:
+            _, probabilities, logs = log_densities(law, kept)
+            total -= float(probabilities @ logs)
+    return total
+
+
+def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
+    if variables[0].unknown.kind is not Kind.TABULATED:
+        return sum(own_divergence(variable, beliefs) for variable in variables)
+    total = 0.0
+    for law, kept in by_law(variables, beliefs).items():
+        singles = [priors.law(law.joint.variables[k]) for k in kept]
+        if law.joint.finite:
+            pairs = marginal_shards(law, kept).beside(product_shards(singles))
+            total += total_of(pairs.derive(lambda pair: rel_entr(*pair)))
+        else:
+            coordinates, probabilities, logs = log_densities(law, kept)
+            prior = np.sum([single.log_density(row[None]) for single, row in zip(singles, coordinates, strict=True)], 0)
+            total += float(probabilities @ (logs - prior))
+    return total
+
+
+def own_divergence(variable: Variable, beliefs: Beliefs) -> float:
+    """The variable's KL term in the objective."""
+    unknown, home = variable.unknown, beliefs.home(variable)
+    if unknown.prior is None:
+        raise SpecError(f"`{unknown.name}` has no prior, and no uniform distribution exists on its domain")
+    if isinstance(unknown.prior, NormalPrior) and not isinstance(home.blocks[0], Gaussian):
+        whitened = beliefs.fit_of(home.blocks[0]).mean[home.offset : home.offset + unknown.space.width]
+        return 0.0 if unknown.flat else float(whitened @ whitened) / 2
+    return sum(beliefs.fit_of(block).divergence for block in home.blocks)
+
+
+def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
+    unknown, size = variables[0].unknown, 1.0
+    if not isinstance(unknown.domain, Finite) and not getattr(unknown.domain, "integer", False):
+        raise SpecError(f"`ess` needs a variable with separate outcomes, and `{unknown.name}` is continuous")
+    for law, kept in by_law(variables, beliefs).items():
+        if law.joint.finite:
+            size /= total_of(marginal_shards(law, kept).derive(np.square))
+        else:
+            _, probabilities, logs = log_densities(law, kept)
+            size /= float(probabilities @ np.exp(logs))
+    return size
+
+
+@deferrable
+def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, priors: Beliefs | None) -> Array:
+    """The probability or density of a family's members at outcomes; over the prior's, if `priors` is given."""
+    unknown = family
+    if isinstance(at, Array) and len(at.dims) > len(dims_of(draw(member, unknown=unknown))):
+        component, axis = along(at)
+        found = density_at(member, component, family=family, beliefs=beliefs, priors=priors)
+        return operand(collect(found, axis=axis, labels=at.dims[0]))
+    axes = union(member.axes, at.axes)
+    data, marks = np.zeros(count(axes)), []
+    codes = np.zeros(count(axes), np.int64)
+    for index, iterations in grouped(member.flat(axes)):
+        axis = Axis(len(iterations))
+        whole = len(axes) == 1 and axis.size == axes[0].size
+        point = lift(at, unravel(axes, axis.positions if whole else Array(iterations, (axis,))))
+        logs = log_density_at(
+            Variable(unknown, index), Points(axis, {Variable(unknown, index): point}), beliefs, priors
+        )
+        data[iterations] = np.exp(logs.data)
+        if logs.faults:
+            codes[iterations] = logs.faults.codes
+            marks.append(logs.faults)
+    return Array(data.reshape(sizes(axes)), axes, (), None, recoded(codes.reshape(sizes(axes)), marks)).inheriting(
+        member
+    )
+
+
+def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
+    domain, axis, at = variable.unknown.domain, points.axis, points.values[variable]
+    if isinstance(domain, Finite) and isinstance(domain.pool, Frame | Partitioned):
+        if not isinstance(at, Row):
+            raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
+        if len(beliefs.law(variable).joint.variables) == 1:
+            return tilt_at(beliefs.law(variable), points, priors is not None)
+    if priors is not None:
+        return compute(np.subtract, *(log_density_at(variable, points, each, None) for each in (beliefs, priors)))
+    if variable.unknown.kind is not Kind.TABULATED:
+        mean, covariance = normal_moments(variable, beliefs)
+        y = numeric(operand(at)).on((axis,))
+        if y.shape != tuple(dim.size for dim in variable.unknown.space.dims):
+            raise SpecError(f"this is {describe(at)}, which is not an outcome of `{variable.name}`")
+        free = y.data[:, *np.triu_indices(y.shape[0])] if len(y.dims) == 2 else y.data.reshape(axis.size, len(mean))
+        batch = {"mean": mean[None], "cov": covariance[None]}
+        batch = {name: np.broadcast_to(each, (axis.size, *each.shape[1:])) for name, each in batch.items()}
+        return Array(FAMILIES["Normal"].of(batch).logp(free), (axis,)).inheriting(y)
+    law = beliefs.law(variable)
+    kept = law.joint.variables.index(variable)
+    if not isinstance(domain, Finite):
+        y = numeric(operand(at)).on((axis,))
+        return replace(y, data=marginal_log_density(law, kept, np.nan_to_num(y.data)))
+    own = Axis(int(domain.length[variable.member]))
+    matches = operand(equal(at, outcome(variable, own.positions))).on((axis, own))
+    everywhere = np.arange(own.size, dtype=float)
+    probabilities = marginal(law, [kept]) if law.joint.finite else np.exp(marginal_log_density(law, kept, everywhere))
+    with np.errstate(divide="ignore"):
+        logs = np.log(matches.data.all(tuple(range(2, matches.data.ndim))) @ probabilities)
+    return Array(logs, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
+
+
+def tilt_at(law: Law, points: Points, relative: bool) -> Array:
+    """Any row gets the fitted tilt and the fitted normaliser."""
+    joint, size = law.joint, points.axis.size
+    tables = joint.tabulations(points)
+    base = np.full(size, float(law.state["log_prior_total"])) if relative else joint.log_prior(points)
+    faults = [table.by_outcome for table in tables if table.by_outcome]
+    logs = base + law.log_tilt(joint.outcomes(points, tables, base))
+    return Array(logs, (points.axis,), (), None, merge((size,), *faults))

@@ -1,0 +1,305 @@
+"""Lowers a `constraint` statement to rows with bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import field, replace
+from functools import cached_property
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.errors import Span, SpecError
+from maxentdsl.problem.costs.penalties import Linear, Penalty
+from maxentdsl.problem.terms import Bounds, Origin
+from maxentdsl.records import record
+from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, grouped
+from maxentdsl.semantics.affine.epigraphs import expanded, placeholders, same
+from maxentdsl.semantics.affine.linearise import Lineariser, Place, is_tabulable, require_more_than_mean
+from maxentdsl.semantics.affine.rows import Rows, aligned
+from maxentdsl.semantics.layout.assembly import Draft
+from maxentdsl.semantics.layout.joints import RatioLimit
+from maxentdsl.semantics.values.array import Array, Axis, Labels, number, unravel
+from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, lift
+from maxentdsl.semantics.values.loops import Loop
+from maxentdsl.semantics.values.text_keys import joined, listing, numeric
+from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
+
+
+@record
+class Relation:
+    """A constraint as evaluated: `lower <= subject <= upper`, in which either bound may be absent or the same.
+
+    `sign` is -1 if the spec wrote the subject on the right, which turns the multiplier round.
+    """
+
+    name: str
+    span: Span
+    loop: Loop
+    subject: Value
+    subject_text: str
+    lower: Value | None
+    upper: Value | None
+    sign: float = 1.0
+    within: Array | None = None
+    penalty: type[Penalty] | None = None
+    strength: Array | None = None
+
+    @property
+    def bounds_ratio(self) -> bool:
+        return isinstance(self.subject, Lazy) and self.subject.operation is ratio_of
+
+
+@record
+class Instances:
+    """A constraint's iterations times its components; of a symmetric matrix only those `kept`."""
+
+    loop: Loop
+    dims: tuple[Labels, ...] = ()
+    kept: Ints | None = None
+
+    def flat(self, array: Array) -> Floats:
+        data = array.on(self.loop.axes, self.dims).data.ravel()
+        return data if self.kept is None else data[self.kept]
+
+    @property
+    def scalar(self) -> bool:
+        return not self.loop.places and not self.dims
+
+    @property
+    def dimensions(self) -> tuple[Labels, ...]:
+        """Those of a value with one number for each instance."""
+        return () if self.scalar else (self.labels,)
+
+    @cached_property
+    def labels(self) -> Labels:
+        parts = [self.loop.labels()] * bool(self.loop.places) + list(self.dims)
+        if len(parts) == 1:
+            return parts[0]
+        shape = [part.size for part in parts]
+        flat = np.arange(np.prod(shape, dtype=int)) if self.kept is None else self.kept
+
+        def make() -> Array:
+            positions = zip(parts, np.unravel_index(flat, shape), strict=True)
+            return joined([Array(part.values.data[at], levels=part.values.levels) for part, at in positions])
+
+        return Labels(len(flat), make)
+
+    def label(self, instance: int) -> str:
+        """For messages: a row that its text fields do not tell apart from others is named by its file and line."""
+        if self.scalar:
+            return ""
+        return self.loop.place(instance) if self.by_place else self.labels.texts[instance]
+
+    @cached_property
+    def by_place(self) -> bool:
+        if self.dims or not any(labels.place for labels, _ in self.loop.places):
+            return False
+        values = self.labels.values
+        return values.levels is None or len(np.unique(values.data)) < self.labels.size
+
+
+@record
+class Lowered:
+    """A constraint's drafts, each with the instance of each row and that row's share in its multiplier."""
+
+    relation: Relation
+    instances: Instances
+    shares: list[tuple[Draft, Ints, Floats]] = field(default_factory=list)
+    ratio_limits: list[RatioLimit] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def instance(self, at: int) -> str:
+        label = self.instances.label(at)
+        return f"{self.relation.name}[{label}]" if label else self.relation.name
+
+
+@record
+class Band:
+    """lower <= rows <= upper for some instances; `weight` carries a row's multiplier to its instance's."""
+
+    rows: Rows
+    lower: Floats
+    upper: Floats
+    instances: Ints
+    weight: float = 1.0
+    subject: str | None = None
+
+    def only(self, at: Ints) -> Band:
+        return replace(
+            self, rows=self.rows[at], lower=self.lower[at], upper=self.upper[at], instances=self.instances[at]
+        )
+
+    def sides(self) -> Iterator[Band]:
+        """Its finite bounds as rows that must not be negative."""
+        for bound, sign in ((self.lower, 1.0), (self.upper, -1.0)):
+            at = np.flatnonzero(np.isfinite(bound))
+            rows = self.rows[at].shifted(-bound[at]) * sign
+            yield Band(rows, np.zeros(len(at)), np.full(len(at), np.inf), self.instances[at], sign, "its margin")
+
+
+def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
+    if relation.bounds_ratio:
+        return Lowered(relation, Instances(relation.loop), ratio_limits=list(ratio_limits(relation)))
+    subject = linearise(relation.subject, Place.CONSTRAINT)
+    low = linearise(relation.lower or number(-np.inf), Place.CONSTRAINT)
+    high = low if relation.upper is relation.lower else linearise(relation.upper or number(np.inf), Place.CONSTRAINT)
+    shape, _ = aligned([subject.ids, low.ids, high.ids])
+    for extra in (relation.within, relation.strength):
+        if extra and extra.dims and not shape.dims:
+            raise SpecError(f"the constraint is a number, so its softening cannot be {describe(extra)}")
+    extras = [numeric(extra or number(default)) for extra, default in ((relation.within, 0), (relation.strength, 1))]
+    template, met = aligned([subject.ids, low.ids, high.ids, *extras])
+    instances = Instances(relation.loop, template.on(relation.loop.axes).checked().dims)
+    rows = [
+        affine.rows[instances.flat(ids).astype(int)] for affine, ids in zip((subject, low, high), met, strict=False)
+    ]
+    within, strength = map(instances.flat, met[3:])
+    if (kept := upper_triangle(instances, rows, [within, strength])) is not None:
+        instances, rows = replace(instances, kept=kept), [each[kept] for each in rows]
+        within, strength = within[kept], strength[kept]
+
+    lowered = Lowered(relation, instances, warnings=list(order_warnings(relation)))
+    require(lowered, within >= 0, "`within` needs a number that is not negative")
+    allowed = strength >= 0 if relation.penalty is Linear else strength > 0
+    require(lowered, allowed & np.isfinite(strength), "a softening needs a positive, finite number")
+    for band in bands(lowered, rows[0], rows[1], rows[2], within):
+        band = band.only(np.flatnonzero((strength > 0) & (np.isfinite(band.lower) | np.isfinite(band.upper))))
+        for plain in without_quotients(band, lowered, linearise.atoms):
+            add_drafts(plain, lowered, strength, linearise.atoms)
+    return lowered
+
+
+def require(lowered: Lowered, holds: Mask, cause: str) -> None:
+    if not holds.all():
+        raise SpecError(cause if lowered.instances.scalar else f"{lowered.instance(int(holds.argmin()))}: {cause}")
+
+
+def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats) -> list[Band]:
+    """Bounds that are constants stay bounds; one with unknowns moves to the subject's side."""
+    finite = np.isfinite(subject.constant) & ~np.isnan(low.constant) & ~np.isnan(high.constant)
+    for rows in (subject, low, high):
+        finite[rows.entry_rows[~np.isfinite(rows.matrix.data)]] = False
+    require(lowered, finite & (low.constant < np.inf) & (high.constant > -np.inf), "this is not a finite number")
+    every, inf = np.arange(len(subject)), np.full(len(subject), np.inf)
+
+    def against(bound: Rows, below: Floats, above: Floats) -> Band:
+        if not bound.matrix.nnz:
+            centre = np.where(np.isfinite(bound.constant), bound.constant, 0)
+            wide = np.where(np.isfinite(bound.constant), 0, np.inf)
+            return Band(subject, centre - below - wide, centre + above + wide, every)
+        return Band(subject + bound * -1.0, -below, above, every, subject="the difference of its sides")
+
+    if lowered.relation.lower is lowered.relation.upper:
+        return [against(low, within, within)]
+    crossed = low.constant > high.constant
+    if crossed.any() and not (low.matrix.nnz or high.matrix.nnz):
+        at = int(crossed.argmax())
+        ends = f"the lower bound, {low.constant[at]:g}, is above the upper, {high.constant[at]:g}"
+        lowered.warnings.append(f"{lowered.instance(at)}: {ends}")
+    if low.matrix.nnz or high.matrix.nnz or crossed.any():
+        return [against(low, within, inf), against(high, inf, within)]
+    return [Band(subject, low.constant, high.constant, every)]
+
+
+def upper_triangle(instances: Instances, rows: list[Rows], numbers: list[Floats]) -> Ints | None:
+    """The instances on and above the diagonal, if the constraint is on symmetric matrices."""
+    dims = instances.dims
+    if len(dims) != 2 or dims[0].size != dims[1].size or not len(rows[0]):
+        return None
+    grid = np.arange(len(rows[0])).reshape(-1, dims[0].size, dims[0].size)
+    mirror = grid.swapaxes(1, 2).ravel()
+    if all(same(each, each[mirror]) for each in rows) and all(np.allclose(n, n[mirror], 1e-12, 0) for n in numbers):
+        return np.flatnonzero(grid.ravel() <= mirror)
+    return None
+
+
+def order_warnings(relation: Relation) -> Iterator[str]:
+    sides = dict.fromkeys(side for side in (relation.subject, relation.lower, relation.upper) if side)
+    vectors = sorted((dims_of(side)[0] for side in sides if len(dims_of(side)) == 1), key=lambda v: not v.indicator)
+    if len(vectors) > 1 and vectors[0].indicator:
+        levels, other = vectors[:2]
+        if not (levels.keyed and other.keyed) and not other.indicator and levels.texts != other.texts:
+            yield f"{relation.name}: `onehot` meets a plain list by position, in the order {listing(levels.texts, 50)}"
+
+
+def without_quotients(band: Band, lowered: Lowered, atoms: Atoms) -> Iterator[Band]:
+    """a N / D + k >= bound is a N + (k - bound) D >= 0, with D > 0 as an event to be checked."""
+    found = list(placeholders(band.rows, atoms, Quotients))
+    plain = np.ones(len(band.rows), bool)
+    for batch, entries, local in found:
+        assert isinstance(batch, Quotients)
+        at = band.rows.entry_rows[entries]
+        if lowered.relation.penalty:
+            raise SpecError("a conditional expectation cannot be `soft`", batch.span, "Use `within` instead.")
+        if (np.diff(band.rows.matrix.indptr)[at] > 1).any():
+            hint = "Fix the condition's probability at p, and constrain `E[value * condition] / p`."
+            raise SpecError("a conditional expectation can be constrained only against a constant", batch.span, hint)
+        plain[at], part = False, band.only(at)
+        top, bottom = batch.numerators[local] * band.rows.matrix.data[entries], batch.denominators[local]
+        equal, zero = part.lower == part.upper, np.zeros(len(at))
+        for bound, lower, upper in ((part.lower, zero, np.where(equal, 0, np.inf)), (part.upper, zero - np.inf, zero)):
+            wanted = np.isfinite(bound) & (~equal if bound is part.upper else True)
+            rows = top + bottom * np.where(wanted, part.rows.constant - bound, 0)
+            yield Band(rows, lower, upper, part.instances, subject="its weighted miss").only(np.flatnonzero(wanted))
+        event = Draft(origin_of(lowered, part.instances, band.subject), lowered.relation.span, bottom, None)
+        lowered.shares.append((event, part.instances, zero))
+    yield band.only(np.flatnonzero(plain)) if found else band
+
+
+def origin_of(lowered: Lowered, instances: Ints, subject: str | None) -> Origin:
+    relation = lowered.relation
+    return Origin(
+        relation.name, lambda row: lowered.instances.label(int(instances[row])), subject or relation.subject_text
+    )
+
+
+def add_drafts(band: Band, lowered: Lowered, strength: Floats, atoms: Atoms) -> None:
+    if not any(placeholders(band.rows, atoms, Extremes)):
+        return add_draft(band, lowered, strength, None, 1)
+    for side in band.sides():
+        pieces = expanded(side.rows, atoms)
+        if any(placeholders(pieces.rows, atoms, Quotients)):
+            raise SpecError("a conditional expectation can be constrained only against a constant")
+        zero, instances = np.zeros(len(pieces.rows)), np.repeat(side.instances[pieces.owners], pieces.side**2)
+        flat = replace(side, rows=pieces.rows, lower=zero, upper=zero + np.inf, instances=instances)
+        add_draft(flat, lowered, strength, pieces.owners, pieces.side)
+    return None
+
+
+def add_draft(band: Band, lowered: Lowered, strength: Floats, owners: Ints | None, side: int) -> None:
+    relation, area = lowered.relation, side**2
+    grouping = owners if relation.penalty else None
+
+    def cost(at: Ints) -> Bounds:
+        leading, groups = at[::area], None
+        if grouping is not None:
+            _, first, groups = np.unique(grouping[leading // area], return_index=True, return_inverse=True)
+            leading = leading[first]
+        penalty = relation.penalty(strength[band.instances[leading]]) if relation.penalty else None
+        return Bounds(band.lower[at], band.upper[at], penalty, groups, side)
+
+    if len(band.rows):
+        units = np.repeat(np.arange(len(band.rows) // area) if grouping is None else grouping, area)
+        draft = Draft(origin_of(lowered, band.instances, band.subject), relation.span, band.rows, cost, units)
+        weights = relation.sign * band.weight * np.resize(np.eye(side).ravel(), len(band.rows))
+        lowered.shares.append((draft, band.instances, weights))
+
+
+def ratio_limits(relation: Relation) -> Iterator[RatioLimit]:
+    if relation.within or relation.penalty or relation.lower is relation.upper:
+        raise SpecError("`ratio(x)` takes hard bounds only", hint="Write `lo <= ratio(x) <= hi`, or one side of it.")
+    leaf = leaves(relation.subject)[0]
+    unknown, axes = leaf.options["unknown"], relation.loop.axes
+    if not is_tabulable(unknown):
+        raise SpecError(f"`ratio` can be bounded only for a tabulated variable, and `{unknown.name}` is not one")
+    require_more_than_mean([unknown])
+    sides = [relation.lower or number(0), relation.upper or number(np.inf)]
+    for side in sides:
+        strangers = [each for each in leaves(side) if each.options["unknown"] is not unknown]
+        if strangers or dims_of(side) or (isinstance(side, Lazy) and side.expected):
+            raise SpecError(f"a bound on `ratio` must be a number that depends on `{unknown.name}` alone")
+    for member, at in grouped(leaf_arrays(leaf)[0].checked().flat(axes)):
+        axis = Axis(len(at))
+        lower, upper = (lift(side, unravel(axes, Array(at, (axis,)))) for side in sides)
+        yield RatioLimit(relation.name, Variable(unknown, member), lower, upper, axis, relation.span)

@@ -1,0 +1,1 @@
+"""What expressions evaluate to: arrays over loops, tables, vectors and lazy graphs, with their operations."""

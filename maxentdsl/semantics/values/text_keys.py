@@ -1,0 +1,172 @@
+"""Text beside numbers, and equality as integer keys, which is what joins and look-ups run on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.arrays import Ints
+from maxentdsl.errors import DataError, MaxentError, SpecError
+from maxentdsl.semantics.values import limits
+from maxentdsl.semantics.values.array import Array, Data, Levels, Scalar, show
+
+MANY = 4096  # elements, from which `counted_off` pays
+
+
+def numeric(array: Array) -> Array:
+    """Text that spells a number is that number; any other text is a fault."""
+    levels = array.levels
+    if levels is None:
+        return array if array.data.dtype == float else replace(array, data=array.data.astype(float))
+    data = np.asarray(np.append(levels.numbers, np.nan)[array.data])
+
+    def error(position: int) -> MaxentError:
+        code = int(array.data.flat[position])
+        cause = f'"{levels.items[code]}" is text, and a number is needed'
+        return DataError(f"{levels.locate(code)}: {cause}") if levels.locate else SpecError(cause)
+
+    return replace(array, data=data, levels=None).flagged(np.isnan(data) & (array.data >= 0), error)
+
+
+def coded(array: Array) -> tuple[Ints, Levels]:
+    """The array as codes, numbers included."""
+    if array.levels is not None:
+        return array.data, array.levels
+    distinct, codes = np.unique(array.data.astype(float), return_inverse=True)
+    return codes.reshape(array.data.shape), Levels(tuple(distinct.tolist()), distinct)
+
+
+def counted_off(array: Array) -> Array:
+    """Many whole numbers in a short range as codes into that range, which takes no sort; all else as it is."""
+    data = array.data
+    if array.levels is not None or data.size < MANY:
+        return array
+    low, high = float(data.min()), float(data.max())
+    if not (high - low < data.size / 64 and max(-low, high) < 2**30):
+        return array
+    codes = data.astype(np.int32)
+    if not np.array_equal(codes, data):
+        return array
+    codes -= int(low)
+    numbers = np.arange(low, high + 1)
+    return replace(array, data=codes, levels=Levels(tuple(numbers.tolist()), numbers))
+
+
+def common(arrays: Sequence[Array]) -> list[Array]:
+    """The arrays in one encoding, so that their elements can stand side by side."""
+    if all(array.levels is arrays[0].levels for array in arrays):
+        return list(arrays)
+    encoded = [coded(array) for array in arrays]
+    numbers: dict[Scalar, float] = {}
+    for _, levels in encoded:
+        numbers.update(zip(levels.items, levels.numbers.tolist(), strict=True))
+    position = {item: code for code, item in enumerate(numbers)}
+    joint = Levels(tuple(numbers), np.array(list(numbers.values()), float))
+    return [
+        replace(array, data=np.asarray(np.array([*map(position.get, levels.items), -1])[codes]), levels=joint)
+        for array, (codes, levels) in zip(arrays, encoded, strict=True)
+    ]
+
+
+def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
+    """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
+    sought = counted_off(sought)
+    if sought.levels is None and known.levels is None:
+        return _numeric_keys(sought.data, known.data)
+    codes, levels = coded(known)
+    by_text = levels.textual and sought.levels is not None and sought.levels.textual
+
+    def meanings(of: Levels) -> Sequence[Scalar]:
+        pairs = zip(of.items, of.numbers.tolist(), strict=True)
+        return of.items if by_text else [item if value != value else value for item, value in pairs]
+
+    if sought.levels is levels:
+        return sought.data, codes, len(levels.items)
+    if sought.levels is None:
+        sought_keys, level_keys, size = _numeric_keys(sought.data, np.append(levels.numbers, np.nan))
+        return sought_keys, level_keys[codes], size
+    position = {meaning: key for key, meaning in enumerate(meanings(levels))}
+    sought_keys, known_keys = (
+        np.array([*(position.get(meaning, -1) for meaning in meanings(of)), -1]) for of in (sought.levels, levels)
+    )
+    return sought_keys[sought.data], known_keys[codes], len(levels.items)
+
+
+def _numeric_keys(sought: Data, known: Data) -> tuple[Ints, Ints, int]:
+    ranked = np.unique(np.concatenate([known.ravel(), [np.nan]]))  # NaN sorts last, so every search ends inside
+    found = ranked.searchsorted(sought)
+    return np.where(ranked[found] == sought, found, -1), ranked.searchsorted(known), len(ranked)
+
+
+def joint_keys(pairs: Sequence[tuple[Array, Array]]) -> tuple[Ints, Ints, int]:
+    """`keys` for equality in every one of several (sought, known) pairs, flattened."""
+    sought, known, size = keys(*pairs[0])
+    for pair in pairs[1:]:
+        more_sought, more_known, more = keys(*pair)
+        sought = np.where((sought < 0) | (more_sought < 0), -1, sought.astype(np.int64) * more + more_sought)
+        distinct, known = np.unique(known.astype(np.int64) * more + more_known, return_inverse=True)
+        found, size = np.searchsorted(distinct, sought), len(distinct)
+        sought = np.where((np.append(distinct, -1)[found] == sought) & (sought >= 0), found, -1)
+    return np.ravel(sought), np.ravel(known), size
+
+
+def locate(pairs: Sequence[tuple[Array, Array]]) -> Ints:
+    """For each sought element, the first position at which it is known, or -1."""
+    sought, known, size = joint_keys(pairs)
+    first = np.full(size + 1, -1)
+    first[known[::-1]] = np.arange(len(known))[::-1]
+    first[-1] = -1
+    found: Ints = first[sought].reshape(pairs[0][0].data.shape)
+    return found
+
+
+def join(pairs: Sequence[tuple[Array, Array]]) -> tuple[Ints, Ints]:
+    """All the flat positions (i, j) at which sought[i] equals known[j], in order of i and then j."""
+    sought, known, size = joint_keys(pairs)
+    known = np.where(known < 0, size, known)
+    order = np.argsort(known, kind="stable")
+    counts = np.append(np.bincount(known, minlength=size)[:size], 0)
+    starts = np.cumsum(counts) - counts
+    if counts.max() <= 1:
+        matched = np.flatnonzero(counts[sought])
+        return matched, order[starts[sought[matched]]]
+    return ramps(starts[sought], counts[sought], order)
+
+
+def ramps(starts: Ints, counts: Ints, of: Ints | None = None) -> tuple[Ints, Ints]:
+    """The runs start, start + 1, ... end to end, each element with the number of its run; looked up in `of`."""
+    limits.check(int(counts.sum()), limits.PAIRS, "iterations")
+    run = np.repeat(np.arange(len(counts)), counts)
+    positions = np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
+    return run, positions if of is None else of[positions]
+
+
+def distinct_rows(columns: Sequence[Data], size: int) -> tuple[Ints, Ints]:
+    """Where each distinct row of the columns first stands, and which of those each row is."""
+    key: Ints = np.zeros(size, np.int64)
+    first: Ints = key[:1]
+    for column in columns:
+        for part in column.reshape(size, -1).T if size else ():
+            codes = np.unique(part, return_inverse=True)[1]
+            _, first, key = np.unique(key * size + codes, return_index=True, return_inverse=True)
+    return first, key
+
+
+def joined(arrays: Sequence[Array]) -> Array:
+    """Flat arrays of one length as one text each: `region, north`."""
+    if len(arrays) == 1:
+        return arrays[0]
+    first, codes = distinct_rows([array.data for array in arrays], len(arrays[0].data))
+    parts = [map(show, replace(array, data=array.data[first]).scalars().tolist()) for array in arrays]
+    items = tuple(map(", ".join, zip(*parts, strict=True)))
+    return Array(codes, levels=Levels(items, np.full(len(items), np.nan)))
+
+
+def quoted(value: Scalar) -> str:
+    return f'"{value}"' if isinstance(value, str) else show(value)
+
+
+def listing(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

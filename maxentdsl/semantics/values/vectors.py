@@ -1,0 +1,233 @@
+"""Building, indexing and multiplying vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean
+from maxentdsl.semantics.values.array import (
+    Array,
+    Axis,
+    Labels,
+    Levels,
+    check_cells,
+    count,
+    folded,
+    show,
+    take,
+    unfolded,
+    union,
+    vector,
+)
+from maxentdsl.semantics.values.faults import recoded
+from maxentdsl.semantics.values.frames import stacked
+from maxentdsl.semantics.values.graph import Scattered, Value, deferrable, describe, dims_of, known_array
+from maxentdsl.semantics.values.pointwise import by_label, equal, meet, multiply, operand
+from maxentdsl.semantics.values.text_keys import coded, common, listing, locate, numeric, quoted
+
+MOST_DIMENSIONS = 4
+
+
+@deferrable
+def splice(*items: Value, names: tuple[str, ...]) -> Array:
+    """`[a, b, v]`: a number is labelled by its name, and a vector brings its own labels."""
+    arrays = [operand(item) for item in items]
+    if any(len(array.dims) > 1 for array in arrays):
+        raise SpecError("a matrix cannot stand inside `[...]`", hint="Write a matrix as `matrix([1, 2], [3, 4])`.")
+    if not arrays:
+        return vector([])
+    inner = [array.dims[0] for array in arrays if array.dims]
+    size = sum(math.prod(array.shape) for array in arrays)
+
+    def labels() -> Array:
+        parts = [
+            array.dims[0].values if array.dims else vector([name]) for array, name in zip(arrays, names, strict=True)
+        ]
+        return replace(common(parts)[0], data=np.concatenate([part.data for part in common(parts)]))
+
+    keyed = len(inner) == len(arrays) and all(dim.keyed for dim in inner)
+    dims = (Labels(size, labels, keyed, any(dim.indicator for dim in inner)),)
+    axes = union(*(array.axes for array in arrays))
+    check_cells(count(axes) * size)
+    # Components first in memory, so that each column is copied in one piece.
+    parts = [
+        array.on(axes).arranged(lambda data: np.moveaxis(data, -1, 0) if data.ndim > len(axes) else data[None], (), ())
+        for array in common(arrays)
+    ]
+    faults = None
+    if any(part.faults for part in parts):
+        codes = [part.faults.codes if part.faults else np.zeros(part.data.shape, np.int64) for part in parts]
+        faults = recoded(np.moveaxis(np.concatenate(codes), 0, -1), (part.faults for part in parts))
+    return Array(np.moveaxis(np.concatenate([part.data for part in parts]), 0, -1), axes, dims, parts[0].levels, faults)
+
+
+@deferrable
+def collect(item: Value, *, axis: Axis, labels: Labels) -> Array:
+    """The item of every iteration of `axis`, as one more dimension."""
+    if len(dims_of(item)) >= MOST_DIMENSIONS:
+        raise SpecError(f"a value can have at most {MOST_DIMENSIONS} dimensions")
+    return folded(operand(item), axis, labels)
+
+
+@deferrable
+def matrix(*rows: Value) -> Array:
+    if not rows or any(len(dims_of(row)) != 1 for row in rows):
+        raise SpecError("`matrix` takes one vector for each row", hint="For example `matrix([1, 2], [3, 4])`.")
+    axis, arrays = Axis(len(rows)), meet(rows)
+    result = folded(stacked(arrays, axis), axis, Labels(axis.size))
+    return result if result.dims[1].keyed else replace(result, dims=(result.dims[0], Labels(result.shape[1])))
+
+
+@deferrable
+def pick(value: Value, position: Array, *, dim: int = 0) -> Array:
+    """The component at a position, from 0, along one dimension."""
+    array = operand(value)
+    axis = Axis(array.shape[dim])
+    return take(unfolded(array, axis, dim), {axis: position}).inheriting(position)
+
+
+@deferrable
+def position_in(index: Value, *, labels: Labels) -> Array:
+    """From 0: a number counts from 1, and a text is looked up among the labels."""
+    array = operand(index)
+    if array.dims:
+        raise SpecError(f"an index must be a number or a text, and this is {describe(array)}")
+    if array.levels:
+        found = locate([(array, labels.values)])
+    else:
+        whole = (array.data >= 1) & (array.data <= labels.size) & (array.data == np.floor(array.data.astype(float)))
+        found = np.where(whole, array.data, 0).astype(int) - 1
+
+    def error(position: int) -> MaxentError:
+        value = array.scalars().flat[position]
+        if isinstance(value, str):
+            hint = did_you_mean(value, labels.texts) or f"The labels are {listing(labels.texts)}."
+            return SpecError(f"no component is labelled {quoted(value)}", hint=hint)
+        return SpecError(f"there is no position {show(value)}: positions run from 1 to {labels.size}")
+
+    return Array(np.asarray(np.maximum(found, 0)), array.axes).inheriting(array).flagged(found < 0, error)
+
+
+def index(value: Value, indices: Sequence[Value]) -> Value:
+    dims = dims_of(value)
+    if len(indices) > len(dims):
+        raise SpecError(f"{describe(value)} cannot take {len(indices)} {'index' if len(indices) == 1 else 'indices'}")
+    for labels, each in zip(dims, indices, strict=False):
+        value = pick(value, position_in(each, labels=labels))
+    return value
+
+
+def along(value: Value, dim: int = 0) -> tuple[Value, Axis]:
+    """Each component along a dimension in turn, on a new axis."""
+    axis = Axis(dims_of(value)[dim].size)
+    return pick(value, axis.positions, dim=dim), axis
+
+
+@deferrable
+def inner(left: Value, right: Value) -> Array:
+    a, b = numeric(operand(left)), numeric(operand(right))
+    b = by_label(b, 0, a.dims[0])
+    if a.shape != b.shape:
+        raise SpecError(f"`dot` needs equal lengths, and these are {a.shape[0]} and {b.shape[0]}")
+    axes = union(a.axes, b.axes)
+    check_cells(count(axes))
+    last = len(axes)
+    with np.errstate(all="ignore"):
+        data = np.einsum(
+            *(a.data, [*map(axes.index, a.axes), last], b.data, [*map(axes.index, b.axes), last], list(range(last))),
+            optimize=a.data.size + b.data.size > 10_000 and not set(a.axes) & set(b.axes),
+        )
+    return Array(np.asarray(data), axes).inheriting(a, b)
+
+
+def dot(left: Value, right: Value) -> Value:
+    """Sums over the left's last dimension and the right's first."""
+    a, b = dims_of(left), dims_of(right)
+    if not a or not b:
+        raise SpecError(f"`dot` needs vectors or matrices, and these are {describe(left)} and {describe(right)}")
+    if len(a) > 1:
+        row, axis = along(left)
+        return collect(dot(row, right), axis=axis, labels=a[0])
+    if len(b) > 1:
+        column, axis = along(right, 1)
+        return collect(dot(left, column), axis=axis, labels=b[1])
+    return inner(left, right)
+
+
+def outer(left: Value, right: Value) -> Value:
+    if len(dims_of(left)) != 1 or len(dims_of(right)) != 1:
+        raise SpecError(f"`outer` needs two vectors, and these are {describe(left)} and {describe(right)}")
+    component, axis = along(left)
+    return collect(multiply(component, right), axis=axis, labels=dims_of(left)[0])
+
+
+def square_side(value: Value, role: str) -> int:
+    dims = dims_of(value)
+    if len(dims) != 2 or dims[0].size != dims[1].size or not dims[0].size:
+        raise SpecError(f"`{role}` needs a square matrix, and this is {describe(value)}")
+    return dims[0].size
+
+
+def trace(value: Value) -> Value:
+    axis = Axis(square_side(value, "trace"))
+    diagonal = collect(pick(pick(value, axis.positions), axis.positions), axis=axis, labels=Labels(axis.size))
+    return inner(diagonal, vector(np.ones(axis.size)))
+
+
+@deferrable
+def eigmin(value: Value) -> Array:
+    square_side(value, "eigmin")
+    array = numeric(operand(value))
+    finite = np.asarray(np.isfinite(array.data).all((-1, -2)))
+    data = np.where(finite[..., None, None], array.data, 0)
+    skew = np.abs(data - data.swapaxes(-1, -2)).max((-1, -2)) > 1e-9 * np.abs(data).max((-1, -2))
+    result = Array(np.where(finite, np.linalg.eigvalsh(data)[..., 0], np.nan), array.axes).inheriting(array)
+    return result.flagged(skew, lambda _: SpecError("`eigmin` needs a symmetric matrix"))
+
+
+def sorted_levels(column: Value) -> Array:
+    """The distinct values but for missing ones: numbers in order, then texts."""
+    array = column.distinct() if isinstance(column, Scattered) else known_array(column, "the column of levels")
+    if len(array.dims) != 1:
+        raise SpecError(f"levels need a column or a vector, and this is {describe(array)}")
+    if array.axes:
+        raise SpecError("these levels would differ from one iteration to the next")
+    if array.faults:
+        array = replace(array.computed(), data=array.data[array.faults.codes == 0], faults=None)
+    if array.levels is None:
+        values = vector(np.unique(array.data))
+    else:
+        codes, levels = coded(array)
+        present = np.flatnonzero(np.bincount(codes, minlength=len(levels.items))).tolist()
+        present.sort(key=lambda code: (isinstance(levels.items[code], str), levels.items[code]))
+        own = Levels(tuple(levels.items[code] for code in present), levels.numbers[present], levels.column)
+        values = Array(np.arange(len(present)), (), (Labels(len(present)),), own)
+    return replace(values, dims=(Labels(values.shape[0], lambda: values),))
+
+
+@deferrable
+def among(value: Value, *, levels: Array) -> Array:
+    """The value, with a fault where it is not one of the levels."""
+    array = operand(value)
+
+    def error(position: int) -> MaxentError:
+        stray, known = array.scalars().flat[position], levels.dims[0].texts
+        cause = f"{quoted(stray)} is not among the levels of `onehot`"
+        if array.levels and array.levels.locate:
+            cause = f"{array.levels.locate(int(array.data.flat[position]))}: {cause}"
+        return DataError(cause, hint=did_you_mean(show(stray), known) or f"The levels are {listing(known)}.")
+
+    return array.flagged(locate([(array, levels)]) < 0, error)
+
+
+def onehot(value: Value, column: Value) -> Value:
+    if dims_of(value):
+        raise SpecError(f"`onehot` takes one value and a column, and its first argument is {describe(value)}")
+    levels = sorted_levels(column)
+    level, axis = along(levels)
+    labels = replace(levels.dims[0], keyed=bool(levels.levels and levels.levels.textual), indicator=True)
+    return collect(equal(among(value, levels=levels), level), axis=axis, labels=labels)

@@ -1,0 +1,1 @@
+"""Unknowns, and expression graphs at their outcomes."""

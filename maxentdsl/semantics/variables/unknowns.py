@@ -1,0 +1,280 @@
+"""The unknowns that a spec declares, and the leaves by which they enter an expression graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.errors import MaxentError, Span, SpecError
+from maxentdsl.problem.blocks.conjugate.registry import Conjugate
+from maxentdsl.problem.kernels import Kernel
+from maxentdsl.records import record
+from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, show, take, union
+from maxentdsl.semantics.values.graph import (
+    NOWHERE,
+    Indices,
+    Lazy,
+    NeedsSolution,
+    Thing,
+    Value,
+    blank,
+    describe,
+    dims_of,
+    known_array,
+    specimen,
+    walk,
+)
+from maxentdsl.semantics.values.loops import element
+from maxentdsl.semantics.values.pointwise import operand
+from maxentdsl.semantics.values.text_keys import listing, locate, numeric, quoted
+
+
+@record
+class Finite:
+    """For each member, `length` outcomes of `pool` from `start`."""
+
+    pool: Value
+    start: Ints
+    length: Ints
+
+
+@record
+class Interval(Thing):
+    """`interval(a, b)`, or with `integer` a range that has an infinite end."""
+
+    lower: Array
+    upper: Array
+    integer: bool = False
+
+    noun = "an infinite domain"
+
+    @property
+    def axes(self) -> Axes:
+        return union(self.lower.axes, self.upper.axes)
+
+    def taken(self, indices: Indices) -> Interval:
+        return Interval(take(self.lower, indices), take(self.upper, indices), self.integer)
+
+
+@record
+class Space(Thing):
+    """Numbers, vectors, or symmetric matrices."""
+
+    dims: tuple[Labels, ...] = ()
+
+    noun = "an infinite domain"
+
+    @property
+    def size(self) -> int:
+        return math.prod(dim.size for dim in self.dims)
+
+    @cached_property
+    def embedding(self) -> Sparse:
+        """From orthonormal free coordinates to components, so that the Frobenius norm is the coordinates' norm."""
+        if len(self.dims) < 2:
+            return sparse.eye_array(self.size, format="csr")
+        side = self.dims[0].size
+        coordinate = np.zeros((side, side), int)
+        coordinate[np.triu_indices(side)] = np.arange(side * (side + 1) // 2)
+        weights = np.where(np.eye(side), 1.0, math.sqrt(0.5))
+        columns = np.maximum(coordinate, coordinate.T).ravel()
+        return sparse.csr_array((weights.ravel(), columns, np.arange(self.size + 1)))
+
+    @property
+    def width(self) -> int:
+        """The number of free coordinates."""
+        return self.size if len(self.dims) < 2 else (self.size + self.dims[0].size) // 2
+
+
+@record
+class Density:
+    """The log prior, not normalised, of the `members` along `axis`; and their means and sds, if known."""
+
+    members: Ints
+    axis: Axis
+    log: Value
+    span: Span
+    anchors: Floats | None = None
+
+
+@record
+class NormalPrior:
+    """A member is centre + sd * z or centre + root @ z. `centre` and `sd` have one column, or one a component."""
+
+    centre: Floats
+    sd: Floats
+    root: Floats | None = None
+    flat: bool = False
+
+
+@record
+class ProcessPrior:
+    kernels: Sequence[Kernel]
+    sd: Floats
+
+
+@record
+class ConjugatePrior:
+    blocks: Sequence[Conjugate]
+    observation: tuple[Labels, ...]
+
+
+class Kind(Enum):
+    """The block that stands for an unknown."""
+
+    TABULATED = auto()
+    NORMAL_MEAN = auto()
+    GAUSSIAN = auto()
+    PROCESS = auto()
+    CONJUGATE = auto()
+
+
+@dataclass(eq=False)
+class Unknown:
+    """One unknown or an indexed family, filled in as the statements are read.
+
+    Its members are the variables numbered from `first`. `keys` has a vector of the members' values for each index.
+    """
+
+    name: str
+    span: Span
+    first: int
+    keys: tuple[Array, ...]
+    axis: Axis  # over the members
+    domain: Finite | Interval | Space | None = None  # None while only a Normal or Flat prior has spoken
+    prior: NormalPrior | ProcessPrior | ConjugatePrior | None = None
+    densities: list[Density] = field(default_factory=list)
+    beyond_mean: bool = False  # a constraint needs more of it than its mean
+    shapeless_uses: int = 0
+    prior_used: bool = False
+    input_length: int | None = None  # of a GP's inputs
+
+    @property
+    def space(self) -> Space:
+        return self.domain if isinstance(self.domain, Space) else Space()
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.prior, ProcessPrior):
+            return Kind.PROCESS
+        if isinstance(self.prior, ConjugatePrior):
+            return Kind.CONJUGATE
+        if self.prior and not self.beyond_mean:
+            return Kind.NORMAL_MEAN
+        return Kind.GAUSSIAN if self.space.dims else Kind.TABULATED
+
+    @property
+    def flat(self) -> bool:
+        return isinstance(self.prior, NormalPrior) and self.prior.flat
+
+    def member_name(self, member: int) -> str:
+        keys = [show(replace(key, data=key.data[member : member + 1]).scalars()[0]) for key in self.keys]
+        return f"{self.name}[{', '.join(keys)}]" if keys else self.name
+
+    def find(self, indices: Sequence[Value]) -> Array:
+        """The member that the indices name."""
+        if len(indices) != len(self.keys):
+            raise SpecError(f"`{self.name}` takes {len(self.keys)} {'index' if len(self.keys) == 1 else 'indices'}")
+        given = [scalar_index(index) for index in indices]
+        axes = union(*(index.axes for index in given))
+        given = [index.on(axes) for index in given]
+        found = locate(list(zip(given, self.keys, strict=True))) if given else np.asarray(0)
+
+        def error(position: int) -> MaxentError:
+            sought = ", ".join(quoted(index.scalars().flat[position]) for index in given)
+            members = listing([self.member_name(member) for member in range(min(self.axis.size, 6))])
+            return SpecError(f"`{self.name}[{sought}]` is not declared", hint=f"The family starts with {members}.")
+
+        return Array(np.asarray(np.maximum(found, 0)), axes).inheriting(*given).flagged(found < 0, error)
+
+
+def scalar_index(index: Value) -> Array:
+    if not isinstance(index, Lazy) and (isinstance(index, Thing) or dims_of(index)):
+        raise SpecError(f"an index must be a number or a text, and this is {describe(index)}")
+    return known_array(index, "an index")
+
+
+class Variable(NamedTuple):
+    unknown: Unknown
+    member: int
+
+    @property
+    def name(self) -> str:
+        return self.unknown.member_name(self.member)
+
+    @property
+    def number(self) -> int:
+        return self.unknown.first + self.member
+
+
+def variables_numbered(numbers: Sequence[int], unknowns: Sequence[Unknown]) -> list[Variable]:
+    """`unknowns` are in the order of their declaration."""
+    owners = np.searchsorted([unknown.first for unknown in unknowns], numbers, side="right") - 1
+    return [Variable(unknowns[k], number - unknowns[k].first) for k, number in zip(owners, numbers, strict=True)]
+
+
+def auxiliary(name: str, span: Span, domain: Finite | Interval | None = None, rank: int = 1) -> Unknown:
+    """A tabulated variable that the spec does not declare; those that meet need different ranks."""
+    return Unknown(name, span, 2**40 + rank, (), Axis(1), domain)
+
+
+def draw(member: Array, *, unknown: Unknown) -> Lazy:
+    """The value of a member."""
+    shown: Value = blank(member.axes, unknown.space.dims)
+    if isinstance(unknown.domain, Finite):
+        shown = element(unknown.domain.pool, Array(blank(member.axes).data.astype(int), (NOWHERE, *member.axes)))
+    return Lazy(draw, (member,), {"unknown": unknown}, specimen(shown), random=True, expected=False)
+
+
+def process_value(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
+    """A GP's value at an input."""
+    shown = blank(union(member.axes, at.axes), unknown.space.dims)
+    return Lazy(process_value, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
+
+
+def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
+    """`logp` of a Conjugate model, which is random through the model's parameters."""
+    shown = blank(union(member.axes, at.axes))
+    return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
+
+
+def ratio_of(variable: Lazy) -> Lazy:
+    """`ratio(x)`, which a constraint may bound."""
+    return Lazy(ratio_of, (variable,), {}, blank(variable.axes), random=True, expected=False)
+
+
+def expect(value: Value) -> Value:
+    """`E[value]` before the solution exists."""
+    if not isinstance(value, Lazy):
+        return numeric(operand(value))
+    if value.expected:
+        hint = "Give the inner expectation a fixed value, and constrain it to that value."
+        raise NeedsSolution("an expectation inside another is not linear, so only a report can use it", hint=hint)
+    return Lazy(expect, (value,), {}, numeric(operand(value.specimen)), random=False, expected=True)
+
+
+def conditional(numerator: Value, denominator: Value) -> Value:
+    """The quotient of two expectations that is `E[value | condition]`."""
+    shown = blank(union(numerator.axes, denominator.axes), dims_of(numerator))
+    return Lazy(conditional, (numerator, denominator), {}, shown, random=False, expected=True)
+
+
+def leaves(value: Value) -> list[Lazy]:
+    return [node for node in walk(value) if isinstance(node, Lazy) and "unknown" in node.options]
+
+
+def unknowns_in(value: Value) -> list[Unknown]:
+    """In the order of their declaration."""
+    return sorted({leaf.options["unknown"] for leaf in leaves(value)}, key=lambda unknown: unknown.first)
+
+
+def leaf_arrays(leaf: Lazy) -> list[Array]:
+    return [known_array(argument, f"the input of `{leaf.options['unknown'].name}`") for argument in leaf.arguments]

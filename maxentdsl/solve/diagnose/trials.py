@@ -1,0 +1,155 @@
+"""Feasibility trials on parts of a problem's hard constraints.
+
+An unbounded trial is feasible, and a stalled one proves nothing.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import field, replace
+from typing import TypeVar
+
+import numpy as np
+
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.blocks.continuum import Continuum
+from maxentdsl.problem.blocks.protocol import Block, Curved
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.terms import Bounds, Event, Problem, Term
+from maxentdsl.records import record
+from maxentdsl.solve.outcome import Outcome, Refuted, Solved, Stalled
+from maxentdsl.solve.presolve.cells import collapse
+from maxentdsl.solve.presolve.substitution import substitute
+
+Item = TypeVar("Item", bound=Hashable)
+
+NO_PROBABILITY = 1e-14  # of the terms that sum to it
+
+
+@record
+class Demands:
+    """Hard terms, the events that must stay possible, and the names of ratio bounds."""
+
+    terms: tuple[Term, ...]
+    events: tuple[Event, ...] = ()
+    ratios: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*(term.origin.name for term in self.terms), *self.ratios]))
+
+    def only(self, names: Collection[str]) -> Demands:
+        return Demands(
+            tuple(term for term in self.terms if term.origin.name in names),
+            tuple(event for event in self.events if event.origin.name in names),
+            tuple(name for name in self.ratios if name in names),
+        )
+
+
+@record
+class Verdict:
+    """`feasible` is None if unknown. If it is False, `ray` or the instance whose event `vanishes` says why."""
+
+    feasible: bool | None
+    ray: Mapping[Term, Floats] = field(default_factory=dict)
+    vanishes: str | None = None
+
+
+@record
+class Trials:
+    blocks: tuple[Block, ...]
+    attempt: Callable[[Problem], Outcome]
+    _loosened: dict[tuple[Block, frozenset[str]], Block] = field(default_factory=dict)
+
+    def under(self, block: Block, ratios: Collection[str]) -> Block:
+        """The block with only these of its ratio bounds."""
+        if not isinstance(block, Tabulated | Continuum):
+            return block
+        dropped = frozenset(block.bound_names).difference(ratios)
+        if (block, dropped) not in self._loosened:
+            loose = block.without(dropped) if dropped else block
+            self._loosened[block, dropped] = collapse(loose) if isinstance(loose, Tabulated) else loose
+        return self._loosened[block, dropped]
+
+    def ratio_fault(self, ratios: Collection[str]) -> str | None:
+        """Why these ratio bounds are impossible by themselves, if they are."""
+        bounded = (self.under(block, ratios) for block in self.blocks if set(ratio_names(block)) & set(ratios))
+        faults = (block.bounds_fault() for block in bounded if isinstance(block, Tabulated | Continuum))
+        return next(filter(None, faults), None)
+
+    def judge(self, demands: Demands) -> Verdict:
+        if self.ratio_fault(demands.ratios):
+            return Verdict(False)
+        if not demands.terms:
+            return Verdict(True)
+        rows: list[Term | Event] = [*demands.terms, *demands.events]
+        blocks = {block: self.under(block, demands.ratios) for each in rows for block in each.designs}
+        trial = substitute(Problem(tuple(blocks), demands.terms), blocks)
+        outcome = trial.lift(self.attempt(trial.problem))
+        if isinstance(outcome, Refuted):
+            return Verdict(False, outcome.ray)
+        if isinstance(outcome, Solved):  # the optimum makes possible every outcome that any solution does
+            for event in demands.events:
+                if len(vanished := vanishing(event, outcome.point.means)):
+                    return Verdict(False, vanishes=event.origin.instance(int(vanished[0])))
+        return Verdict(None if isinstance(outcome, Stalled) else True)
+
+    def reach(self, weights: Mapping[Term, Floats], ratios: Collection[str] = ()) -> float:
+        """An upper bound on the weighted sum of the rows."""
+        total = sum(float(each @ term.offset) for term, each in weights.items())
+        for block in {block for term in weights for block in term.designs}:
+            direction = sum(
+                term.designs[block].rmatvec(each) for term, each in weights.items() if block in term.designs
+            )
+            if np.any(direction):
+                bounded = self.under(block, ratios)
+                total += bounded.support(np.asarray(direction)) if isinstance(bounded, Curved) else np.inf
+        return total
+
+
+def ratio_names(block: Block) -> tuple[str, ...]:
+    return block.bound_names if isinstance(block, Tabulated | Continuum) else ()
+
+
+def vanishing(event: Event, means: Mapping[Block, Floats]) -> Ints:
+    """The event's rows that have probability zero."""
+    values, sizes = event.offset.copy(), np.abs(event.offset)
+    for block, design in event.designs.items():
+        values += design.matvec(means[block])
+        sizes += design.absolute().matvec(np.abs(means[block]))
+    return np.flatnonzero(values <= NO_PROBABILITY * sizes)
+
+
+def bounds_of(term: Term) -> Bounds:
+    assert isinstance(term.cost, Bounds)
+    return term.cost
+
+
+def taken(term: Term, rows: Ints) -> Term:
+    """Some rows of a hard term, whose origin then serves only for its name."""
+    bounds = bounds_of(term)
+    designs = {block: design.take(rows) for block, design in term.designs.items()}
+    cost = Bounds(bounds.lower[rows], bounds.upper[rows], side=bounds.side)
+    return replace(term, designs=designs, offset=term.offset[rows], cost=cost)
+
+
+def irreducible(
+    items: Sequence[Item], narrow: Callable[[list[Item]], Collection[Item] | None], deadline: float = np.inf
+) -> list[Item]:
+    """A deletion filter, which drops the last items first, in runs that grow while they can be spared.
+
+    `narrow` gives those of some items that conflict, or None if they are not known to.
+    """
+    needed: list[Item] = []
+    rest, run = list(items), 1
+    while rest and len(needed) + len(rest) > 1 and time.monotonic() < deadline:
+        run = min(run, max(1, len(rest) // 2))
+        if (culprits := narrow(rest[:-run] + needed)) is not None:
+            needed, rest = ([item for item in each if item in culprits] for each in (needed, rest[:-run]))
+            run *= 2
+        elif run > 1:
+            run //= 2
+        else:
+            needed.insert(0, rest.pop())
+    return rest + needed

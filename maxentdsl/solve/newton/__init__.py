@@ -1,0 +1,1 @@
+"""Damped proximal Newton: the built-in back end."""

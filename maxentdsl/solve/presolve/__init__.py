@@ -1,0 +1,1 @@
+"""Reductions of a problem, each with the lift that undoes it."""

@@ -1,0 +1,1 @@
+"""The quadratic program of one Newton step, and its solvers."""
