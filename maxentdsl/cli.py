@@ -13,7 +13,6 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import util
 from typing import NoReturn
 
 from maxentdsl.console import Progress, Reply
@@ -105,23 +104,11 @@ def uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def postpone_unused() -> None:
-    """scipy copies all of numpy's names, which would load a Fortran wrapper and a test kit: a sixth of a short run."""
-    import numpy
-
-    for name in ("numpy.f2py", "numpy.testing"):
-        if name not in sys.modules and (spec := util.find_spec(name)) and spec.loader:
-            spec.loader = util.LazyLoader(spec.loader)
-            sys.modules[name] = vars(numpy)[name.removeprefix("numpy.")] = util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[name])
-
-
 def run(arguments: Sequence[str], reply: Reply) -> None:
     progress = Progress()
     try:
         options = options_of(arguments)
         with uncollected():
-            postpone_unused()
             from maxentdsl import commands
 
         with commands.cluster_of(options) as options.cluster:

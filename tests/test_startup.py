@@ -16,7 +16,6 @@ def test_the_die_loads_nothing_that_it_does_not_need():
     heavy = {"cvxpy", "dask", "matplotlib", "pandas", "pyarrow", "scipy.optimize", "scipy.sparse.linalg", "sklearn"}
     assert "numpy" in loaded
     assert not heavy.intersection(loaded)
-    assert not [name for name in loaded if name.startswith(("numpy.f2py.", "numpy.testing."))]
 
 
 def test_the_parser_is_kept_and_survives_damage(tmp_path, monkeypatch):
