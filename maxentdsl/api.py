@@ -15,7 +15,7 @@ from maxentdsl.errors import SpecError, one_of
 from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, require_in_memory, settings_of
 from maxentdsl.results import archive
 from maxentdsl.results.outputs import predictions
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution
 from maxentdsl.results.text import printable
 from maxentdsl.results.values import reportable, to_python
@@ -30,7 +30,7 @@ PathLike = str | os.PathLike[str]
 class Solution:
     """A certified optimum."""
 
-    def __init__(self, result: Solved, inputs: Inputs, protected: list[Path]) -> None:
+    def __init__(self, result: SolvedSpec, inputs: Inputs, protected: list[Path]) -> None:
         self._solved, self._inputs, self._protected = result, inputs, protected
         fit = result.fit
         self.objective, self.gap, self.violation = fit.objective, fit.gap, fit.violation

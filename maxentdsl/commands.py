@@ -19,7 +19,7 @@ from maxentdsl.job import Job, inputs_of, is_partitioned, settings_of
 from maxentdsl.results import archive
 from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named
 from maxentdsl.results.parts import write_parts
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution, describe_spec
 from maxentdsl.results.values import to_json, to_python
 from maxentdsl.semantics.compiler import Compiled, setting
@@ -115,7 +115,7 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
             temporary.write_text(page(solved), "utf-8", errors="backslashreplace")
 
 
-def written_parts(solved: Solved, name: str, progress: Progress, folder: Path) -> list[str]:
+def written_parts(solved: SolvedSpec, name: str, progress: Progress, folder: Path) -> list[str]:
     return progress.wait(progress.status, lambda: list(write_parts(solved, name, folder)))
 
 
@@ -153,7 +153,7 @@ def check_targets(tables: list[str], others: list[str], inputs: list[Path]) -> N
         seen.append(target)
 
 
-def solution_fields(solved: Solved) -> dict[str, Any]:
+def solution_fields(solved: SolvedSpec) -> dict[str, Any]:
     fields = {name: getattr(solved.fit, name) for name in ("cone", "solver", "objective", "gap", "violation", "polish")}
     keys = ("name", "line", "labels", "values", "multipliers")
     fields["constraints"] = [{key: getattr(result, key) for key in keys} for result in solved.constraints]

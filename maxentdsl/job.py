@@ -15,7 +15,7 @@ from maxentdsl.errors import WARNING, BlockError, MaxentError, Source, SpecError
 from maxentdsl.numerics.quadrature.adaptive import integrals_until
 from maxentdsl.problem.fit import Settings
 from maxentdsl.records import record
-from maxentdsl.results.solved import Solved, solved
+from maxentdsl.results.solved import SolvedSpec, solved
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Inputs, lower, read
 from maxentdsl.semantics.values.graph import undistributed
@@ -51,7 +51,7 @@ class Job:
         files = [path, *(each.table.path for each in compiled.spec.sources.values())]
         return Job(source, inputs, compiled, list(filter(None, files)))
 
-    def solve(self, settings: Settings) -> Solved:
+    def solve(self, settings: Settings) -> SolvedSpec:
         if settings.solver not in ("auto", "newton"):
             require_in_memory(self.compiled, f"the solver `{settings.solver}`")
         with at_declaration(self.compiled):

@@ -15,12 +15,11 @@ from maxentdsl.cluster.connect import Client, distributed
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.blocks.tabulated.outcomes import Shards
 from maxentdsl.records import record
-from maxentdsl.semantics.values import faults, frames
-from maxentdsl.semantics.values import graph as values
+from maxentdsl.semantics.values import faults, frames, graph
 from maxentdsl.semantics.values.graph import undistributed
 
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
-SINGLETONS = ((values, "NOWHERE"), (frames, "NO_TABLE"))  # told by identity, so they travel by name
+SINGLETONS = ((graph, "NOWHERE"), (frames, "NO_TABLE"))  # told by identity, so they travel by name
 
 
 @record

@@ -18,7 +18,7 @@ import numpy as np
 
 from maxentdsl.errors import DataError, Source, SpecError
 from maxentdsl.problem.fit import BlockFit, Fit
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.compiler import Inputs, lower, read
 from maxentdsl.semantics.values.array import Array, Labels, Levels
 from maxentdsl.syntax import parse
@@ -29,7 +29,7 @@ AGREEMENT = 1e-6
 SCALARS = ("objective", "gap", "violation", "cone", "solver", "iterations", "polish")
 
 
-def save(solved: Solved, inputs: Inputs, path: Path, protected: Iterable[Path]) -> None:
+def save(solved: SolvedSpec, inputs: Inputs, path: Path, protected: Iterable[Path]) -> None:
     arrays: dict[str, Any] = {}
 
     def stored(array: Any) -> str:
@@ -75,7 +75,7 @@ def save(solved: Solved, inputs: Inputs, path: Path, protected: Iterable[Path]) 
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: Path, functions: Mapping[str, Callable[..., Any]]) -> tuple[Solved, Inputs]:
+def load(path: Path, functions: Mapping[str, Callable[..., Any]]) -> tuple[SolvedSpec, Inputs]:
     try:
         with zipfile.ZipFile(path) as archive:
             header = json.loads(archive.read(HEADER))
@@ -106,7 +106,7 @@ def load(path: Path, functions: Mapping[str, Callable[..., Any]]) -> tuple[Solve
 
 def restored(
     header: Mapping[str, Any], array: Callable[[str], Any], functions: Mapping[str, Callable[..., Any]]
-) -> tuple[Solved, Inputs]:
+) -> tuple[SolvedSpec, Inputs]:
     def arrays(named: Mapping[str, str]) -> dict[str, Any]:
         return {key: array(name) for key, name in named.items()}
 
@@ -145,4 +145,4 @@ def restored(
         if (np.abs(found - saved) > AGREEMENT * (size + size.mean())).any():
             raise ValueError
     fit = Fit(blocks, values, multipliers, **header["fit"] | {"warnings": tuple(header["fit"]["warnings"])})
-    return Solved(source, compiled, fit), inputs
+    return SolvedSpec(source, compiled, fit), inputs

@@ -17,7 +17,7 @@ from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.terms import Bounds
-from maxentdsl.results.solved import ConstraintResult, Solved
+from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 
 ROUNDING = 1e-9  # of a row's scale, or of the strongest multiplier's tilt
 PRIOR_ROUNDING = 1e-13  # the same for a value that no solver has touched
@@ -25,7 +25,7 @@ LEAST_TILT = 1e-14  # in nats, even if no multiplier does more
 SUSPECT = 1e-6  # unless some number is this small, the scales are not worth a pass over the data
 
 
-def without_noise(solved: Solved) -> list[ConstraintResult]:
+def without_noise(solved: SolvedSpec) -> list[ConstraintResult]:
     results = solved.constraints
     columns = [
         np.concatenate([[1.0], *(getattr(r, name) for r in results)]) for name in ("prior", "values", "multipliers")
@@ -49,7 +49,7 @@ def without_noise(solved: Solved) -> list[ConstraintResult]:
     ]
 
 
-def instance_scales(solved: Solved) -> Iterator[list[Floats]]:
+def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
     """For each constraint, the typical size of what its instances sum; then the same for the extreme size."""
     assembly = solved.compiled.assembly
     terms = [term for term in assembly.problem.terms if isinstance(term.cost, Bounds)]
@@ -66,7 +66,7 @@ def instance_scales(solved: Solved) -> Iterator[list[Floats]]:
         yield scales
 
 
-def moment_sizes(block: Block, solved: Solved) -> Floats:
+def moment_sizes(block: Block, solved: SolvedSpec) -> Floats:
     """Two rows. They differ for a table, where the mean of a rare event is tiny although nothing in it cancels."""
     fit = solved.fit.blocks[block]
     if isinstance(block, Tabulated):

@@ -8,7 +8,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.values import side_by_side, to_columns
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.functions import Reported
@@ -41,7 +41,7 @@ def output_name(compiled: Compiled, name: str | None) -> str:
     return name
 
 
-def output_table(solved: Solved, name: str) -> tuple[Arrow, Table | None]:
+def output_table(solved: SolvedSpec, name: str) -> tuple[Arrow, Table | None]:
     """A report or a distribution, and the table whose conventions it should be written in."""
     if name in solved.reports:
         report = solved.reports[name]
@@ -70,7 +70,7 @@ def array_table(name: str, array: Array) -> Arrow:
     return build(side_by_side(to_columns("label", labels, axis), to_columns(name, values, axis)))
 
 
-def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow, Table | None]:
+def distribution_table(solved: SolvedSpec, variables: list[Variable]) -> tuple[Arrow, Table | None]:
     """A family's members stand one below the other, each with probabilities that sum to 1."""
     unknown = variables[0].unknown
     domain = unknown.domain
@@ -95,7 +95,7 @@ def distribution_table(solved: Solved, variables: list[Variable]) -> tuple[Arrow
     return frame_table(outcome.table(axis), columns | result)
 
 
-def density_curve(solved: Solved, variable: Variable, *, short_tails: bool = False) -> tuple[Floats, Floats]:
+def density_curve(solved: SolvedSpec, variable: Variable, *, short_tails: bool = False) -> tuple[Floats, Floats]:
     """Points that span all but a millionth of the mass on either side, and the density at each.
 
     With `short_tails`, a tail is no longer than the range of the central 98%.
@@ -113,7 +113,7 @@ def density_curve(solved: Solved, variable: Variable, *, short_tails: bool = Fal
     return points, np.exp(marginal_log_density(law, kept, points))
 
 
-def predictions(solved: Solved, table: Table) -> tuple[dict[str, Column], list[str]]:
+def predictions(solved: SolvedSpec, table: Table) -> tuple[dict[str, Column], list[str]]:
     """The columns of every `predict` statement for a table's rows, and the warnings that they raise."""
     definitions = solved.compiled.spec.definitions("predict")
     if not definitions:

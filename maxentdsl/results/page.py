@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from maxentdsl.results.plots import Plot, plots, svg
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import constraint_grid, effort, report_grid
-from maxentdsl.results.text import Grid, cell, counted, printable
+from maxentdsl.results.text import TextTable, cell, counted, printable
 from maxentdsl.results.values import elements
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.syntax import tree
@@ -58,7 +58,7 @@ TOKENS = re.compile(
 )
 
 
-def page(solved: Solved) -> str:
+def page(solved: SolvedSpec) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">\n'
@@ -67,14 +67,14 @@ def page(solved: Solved) -> str:
     )
 
 
-def fragment(solved: Solved) -> str:
+def fragment(solved: SolvedSpec) -> str:
     """For a notebook: its styles reach nothing outside it, and MathJax is told to leave its dollar signs alone."""
     return "\n".join(
         [f'<div class="maxent tex2jax_ignore mathjax_ignore">\n<style>{STYLE}</style>', *sections(solved), "</div>"]
     )
 
 
-def sections(solved: Solved) -> Iterator[str]:
+def sections(solved: SolvedSpec) -> Iterator[str]:
     fit = solved.fit
     yield f"<h1>{escaped(title(solved))} <span>optimal</span></h1>"
     certificate = {
@@ -89,14 +89,14 @@ def sections(solved: Solved) -> Iterator[str]:
     if grids := {name: report_grid(report) for name, report in solved.reports.items()}:
         yield "<h2>Reports</h2>"
         yield tiles({name: grid for name, grid in grids.items() if isinstance(grid, str)})
-        yield titled({name: grid for name, grid in grids.items() if isinstance(grid, Grid)})
+        yield titled({name: grid for name, grid in grids.items() if isinstance(grid, TextTable)})
     if (constraints := constraint_grid(solved)).rows:
         yield f"<h2>Constraints</h2>\n{table(constraints)}"
     yield f"<h2>Spec</h2>\n<pre>{listing(solved.source.text)}</pre>"
     yield titled(inputs(solved))
 
 
-def title(solved: Solved) -> str:
+def title(solved: SolvedSpec) -> str:
     return "Solution" if solved.source.name == "<spec>" else PurePath(solved.source.name).name
 
 
@@ -118,7 +118,7 @@ def figure(plot: Plot) -> str:
     )
 
 
-def table(grid: Grid) -> str:
+def table(grid: TextTable) -> str:
     classes = [' class="number"' * numeric for numeric in grid.numeric]
     rows = [
         "".join(f"<{tag}{kind}>{escaped(cell(value))}</{tag}>" for value, kind in zip(row, classes, strict=True))
@@ -130,7 +130,7 @@ def table(grid: Grid) -> str:
     return f'<div class="scroll"><table>\n{body}\n</table></div>{notes}'
 
 
-def titled(grids: dict[str, Grid]) -> str:
+def titled(grids: dict[str, TextTable]) -> str:
     items = "".join(f"<div><h3>{escaped(name)}</h3>{table(grid)}</div>" for name, grid in grids.items())
     return items and f'<div class="tables">{items}</div>'
 
@@ -142,7 +142,7 @@ def listing(text: str) -> str:
     return "\n".join(f"<span>{TOKENS.sub(token, line)}</span>" for line in text.strip("\n").expandtabs(4).split("\n"))
 
 
-def inputs(solved: Solved) -> dict[str, Grid]:
+def inputs(solved: SolvedSpec) -> dict[str, TextTable]:
     """What the spec ran on, which a caller may have changed from what its text says."""
     spec = solved.compiled.spec
     tables = [[name, each.table.name, counted(each.table.size, "row")] for name, each in spec.sources.items()]
@@ -151,4 +151,4 @@ def inputs(solved: Solved) -> dict[str, Grid]:
         for name, value in spec.declared(Array).items()
         if isinstance(spec.names.declared[name], tree.Param)
     ]
-    return {name: Grid([], rows) for name, rows in (("Data as read", tables), ("Params as used", params)) if rows}
+    return {name: TextTable([], rows) for name, rows in (("Data as read", tables), ("Params as used", params)) if rows}

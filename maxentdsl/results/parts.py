@@ -9,7 +9,7 @@ from typing import Any
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import DataError
 from maxentdsl.results.outputs import frame_table, output_table, variables_named
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.values import to_columns
 from maxentdsl.semantics.values.array import text
 from maxentdsl.semantics.values.frames import Frame
@@ -18,7 +18,7 @@ from maxentdsl.tables import Column, write_table
 from maxentdsl.tables.folders import part_name
 
 
-def write_parts(solved: Solved, name: str, folder: Path) -> Iterator[str]:
+def write_parts(solved: SolvedSpec, name: str, folder: Path) -> Iterator[str]:
     """Writes a report or a distribution, and gives the files' names. A family's members follow one another."""
     variables, first = variables_named(solved.compiled, name), 0
     if not any(map(partitions_of, variables)):

@@ -55,7 +55,7 @@ class ConstraintResult:
 
 
 @record
-class Solved:
+class SolvedSpec:
     source: Source
     compiled: Compiled
     fit: Fit
@@ -201,9 +201,9 @@ class Solved:
         )
 
 
-def solved(source: Source, compiled: Compiled, settings: Settings) -> Solved:
+def solved(source: Source, compiled: Compiled, settings: Settings) -> SolvedSpec:
     while True:
-        result = Solved(source, compiled, solve(compiled.assembly.problem, settings))
+        result = SolvedSpec(source, compiled, solve(compiled.assembly.problem, settings))
         if not result.unsettled():
             return result
         if compiled.resolution == FINEST:

@@ -9,8 +9,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.results.noise import without_noise
-from maxentdsl.results.solved import ConstraintResult, Solved
-from maxentdsl.results.text import Grid, cell, counted, printable, shortened
+from maxentdsl.results.solved import ConstraintResult, SolvedSpec
+from maxentdsl.results.text import TextTable, cell, counted, printable, shortened
 from maxentdsl.results.values import elements
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.statements.constraints import Lowered
@@ -23,13 +23,13 @@ LEADING = 10  # instances shown of a constraint that has more than MOST_ROWS
 MET = 1e-6  # of a typical value: a soft constraint that misses by less is counted as met
 
 
-def effort(solved: Solved) -> str:
+def effort(solved: SolvedSpec) -> str:
     fit = solved.fit
     polish = f", then {counted(fit.polish, 'Newton step')} of polish" if fit.polish else ""
     return f"{fit.solver}, {counted(fit.iterations, 'iteration')}{polish}"
 
 
-def verdict(solved: Solved) -> str:
+def verdict(solved: SolvedSpec) -> str:
     fit = solved.fit
     return (
         f"optimal: objective {fit.objective + 0.0:.8g}, gap {fit.gap:.1e}, violation {fit.violation:.1e}"
@@ -86,7 +86,7 @@ def family_summary(constraint: Lowered, result: ConstraintResult) -> str:
     return f"{text}; {missed:,} miss their target" + f", by up to {misses.max():.4g}" * bool(missed)
 
 
-def constraint_grid(solved: Solved) -> Grid:
+def constraint_grid(solved: SolvedSpec) -> TextTable:
     """Of a long constraint, only the instances with the largest multipliers. An empty column is left out."""
     rows: list[list[Any]] = []
     notes = []
@@ -98,10 +98,10 @@ def constraint_grid(solved: Solved) -> Grid:
         rows += constraint_rows(constraint, result, shown.tolist())
     header = ["constraint", "", "prior", "target", "achieved", "multiplier"]
     used = [k for k in range(len(header)) if any(row[k] is not None for row in rows)]
-    return Grid([header[k] for k in used], [[row[k] for k in used] for row in rows], notes)
+    return TextTable([header[k] for k in used], [[row[k] for k in used] for row in rows], notes)
 
 
-def report_grid(report: Array | Frame | Row) -> Grid | str:
+def report_grid(report: Array | Frame | Row) -> TextTable | str:
     """A single value is just its text."""
     if isinstance(report, Array):
         if not report.dims:
@@ -117,7 +117,7 @@ def report_grid(report: Array | Frame | Row) -> Grid | str:
         head = Axis(min(size, MOST_ROWS))
         columns = [elements(frame.cells(each, head.positions).on((head,))).tolist() for each in header]
         rows = list(map(list, zip(*columns, strict=True)))
-    return Grid(header, rows, [f"the first {MOST_ROWS} of {size:,}; `--out` writes them all"] * (size > MOST_ROWS))
+    return TextTable(header, rows, [f"the first {MOST_ROWS} of {size:,}; `--out` writes them all"] * (size > MOST_ROWS))
 
 
 def report_lines(name: str, report: Array | Frame | Row) -> list[str]:
@@ -125,7 +125,7 @@ def report_lines(name: str, report: Array | Frame | Row) -> list[str]:
     return [f"{name} = {grid}"] if isinstance(grid, str) else [f"{name} =", *grid.lines("  ")]
 
 
-def describe_solution(solved: Solved) -> str:
+def describe_solution(solved: SolvedSpec) -> str:
     sections = [
         [verdict(solved)],
         list(constraint_grid(solved).lines()),
@@ -145,4 +145,4 @@ def describe_spec(compiled: Compiled, cone: str) -> str:
         for each in compiled.constraints
     ]
     unknowns = ", ".join(unknown.name for unknown in compiled.spec.unknowns)
-    return "\n".join([f"ok: {cone} problem" + (unknowns and f" in {unknowns}"), *Grid([], rows).lines("  ")])
+    return "\n".join([f"ok: {cone} problem" + (unknowns and f" in {unknowns}"), *TextTable([], rows).lines("  ")])

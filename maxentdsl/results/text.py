@@ -42,7 +42,7 @@ def width(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     """A table for reading, on a terminal or on the page. `notes` say what was left out."""
 
     header: Sequence[str]

@@ -7,7 +7,7 @@ import pytest
 
 import maxentdsl
 from maxentdsl.results.terminal import constraint_grid
-from maxentdsl.results.text import Grid
+from maxentdsl.results.text import TextTable
 
 SVM = """
 data t
@@ -71,9 +71,9 @@ def test_a_large_family_is_summarised():
 
 
 def test_columns_line_up_and_control_characters_are_spelt_out():
-    lines = list(Grid(["name", "n"], [["東京", 1], ["\x1b[2J", 22]]).lines())
+    lines = list(TextTable(["name", "n"], [["東京", 1], ["\x1b[2J", 22]]).lines())
     assert lines == ["name      n", "東京      1", "\\x1b[2J  22"]
 
 
 def test_a_cell_cannot_turn_its_line_round():
-    assert list(Grid([], [["\u202eab", 12.0]]).lines()) == ["\\u202eab  12"]
+    assert list(TextTable([], [["\u202eab", 12.0]]).lines()) == ["\\u202eab  12"]

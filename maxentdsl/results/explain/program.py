@@ -13,7 +13,7 @@ from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem
-from maxentdsl.results.text import Grid, counted
+from maxentdsl.results.text import TextTable, counted
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
 from maxentdsl.solve.outer.finer_grids import on_grids
@@ -71,7 +71,7 @@ def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -
     lengths: Counter[str] = Counter()
     for term in problem.terms:
         lengths[term.origin.name] += term.size
-    yield from Grid([], rows + [[name, counted(size, "row")] for name, size in lengths.items()]).lines("  ")
+    yield from TextTable([], rows + [[name, counted(size, "row")] for name, size in lengths.items()]).lines("  ")
     if sizes:
         nouns = [("variable",), ("equality", "equalities"), ("inequality", "inequalities")]
         nouns += [("second-order cone",), ("exponential cone",)]

@@ -10,13 +10,13 @@ from maxentdsl.results.plots.canvas import Plot, rendered, svg
 from maxentdsl.results.plots.classifiers import classifiers
 from maxentdsl.results.plots.distributions import distributions
 from maxentdsl.results.plots.models import models
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 
 __all__ = ["Plot", "plots", "rendered", "svg"]
 
 MOST = 4  # plots of each kind
 
 
-def plots(solved: Solved) -> Iterator[Plot]:
+def plots(solved: SolvedSpec) -> Iterator[Plot]:
     for kind in (balance, distributions, classifiers, models):
         yield from islice(kind(solved), MOST)

@@ -14,7 +14,7 @@ from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Bounds, Term
 from maxentdsl.results.plots.canvas import BLUE, GREY, INK, ORANGE, Plot, label
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 
 MOST_ROWS = 30
 
@@ -46,7 +46,7 @@ def mean_squares(features: Features, masses: Floats) -> Floats:
     return dense if features.sparse is None else np.append(dense, features.sparse.tocsr().power(2) @ masses)
 
 
-def balance(solved: Solved) -> Iterator[Plot]:
+def balance(solved: SolvedSpec) -> Iterator[Plot]:
     terms = [
         term
         for term in solved.compiled.assembly.problem.terms

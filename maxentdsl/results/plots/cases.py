@@ -14,7 +14,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import MaxentError
 from maxentdsl.records import record
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import iterate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, count, show, unravel
@@ -58,7 +58,7 @@ class Cases:
     variable: str | None  # the loop variable that is a table's row
 
     @staticmethod
-    def of(solved: Solved, statement: tree.Constraint | tree.Observe) -> Cases:
+    def of(solved: SolvedSpec, statement: tree.Constraint | tree.Observe) -> Cases:
         context = replace(solved.context, warnings={})  # what a plot asks is no matter for the user's warnings
         loop, scope = iterate(statement.clauses, context.scope(solved.compiled.spec.statements.index(statement)))
         total = count(loop.axes)

@@ -15,7 +15,7 @@ from maxentdsl.results.noise import without_noise
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, ORANGE, Plot, label
 from maxentdsl.results.plots.cases import Cases, Function
-from maxentdsl.results.solved import ConstraintResult, Solved
+from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Defined
 from maxentdsl.semantics.evaluate.scope import Scope
@@ -28,7 +28,7 @@ MANY = 20  # instances, from which a constraint gets a histogram
 MOST_CLASSES = 30
 
 
-def classifiers(solved: Solved) -> Iterator[Plot]:
+def classifiers(solved: SolvedSpec) -> Iterator[Plot]:
     spec = solved.compiled.spec
     if not spec.definitions("discriminant") and all(unknown.kind is Kind.TABULATED for unknown in spec.unknowns):
         return
@@ -47,7 +47,7 @@ def classifiers(solved: Solved) -> Iterator[Plot]:
             yield margins(result, constraint.relation.subject_text)
 
 
-def classifier(solved: Solved, statement: tree.Constraint, result: ConstraintResult) -> Classifier | None:
+def classifier(solved: SolvedSpec, statement: tree.Constraint, result: ConstraintResult) -> Classifier | None:
     discriminants, loop = solved.compiled.spec.definitions("discriminant"), [c.variable.name for c in statement.clauses]
     calls = [
         (node, discriminants[node.function.name], local)

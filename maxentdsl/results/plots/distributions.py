@@ -1,4 +1,4 @@
-"""Solved distributions against their priors: weights of rows, chances of outcomes, densities and correlations."""
+"""SolvedSpec distributions against their priors: weights of rows, chances of outcomes, densities and correlations."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from maxentdsl.errors import MaxentError
 from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.results.outputs import density_curve
 from maxentdsl.results.plots.canvas import BLUE, GREY, ORANGE, Plot, label
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import marginal_log_density
 from maxentdsl.semantics.values.array import Array, Labels
@@ -28,7 +28,7 @@ POLE = 10  # how many times its neighbour's density marks a point as one
 WIDE = 30  # the ratio of weights from which the axis is logarithmic
 
 
-def distributions(solved: Solved) -> Iterator[Plot]:
+def distributions(solved: SolvedSpec) -> Iterator[Plot]:
     """Of the variables that the constraints move, or else of all."""
     layout = solved.compiled.assembly.layout
     moved = [variable for variable, joint in layout.joints.items() if joint.features or joint.ratio_limits]
@@ -114,7 +114,7 @@ def bars(title: str, caption: str, name: str, outcomes: list[str], before: Float
     return Plot(title, caption, draw)
 
 
-def density(solved: Solved, variable: Variable) -> Plot:
+def density(solved: SolvedSpec, variable: Variable) -> Plot:
     points, after = density_curve(solved, variable, short_tails=True)
     law, before = solved.beliefs.law(variable), None
     with suppress(MaxentError):  # no uniform prior exists on an infinite domain

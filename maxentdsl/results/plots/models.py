@@ -17,7 +17,7 @@ from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
 from maxentdsl.results.plots.cases import Cases, Inputs, floats, spans
 from maxentdsl.results.plots.classifiers import MOST_CLASSES, class_names
-from maxentdsl.results.solved import Solved
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.models import Parametric
 from maxentdsl.semantics.evaluate.scope import Scope
@@ -31,7 +31,7 @@ from maxentdsl.syntax import tree
 POINTS = 240  # of a curve
 
 
-def models(solved: Solved) -> Iterator[Plot]:
+def models(solved: SolvedSpec) -> Iterator[Plot]:
     for statement in solved.compiled.spec.statements:
         if isinstance(statement, tree.Observe):
             with suppress(MaxentError):  # outcomes that are rows, or a Conjugate model: nothing to draw
