@@ -10,7 +10,7 @@ from maxentdsl.errors import DataError
 from maxentdsl.semantics.affine.atoms import Atoms, ProcessValues, Projections, grouped
 from maxentdsl.semantics.affine.rows import Affine, Rows, sound
 from maxentdsl.semantics.values.array import Array, count, enumerated, union
-from maxentdsl.semantics.values.graph import Lazy, Value
+from maxentdsl.semantics.values.graph import Lazy, Value, applies
 from maxentdsl.semantics.values.pointwise import by_label
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables.unknowns import (
@@ -92,7 +92,7 @@ def normal_value(unknown: Unknown, member: Array, atoms: Atoms) -> Affine:
 
 def projected(leaf: Value, features: Array, atoms: Atoms) -> Affine | None:
     """`dot(w, x)` with x kept as a dense table, if w is a Normal vector whose components have one sd."""
-    if not isinstance(leaf, Lazy) or leaf.operation is not draw:
+    if not applies(leaf, draw):
         return None
     unknown, member = leaf.options["unknown"], leaf_arrays(leaf)[0]
     prior = unknown.prior

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -15,12 +16,11 @@ from maxentdsl.semantics.affine.leaves import linear_leaf, projected
 from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number, take
-from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, walk
+from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
-from maxentdsl.semantics.values.pointwise import add, compute, divide, extreme, function_of, multiply, operand, power
-from maxentdsl.semantics.values.vectors import eigmin, inner, pick
-from maxentdsl.semantics.variables.linearity import STRUCTURAL, distributed, is_linear, passes
-from maxentdsl.semantics.variables.reductions import extremum, total
+from maxentdsl.semantics.values.pointwise import multiply, operand, power
+from maxentdsl.semantics.values.vectors import pick
+from maxentdsl.semantics.variables.linearity import distributed, is_linear, passes
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, conditional, draw, expect, ratio_of, unknowns_in
 
 
@@ -70,18 +70,18 @@ class Lineariser:
     def through(self, node: Lazy, place: Place) -> Affine:
         """A linear operation."""
         operation, arguments = node.operation, list(node.arguments)
-        if operation in STRUCTURAL:
-            moved = STRUCTURAL[operation]
+        if operation.moves:
+            (moved,) = operation.linear
             ids, rows = pooled([self(argument, place) for argument in arguments[moved]])
             arguments[moved] = ids
             return Affine(operand(node.rebuilt(arguments)), rows)
-        if operation is add:
+        if operation.over is Over.ARGUMENTS:
             return affine.added([self(argument, place) for argument in arguments])
-        if operation is total:
+        if operation.over is Over.ITERATIONS:
             return affine.summed(self(arguments[0], place), operand(arguments[1]), node.options["segments"])
         waiting, known = arguments if isinstance(arguments[0], Lazy) else arguments[::-1]
-        factor = compute(np.reciprocal, known) if operation is divide else operand(known)
-        if operation is not inner:
+        factor = operand(known if operation.bilinear else operation(number(1), known))
+        if not operation.over:
             return affine.scaled(self(waiting, place), factor)
         direct = None if place is Place.CONSTRAINT else projected(waiting, factor, self.atoms)
         return direct or components_summed(affine.scaled(self(waiting, place), factor))
@@ -107,7 +107,7 @@ class Lineariser:
         limits.check(unknown.space.width, limits.SECOND_ORDER, "components with second moments")
         require_more_than_mean(unknowns)
         result = self.product(unknown, *(self(factor, Place.EXPECTATION) for factor in factors))
-        return components_summed(result) if node.operation is inner else result
+        return components_summed(result) if node.operation.over else result
 
     def product(self, unknown: Unknown, left: Affine, right: Affine) -> Affine:
         """(a . z + a0) (b . z + b0), in the first and second moments of z."""
@@ -133,45 +133,42 @@ class Lineariser:
             hint = alone if has_ratio(node) else "Put it in `E[...]` or `P[...]`."
             raise SpecError("this is random, and a constraint is about expectations", hint=hint)
         operation, span = node.operation, node.span
-        is_abs = operation is function_of and node.options["name"] == "abs"
-        if not is_abs and operation not in (conditional, extreme, extremum, eigmin):
-            raise SpecError(
-                "this is not affine in the expectations, so the problem would not be convex", hint=advice(node)
-            )
-        parts = [
-            self(argument, Place.CONSTRAINT) for argument in node.arguments[: 1 if operation is extremum else None]
-        ]
-        if operation is extremum:
-            slot = operand(node.arguments[1])
-            order, lengths, runs, axis = affine.by_segments(parts[0], node.options["segments"])
-            pieces = parts[0].rows[order]
-            made = self.fresh(
-                Extremes(pieces, lengths, node.options["largest"], span), enumerated((Axis(len(lengths)),))
-            )
-            template = operand(node.rebuilt([parts[0].ids, slot]))
-            return Affine(affine.with_faults_of(take(runs, {axis: slot}), template), made.rows)
-        if operation is eigmin:
-            ids, side = parts[0].ids, dims_of(node.arguments[0])[0].size
-            template = enumerated(ids.axes).inheriting(ids)
-            return self.fresh(
-                Extremes(parts[0].at(ids), np.full(template.data.size, side**2), False, span, side), template
-            )
-        if is_abs:
-            parts.append(affine.scaled(parts[0], number(-1)))
-        all_ids, rows = pooled(parts)
-        template, met = aligned(all_ids)
         if operation is conditional:
-            return self.fresh(Quotients(rows[met[0].data.ravel()], rows[met[1].data.ravel()], span), template)
-        pieces = rows[np.stack([each.data for each in met], -1).ravel()]
-        lengths = np.full(template.data.size, len(parts))
-        return self.fresh(Extremes(pieces, lengths, is_abs or node.options["largest"], span), template)
+            template, parts = self.side_by_side(node.arguments)
+            return self.fresh(Quotients(parts[0], parts[1], span), template)
+        if not operation.curvature:
+            variance = "Fix one factor at a number: for a variance, fix the mean m and constrain `E[(x - m)^2]`."
+            advice = variance if product_factors(node) else operation.advice
+            raise SpecError("this is not affine in the expectations, so the problem would not be convex", hint=advice)
+        largest = operation.curvature is Curvature.CONVEX
+        if operation.componentwise:
+            template, parts = self.side_by_side(operation.pieces(*node.arguments))
+            size = template.data.size
+            pieces = Rows.stack(parts)[np.arange(len(parts) * size).reshape(len(parts), size).T.ravel()]
+            return self.fresh(Extremes(pieces, np.full(size, len(parts)), largest, span), template)
+        item = self(node.arguments[0], Place.CONSTRAINT)
+        if operation.over is Over.COMPONENTS:  # an eigenvalue
+            template, side = enumerated(item.ids.axes).inheriting(item.ids), item.ids.shape[0]
+            lengths = np.full(template.data.size, side**2)
+            return self.fresh(Extremes(item.at(item.ids), lengths, largest, span, side), template)
+        slot = operand(node.arguments[1])
+        order, lengths, runs, axis = affine.by_segments(item, node.options["segments"])
+        made = self.fresh(Extremes(item.rows[order], lengths, largest, span), enumerated((Axis(len(lengths)),)))
+        template = operand(node.rebuilt([item.ids, slot]))
+        return Affine(affine.with_faults_of(take(runs, {axis: slot}), template), made.rows)
+
+    def side_by_side(self, values: Sequence[Value]) -> tuple[Array, list[Rows]]:
+        """A template to which the values broadcast, and the rows of each in its order."""
+        parts = [self(value, Place.CONSTRAINT) for value in values]
+        template, ids = aligned([part.ids for part in parts])
+        return template, [part.at(each) for part, each in zip(parts, ids, strict=True)]
 
     def fresh(self, batch: Batch, template: Array) -> Affine:
         return Affine.shaped(template, Rows.of_atoms(self.atoms.add(batch) + np.arange(batch.size)))
 
 
 def has_ratio(node: Lazy) -> bool:
-    return any(isinstance(each, Lazy) and each.operation is ratio_of for each in walk(node))
+    return any(applies(each, ratio_of) for each in walk(node))
 
 
 def template_of(node: Lazy) -> Array:
@@ -193,7 +190,7 @@ def require_more_than_mean(unknowns: list[Unknown]) -> None:
 
 def product_factors(node: Lazy) -> tuple[Value, Value] | None:
     """The two factors of a product, a square or a `dot`."""
-    if node.operation in (multiply, inner):
+    if node.operation.bilinear:
         return node.arguments[0], node.arguments[1]
     exponent = node.arguments[-1]
     if node.operation is power and isinstance(exponent, Array) and not exponent.levels and (exponent.data == 2).all():
@@ -205,13 +202,3 @@ def components_summed(value: Affine) -> Affine:
     axis = Axis(value.ids.shape[0])
     spread = Affine(operand(pick(value.ids, axis.positions)), value.rows)
     return affine.summed(spread, Array(np.asarray(0)), Segments(axis, np.array([axis.size])))
-
-
-def advice(node: Lazy) -> str | None:
-    if node.operation is divide:
-        return "Multiply out: `E[a] / E[b] == c` is `E[a] == c * E[b]`."
-    if product_factors(node):
-        return "Fix one factor at a number: for a variance, fix the mean m and constrain `E[(x - m)^2]`."
-    if node.operation is function_of:
-        return "Apply the inverse function to the other side instead."
-    return None

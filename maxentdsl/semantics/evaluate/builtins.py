@@ -36,7 +36,7 @@ from maxentdsl.semantics.values.graph import (
     specimen,
 )
 from maxentdsl.semantics.values.loops import Loop, labels_of
-from maxentdsl.semantics.values.pointwise import compute, extreme, function_of, operand
+from maxentdsl.semantics.values.pointwise import compute, maximum, minimum, operand
 from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables import reductions
@@ -74,7 +74,7 @@ def reduction(name: str) -> Callable[..., Value]:
     def reduce_or_compare(scope: Scope, first: tree.Expr, *more: tree.Expr) -> Value:
         if not more:
             return reduce(scope, first)
-        return extreme(*(evaluate(each, scope) for each in (first, *more)), largest=name == "max")
+        return (maximum if name == "max" else minimum)(*(evaluate(each, scope) for each in (first, *more)))
 
     return reduce_or_compare if name in ("min", "max") else reduce
 
@@ -154,12 +154,8 @@ class Reals(Space, Entity):
         return Builtin("reals", lambda d: Space((Labels(size(d, "a dimension", limits.DIMENSION)),))).call(node, scope)
 
 
-def one_function(name: str) -> Callable[[Value], Value]:
-    return lambda x: function_of(x, name=name)
-
-
 PLAIN: dict[str, Callable[..., Value]] = {
-    **{name: one_function(name) for name in pointwise.FUNCTIONS},
+    **pointwise.FUNCTIONS,
     **{name: kernel_function(make) for name, make in KERNELS.items()},
     "missing": pointwise.missing,
     "outer": vectors.outer,

@@ -18,11 +18,11 @@ from maxentdsl.semantics.values.graph import (
     Scattered,
     Thing,
     Value,
-    deferrable,
     describe,
     dims_of,
     known_array,
     lift,
+    operation,
     specimen,
     undistributed,
 )
@@ -141,7 +141,7 @@ def warn_of_stray_level(left: Value, right: Value, scope: Scope) -> None:
                 scope.context.warnings[f'"{sought}" is not a value in {column.levels.column}. {hint}'.strip()] = None
 
 
-@deferrable
+@operation()
 def listed_in(value: Value, *, known: Array) -> Array:
     array = operand(value)
     return pointwise.combine(
@@ -155,7 +155,7 @@ def member(value: Value, collection: Value) -> Value:
         return rows.holding(member(rows.item, collection), rows.mask)
     if isinstance(collection, Interval):
         inside = both(ordered(value, collection.lower, operator=">="), ordered(value, collection.upper, operator="<="))
-        return both(inside, equal(value, pointwise.function_of(value, name="floor"))) if collection.integer else inside
+        return both(inside, equal(value, pointwise.floor(value))) if collection.integer else inside
     if isinstance(collection, Array) and collection.data.ndim == len(collection.dims) == 1:
         return listed_in(value, known=collection.checked())
     loop, indices, item = Loop().over(collection)

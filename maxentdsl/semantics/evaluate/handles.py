@@ -12,7 +12,7 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, plain_indic
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axes, Labels, take
-from maxentdsl.semantics.values.graph import Indices, Lazy, Value, describe, dims_of, rewrite
+from maxentdsl.semantics.values.graph import Indices, Lazy, Value, applies, describe, dims_of, rewrite
 from maxentdsl.semantics.values.pointwise import by_label, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import splice
@@ -120,7 +120,7 @@ def members_of(value: Value, role: str) -> tuple[Unknown, Array | None]:
     """The unknown that an argument names, and its member; None for a whole family."""
     if isinstance(value, Handle):
         return value.unknown, value.member
-    if isinstance(value, Lazy) and value.operation is draw:
+    if applies(value, draw):
         return value.options["unknown"], operand(value.arguments[0])
     raise SpecError(f"`{role}` takes the name of an unknown", hint="Declare one with `random` or `prior`.")
 

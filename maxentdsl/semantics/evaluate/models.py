@@ -16,7 +16,18 @@ from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, union
-from maxentdsl.semantics.values.graph import Indices, Lazy, Value, deferrable, describe, dims_of, lift, specimen, walk
+from maxentdsl.semantics.values.graph import (
+    Indices,
+    Lazy,
+    Value,
+    applies,
+    describe,
+    dims_of,
+    lift,
+    operation,
+    specimen,
+    walk,
+)
 from maxentdsl.semantics.values.pointwise import add, by_label, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import dot, inner
@@ -59,7 +70,7 @@ def refuse_scalar_terms(argument: Value, name: str) -> None:
         return [each for each in node.arguments if node.operation in (add, multiply) and len(dims_of(each)) == 2]
 
     for node in walk(argument, terms) if len(dims_of(argument)) == 2 else ():
-        if isinstance(node, Lazy) and node.operation is add and len(terms(node)) < len(node.arguments):
+        if applies(node, add) and len(terms(node)) < len(node.arguments):
             hint = f"Multiply the number by `eye({dims_of(node)[0].size})`."
             raise SpecError(f"a number is added to every entry of the matrix `{name}`", node.span, hint)
 
@@ -107,7 +118,7 @@ class Batch:
         return shaped.inheriting(self.template).flagged(invalid, error, tolerated=True)
 
 
-@deferrable
+@operation()
 def family_logp(value: Value, *arguments: Value, family: type[Family], rank: int, names: tuple[str, ...]) -> Value:
     if rank and len(dims_of(value)) != 1:
         raise SpecError(f"an outcome of this {family.__name__} is a vector, and this is {describe(value)}")

@@ -13,10 +13,9 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, count, number, sizes
 from maxentdsl.semantics.values.frames import Frame
-from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, walk
+from maxentdsl.semantics.values.graph import Lazy, Over, Value, dims_of, walk
 from maxentdsl.semantics.values.loops import element
 from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand
-from maxentdsl.semantics.values.vectors import collect, splice
 from maxentdsl.semantics.variables.linearity import distributed
 from maxentdsl.semantics.variables.partitioned import CURSOR, weighted_sums
 from maxentdsl.semantics.variables.reductions import nonempty
@@ -58,12 +57,12 @@ def _of_row_alone(value: Value, cursor: Unknown) -> bool:
     """With no other unknown, and no inner loop, whose `where` would be a mask over all pairs in place of a join."""
     if not isinstance(value, Lazy):
         return True
-    loops = any(isinstance(node, Lazy) and "segments" in node.options for node in walk(value))
+    loops = any(isinstance(node, Lazy) and node.operation.over is Over.ITERATIONS for node in walk(value))
     return not (loops or value.expected) and unknowns_in(value) == [cursor]
 
 
 def _sparse_throughout(item: Value) -> bool:
-    if isinstance(item, Lazy) and (whole := distributed(item)).operation in (splice, collect):
+    if isinstance(item, Lazy) and (whole := distributed(item)).operation.lists:
         return all(map(_sparse_throughout, whole.arguments))
     return is_sparse(item)
 
@@ -72,7 +71,7 @@ def _summed(item: Value, points: Points) -> Value:
     if not isinstance(item, Lazy):
         return multiply(item, number(points.axis.size))
     item = distributed(item)
-    if item.operation in (splice, collect):
+    if item.operation.lists:
         return item.rebuilt([_summed(each, points) for each in item.arguments])
     table = tabulate(*restricted(item, np.arange(count(item.axes))), points)
     sums = Array(weighted_sums(table.matrix, np.ones(points.axis.size)), faults=table.marks.faults)

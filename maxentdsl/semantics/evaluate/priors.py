@@ -18,17 +18,17 @@ from maxentdsl.semantics.values.array import Array, Axes, count, number, show, s
 from maxentdsl.semantics.values.frames import Row, field_of
 from maxentdsl.semantics.values.graph import (
     Indices,
-    Lazy,
     Thing,
     Value,
-    deferrable,
+    applies,
     describe,
     dims_of,
     known_array,
+    operation,
     specimen,
     walk,
 )
-from maxentdsl.semantics.values.pointwise import compute, function_of, operand
+from maxentdsl.semantics.values.pointwise import compute, exp, operand
 from maxentdsl.semantics.values.text_keys import distinct_rows, listing, numeric
 from maxentdsl.semantics.variables.unknowns import Space, draw
 
@@ -49,16 +49,16 @@ class Weights(Prior):
     def of(weight: Value) -> Weights:
         if dims_of(weight):
             raise SpecError(f"a weight must be a number, and this is {describe(weight)}")
-        if isinstance(weight, Lazy) and weight.operation is function_of and weight.options["name"] == "exp":
+        if applies(weight, exp):
             return Weights(weight.arguments[0])  # exact where the weight itself would underflow
-        fields = [node for node in walk(weight) if isinstance(node, Lazy) and node.operation is field_of]
+        fields = [node for node in walk(weight) if applies(node, field_of)]
         cells = [node.arguments for node in fields if isinstance(specimen(node.arguments[0]), Row)]
         names = [show(name.scalars().item()) for _, name in cells if isinstance(name, Array) and not name.axes]
-        rows = [row for row, _ in cells if isinstance(row, Lazy) and row.operation is draw]
+        rows = [row for row, _ in cells if applies(row, draw)]
         return Weights(log_weight(weight, *rows[:1], columns=tuple(dict.fromkeys(names))))
 
 
-@deferrable
+@operation()
 def log_weight(weight: Value, row: Row | None = None, *, columns: tuple[str, ...]) -> Array:
     """`row` is the one whose `columns` the weight was computed from, if any."""
     array = numeric(operand(weight))

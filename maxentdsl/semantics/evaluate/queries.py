@@ -16,7 +16,7 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.standard_errors import first_order, standard_error
 from maxentdsl.semantics.values.array import Array, number
-from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, deferrable, describe, dims_of, specimen
+from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, describe, dims_of, operation, specimen
 from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand, subtract, truth
 from maxentdsl.semantics.values.vectors import outer
 from maxentdsl.semantics.variables.partitioned import require_whole
@@ -26,7 +26,7 @@ from maxentdsl.syntax import tree
 VARIANCE_HINT = "A variance is not linear in the distribution: fix the mean m and constrain `E[(x - m)^2]`."
 
 
-@deferrable
+@operation()
 def condition_of(value: Value) -> Array:
     return truth(value)
 

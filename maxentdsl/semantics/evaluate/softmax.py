@@ -23,11 +23,13 @@ from maxentdsl.semantics.values.pointwise import (
     compute,
     divide,
     equal,
-    function_of,
+    exp,
+    log,
     multiply,
     operand,
     ordered,
     power,
+    sqrt,
     subtract,
 )
 from maxentdsl.semantics.values.vectors import inner
@@ -58,11 +60,11 @@ class Candidates:
     def log_normaliser(self) -> Value:
         logs = add(self.score, self.log_weight)
         peak = limit(logs, self.flat, largest=True)
-        total = summed(function_of(subtract(logs, self.inside(peak)), name="exp"), self.flat)
-        return add(peak, function_of(total, name="log"))
+        total = summed(exp(subtract(logs, self.inside(peak))), self.flat)
+        return add(peak, log(total))
 
     def probabilities(self) -> Value:
-        return function_of(subtract(add(self.score, self.log_weight), self.inside(self.log_normaliser())), name="exp")
+        return exp(subtract(add(self.score, self.log_weight), self.inside(self.log_normaliser())))
 
 
 @record
@@ -195,7 +197,7 @@ class Softmax(Model):
         if name == "mean":
             return mean
         variance = summed(multiply(probabilities, power(subtract(found.outcome, found.inside(mean)), number(2))), flat)
-        return variance if name == "cov" else function_of(variance, name="sqrt")
+        return variance if name == "cov" else sqrt(variance)
 
     def mode(self, found: Candidates, scope: Scope) -> Value:
         flat = found.flat

@@ -19,7 +19,7 @@ from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean
 from maxentdsl.semantics.posterior.standardise import standardised
 from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.values.faults import recoded
-from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite
+from maxentdsl.semantics.values.graph import Lazy, Over, Value, applies, dims_of, rewrite
 from maxentdsl.semantics.values.pointwise import (
     ORDERS,
     add,
@@ -35,7 +35,6 @@ from maxentdsl.semantics.values.text_keys import distinct_rows, numeric
 from maxentdsl.semantics.values.vectors import along, collect, inner
 from maxentdsl.semantics.variables.linearity import distributed, meeting, passes
 from maxentdsl.semantics.variables.partitioned_quantiles import weighted_quantiles
-from maxentdsl.semantics.variables.reductions import total
 from maxentdsl.semantics.variables.tabulate import dense, restricted
 from maxentdsl.semantics.variables.unknowns import Kind, conditional, expect, unknowns_in, variables_numbered
 
@@ -63,14 +62,14 @@ class Expectations:
             )
         unknowns, factors = unknowns_in(node), product_factors(node)
         if factors and self.independent(*factors):
-            return operand((inner if node.operation is inner else multiply)(*map(self.mean, factors)))
+            return operand((node.operation if node.operation.bilinear else multiply)(*map(self.mean, factors)))
         if all(unknown.kind is Kind.TABULATED for unknown in unknowns):
             return self.integrated(node)
         if "unknown" in node.options:
             return mean_of(node, self.beliefs)
         if factors and all(map(is_normal, factors)):
             products = add(multiply(*map(self.mean, factors)), covariance_of(*factors, self.beliefs))
-            return operand(inner(products, compute(np.ones_like, products)) if node.operation is inner else products)
+            return operand(inner(products, compute(np.ones_like, products)) if node.operation.over else products)
         if node.operation is ordered and all(map(is_normal, node.arguments)):
             difference, holds = subtract(*node.arguments), ORDERS[node.options["operator"]]
             sign = 1 if holds(1, 0) else -1
@@ -130,7 +129,7 @@ class Expectations:
         if is_normal(left) and is_normal(right):
             return covariance_of(left, right, self.beliefs)
         for one, other in ((left, right), (right, left)):
-            if one.operation is add and passes(one):
+            if one.operation.over is Over.ARGUMENTS and passes(one):
                 return operand(add(*(self.covariance(term, other) for term in one.arguments)))
         centred = subtract(left, self.mean(left))
         return self.mean(
@@ -138,14 +137,14 @@ class Expectations:
         )
 
     def variance(self, value: Value) -> Array:
-        if isinstance(value, Lazy) and value.operation in (multiply, divide, total) and passes(value):
-            random = next(each for each in value.arguments if isinstance(each, Lazy))
-            if value.operation is not total:  # Var[c x] = c^2 Var[x]
+        if isinstance(value, Lazy) and not value.operation.moves and passes(value):
+            random, over = next(each for each in value.arguments if isinstance(each, Lazy)), value.operation.over
+            if not over:  # Var[c x] = c^2 Var[x]
                 squared = [
                     self.variance(each) if each is random else power(each, number(2)) for each in value.arguments
                 ]
                 return operand(value.rebuilt(list(squared)))
-            if self.pairwise_independent(random, value.options["segments"].axis):
+            if over is Over.ITERATIONS and self.pairwise_independent(random, value.options["segments"].axis):
                 return operand(value.rebuilt([self.variance(random), *value.arguments[1:]]))
         return compute(lambda data: np.maximum(data, 0), self.covariance(value, value))
 
@@ -235,8 +234,8 @@ class Expectations:
         """A constraint's side, with a number in place of each expectation."""
 
         def rule_for(node: Value) -> Value | None:
-            if isinstance(node, Lazy) and node.operation is conditional:
+            if applies(node, conditional):
                 return divide(*map(self.resolved, node.arguments))
-            return self.mean(node.arguments[0]) if isinstance(node, Lazy) and node.operation is expect else None
+            return self.mean(node.arguments[0]) if applies(node, expect) else None
 
         return rewrite(value, rule_for)

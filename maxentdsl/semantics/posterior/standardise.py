@@ -10,7 +10,6 @@ import numpy as np
 from maxentdsl.errors import Source, Span, SpecError
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.normals import covariance_of, is_normal
-from maxentdsl.semantics.values import pointwise
 from maxentdsl.semantics.values.array import Array, Axis, number, sizes, union
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite, walk
 from maxentdsl.semantics.values.pointwise import add, multiply, power
@@ -18,10 +17,6 @@ from maxentdsl.semantics.values.vectors import collect, pick
 from maxentdsl.semantics.variables.unknowns import Density, Kind, auxiliary, draw, unknowns_in
 
 MOST_PARTS = 20
-POINTWISE = {
-    getattr(pointwise, name)
-    for name in "add multiply divide modulo power function_of extreme equal ordered negation choose both either".split()  # noqa: SIM905
-}
 
 
 def standard_normal(rank: int) -> Lazy:
@@ -47,7 +42,7 @@ def standardised(node: Lazy, mean: Callable[[Value], Array], beliefs: Beliefs) -
         def component(each: Value) -> Value | None:
             if not dims_of(each):
                 return each
-            if isinstance(each, Lazy) and each.operation in POINTWISE:
+            if isinstance(each, Lazy) and each.operation.componentwise:
                 return None
             return pick(
                 add(Array(np.zeros([dim.size for dim in dims_of(node)]), (), dims_of(node)), each), axis.positions

@@ -22,7 +22,7 @@ from maxentdsl.semantics.posterior.laws import Law, marginal, marginal_log_densi
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, sizes, union, unravel
 from maxentdsl.semantics.values.faults import merge, recoded
 from maxentdsl.semantics.values.frames import Frame, Row
-from maxentdsl.semantics.values.graph import Value, deferrable, describe, dims_of, lift
+from maxentdsl.semantics.values.graph import Value, describe, dims_of, lift, operation
 from maxentdsl.semantics.values.pointwise import compute, equal, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import along, collect, pick
@@ -137,7 +137,7 @@ def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beli
     return size
 
 
-@deferrable
+@operation()
 def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, priors: Beliefs | None) -> Array:
     """The probability or density of a family's members at outcomes; over the prior's, if `priors` is given."""
     unknown = family

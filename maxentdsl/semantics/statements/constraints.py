@@ -20,7 +20,7 @@ from maxentdsl.semantics.affine.rows import Rows, aligned
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
 from maxentdsl.semantics.values.array import Array, Axis, Labels, number, unravel
-from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, lift
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.text_keys import joined, listing, numeric
 from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
@@ -47,7 +47,7 @@ class Relation:
 
     @property
     def bounds_ratio(self) -> bool:
-        return isinstance(self.subject, Lazy) and self.subject.operation is ratio_of
+        return applies(self.subject, ratio_of)
 
 
 @record

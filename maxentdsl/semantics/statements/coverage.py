@@ -15,7 +15,7 @@ from maxentdsl.records import record
 from maxentdsl.semantics.layout.joints import Joint
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.values.array import Array, Axis, Scalar
-from maxentdsl.semantics.values.graph import Lazy
+from maxentdsl.semantics.values.graph import Lazy, applies
 from maxentdsl.semantics.values.text_keys import coded, counted_off, listing, locate, numeric, quoted
 from maxentdsl.semantics.variables.partitioned import blank_points, points_of
 from maxentdsl.semantics.variables.tabulate import Points, absence, alike, gate_values, gates, only_gates, restricted
@@ -41,7 +41,7 @@ def uncovered_levels(constraint: Lowered, joints: Mapping[Variable, Joint]) -> I
     subject, target = relation.subject, relation.lower
     if not (relation.within or relation.penalty) or target is not relation.upper or not isinstance(target, Array):
         return
-    if not isinstance(subject, Lazy) or subject.operation is not expect or constraint.instances.dims:
+    if not applies(subject, expect) or constraint.instances.dims:
         return
     event, (unknown, *others) = subject.arguments[0], unknowns_in(subject)
     joint = joints.get(Variable(unknown, 0))

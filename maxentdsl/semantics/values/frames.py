@@ -27,7 +27,7 @@ from maxentdsl.semantics.values.array import (
     vector,
 )
 from maxentdsl.semantics.values.faults import Cause, mark, recoded
-from maxentdsl.semantics.values.graph import Indices, Thing, Value, deferrable, describe, known_array
+from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
 from maxentdsl.semantics.values.text_keys import common, joined, listing
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
@@ -212,7 +212,7 @@ class Row(Thing):
         return Frame(axis, frame.source, rows, {name: value.on((axis,)) for name, value in extra.items()})
 
 
-@deferrable
+@operation()
 def field_of(target: Row | Frame, name: Array) -> Array:
     """A row's field or a table's column. The name may differ from one iteration to the next."""
     if isinstance(target, Frame):
@@ -265,7 +265,7 @@ def stacked(arrays: Sequence[Array], axis: Axis) -> Array:
     return Array(data, (axis, *axes), parts[0].dims, parts[0].levels, faults)
 
 
-@deferrable
+@operation()
 def make_row(*entries: Value, names: tuple[str | None, ...]) -> Row:
     row = Row()
     for name, entry in zip(names, entries, strict=True):
@@ -292,7 +292,7 @@ def table_of(rows: Sequence[Row]) -> Frame:
     return Frame(axis, extra={name: stacked([row.cell(name) for row in rows], axis) for name in names})
 
 
-@deferrable
+@operation()
 def rownum(row: Value) -> Array:
     if not isinstance(row, Row) or row.frame is NO_TABLE:
         raise SpecError(f"`rownum` needs a row of a table, and this is {describe(row)}")

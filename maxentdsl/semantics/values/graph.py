@@ -1,19 +1,23 @@
-"""What an expression can evaluate to, besides an `Array`."""
+"""What an expression can evaluate to, besides an `Array`, and the operations from which graphs are made."""
 
 from __future__ import annotations
 
-import functools
+import inspect
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from enum import Enum, auto
+from typing import Any, Generic, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
 from maxentdsl.errors import Span, SpecError
+from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, take
 
 Indices: TypeAlias = Mapping[Axis, Array]
+Result = TypeVar("Result", bound="Value")
 
 NOWHERE = Axis(0)  # the outcomes on which a specimen is computed: none
 
@@ -37,9 +41,7 @@ class Elementwise(Thing):
     """A collection that is no array, and applies operations to its elements itself."""
 
     @abstractmethod
-    def applied(
-        self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
-    ) -> Value | None:
+    def applied(self, operation: Operation, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value | None:
         """An operation that has this among its arguments, unless that is left to the operation."""
 
 
@@ -82,7 +84,7 @@ class Lazy:
     `specimen` is its result on no outcomes at all, which has the right type, shape and labels.
     """
 
-    operation: Callable[..., Any]
+    operation: Operation
     arguments: tuple[Value, ...]
     options: Mapping[str, Any]
     specimen: Array | Thing
@@ -95,7 +97,7 @@ class Lazy:
         return tuple(axis for axis in self.specimen.axes if axis is not NOWHERE)
 
     def rebuilt(self, arguments: list[Value]) -> Value:
-        result: Value = self.operation(*arguments, **self.options)
+        result = self.operation(*arguments, **self.options)
         if isinstance(result, Lazy) and result.span is None:
             result.span = self.span
         return result
@@ -108,22 +110,85 @@ class NeedsSolution(SpecError):
     """Something that a report may do, met before the solution exists."""
 
 
-def deferrable(function: Callable[..., Value]) -> Callable[..., Value]:
-    """An operation on known values, which builds a `Lazy` node if an argument is one. Options go by keyword."""
+class Over(Enum):
+    """What an operation sums, or takes an extreme, over."""
 
-    @functools.wraps(function)
-    def operation(*arguments: Value, **options: Any) -> Value:
+    ARGUMENTS = auto()
+    ITERATIONS = auto()  # of a loop; the node has the option `segments`
+    COMPONENTS = auto()
+
+
+class Curvature(Enum):
+    CONVEX = auto()
+    CONCAVE = auto()
+
+
+EVERY, FIRST, SECOND = slice(None), slice(1), slice(1, 2)  # of an operation's arguments
+
+
+@record
+class Operation:
+    """A function of known values, with the traits that the analyses of a graph read. Options go by keyword.
+
+    Called with a `Lazy` argument, it builds a node. A linear one's rows follow from its traits: it `moves` components
+    about, or it scales its one waiting argument by the known ones, and then perhaps sums `over` something.
+    """
+
+    function: Callable[..., Any]
+    path: str  # `module:name`, by which it is pickled
+    componentwise: bool = False
+    linear: tuple[slice, ...] = ()  # each group of arguments in which it is linear while the others are known
+    moves: bool = False  # each component of the result is a component of those arguments
+    lists: bool = False  # the result is a vector of those arguments, so it commutes with componentwise operations
+    over: Over | None = None
+    curvature: Curvature | None = None  # if it is the largest (convex) or the least (concave) of linear pieces
+    pieces: Callable[..., Sequence[Value]] = lambda *arguments: arguments
+    factors: Callable[..., Sequence[Value]] | None = None  # the arguments at whose zeros it is 0
+    kinks: Callable[..., Iterable[Value]] | None = None  # values that change sign where it jumps or bends
+    advice: str | None = None  # for a constraint in which it is not affine
+
+    def __call__(self, *arguments: Value, **options: Any) -> Value:
         for argument in arguments:
-            if isinstance(argument, Elementwise) and (applied := argument.applied(operation, arguments, options)):
+            if isinstance(argument, Elementwise) and (applied := argument.applied(self, arguments, options)):
                 return applied
         waiting = [argument for argument in arguments if isinstance(argument, Lazy)]
+        result: Value = self.function(*map(specimen, arguments), **options)
         if not waiting:
-            return function(*arguments, **options)
-        result = specimen(function(*map(specimen, arguments), **options))
+            return result
         random, expected = any(lazy.random for lazy in waiting), any(lazy.expected for lazy in waiting)
-        return Lazy(operation, arguments, options, result, random, expected)
+        return Lazy(self, arguments, options, specimen(result), random, expected)
 
-    return operation
+    @property
+    def bilinear(self) -> bool:
+        return self.linear == (FIRST, SECOND)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.path,)
+
+
+class Constructor(Operation, Generic[Result]):
+    """An operation that builds its own node, as a leaf does."""
+
+    def __call__(self, *arguments: Value, **options: Any) -> Result:
+        result: Result = self.function(*arguments, **options)
+        return result
+
+
+def operation(**traits: Any) -> Callable[[Callable[..., Value]], Operation]:
+    return lambda function: Operation(function, f"{function.__module__}:{function.__name__}", **traits)
+
+
+def constructor(function: Callable[..., Result]) -> Constructor[Result]:
+    return Constructor(function, f"{function.__module__}:{function.__name__}")
+
+
+def applies(value: Value | None, operation: Operation) -> TypeGuard[Lazy]:
+    """Whether the value is a node of this operation."""
+    return isinstance(value, Lazy) and value.operation is operation
 
 
 def specimen(value: Value) -> Array | Thing:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,30 +15,23 @@ from maxentdsl.numerics.special import gammaln
 from maxentdsl.semantics.values.array import Array, Data, Labels, number, show, union
 from maxentdsl.semantics.values.faults import merge, recoded
 from maxentdsl.semantics.values.frames import Row, identities
-from maxentdsl.semantics.values.graph import Thing, Value, deferrable, describe
+from maxentdsl.semantics.values.graph import (
+    EVERY,
+    FIRST,
+    SECOND,
+    Curvature,
+    Operation,
+    Over,
+    Thing,
+    Value,
+    describe,
+    operation,
+)
 from maxentdsl.semantics.values.text_keys import coded, common, keys, listing, locate, numeric
 
-FUNCTIONS: dict[str, Callable[[Data], Data]] = {
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "sign": np.sign,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "floor": np.floor,
-    "lgamma": gammaln,
-}
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
-COMPONENTWISE: set[Callable[..., Value]] = set()
-
-
-def componentwise(function: Callable[..., Value]) -> Callable[..., Value]:
-    """A deferrable operation that acts on each component by itself."""
-    COMPONENTWISE.add(operation := deferrable(function))
-    return operation
+componentwise = functools.partial(operation, componentwise=True)
 
 
 class Arrayable(Thing):
@@ -100,27 +95,37 @@ def compute(function: Callable[..., Data], *values: Value) -> Array:
     return combine(function, [numeric(operand(value)) for value in values])
 
 
-@componentwise
+def differences(*values: Value, **_: Any) -> list[Value]:
+    return list(itertools.starmap(subtract, itertools.combinations(values, 2)))
+
+
+def zero_at_integers(value: Value) -> list[Value]:
+    return [sin(multiply(number(np.pi), value))]
+
+
+@componentwise(linear=(EVERY,), over=Over.ARGUMENTS)
 def add(*terms: Value) -> Array:
     return compute(lambda *data: functools.reduce(np.add, data), *terms)
 
 
-@componentwise
+@componentwise(linear=(FIRST, SECOND), factors=lambda *sides: sides)
 def multiply(left: Value, right: Value) -> Array:
     return compute(np.multiply, left, right)
 
 
-@componentwise
+@componentwise(
+    linear=(FIRST,), factors=lambda top, _: [top], advice="Multiply out: `E[a] / E[b] == c` is `E[a] == c * E[b]`."
+)
 def divide(left: Value, right: Value) -> Array:
     return compute(np.divide, left, right)
 
 
-@componentwise
+@componentwise(kinks=lambda left, right: zero_at_integers(divide(left, right)))
 def modulo(left: Value, right: Value) -> Array:
     return compute(np.mod, left, right)
 
 
-@componentwise
+@componentwise()
 def power(base: Value, exponent: Value) -> Array:
     if isinstance(exponent, Array) and exponent.data.ndim == 0 and not exponent.levels and not exponent.faults:
         return compute(lambda data: data ** float(exponent.data), base)  # numpy squares much faster than it powers
@@ -135,17 +140,39 @@ def subtract(left: Value, right: Value) -> Value:
     return add(left, negate(right))
 
 
-@componentwise
-def function_of(value: Value, *, name: str) -> Array:
-    return compute(FUNCTIONS[name], value)
+def elementary(name: str, function: Callable[[Data], Data], **traits: Any) -> Operation:
+    """A function of one number, which this module holds under `name`."""
+    advice = "Apply the inverse function to the other side instead."
+    return Operation(lambda x: compute(function, x), f"{__name__}:{name}", componentwise=True, advice=advice, **traits)
 
 
-@componentwise
-def extreme(*values: Value, largest: bool) -> Array:
-    return compute(lambda *data: functools.reduce(np.maximum if largest else np.minimum, data), *values)
+exp = elementary("exp", np.exp)
+log = elementary("log", np.log)
+sqrt = elementary("sqrt", np.sqrt)
+sin = elementary("sin", np.sin)
+cos = elementary("cos", np.cos)
+tanh = elementary("tanh", np.tanh)
+lgamma = elementary("lgamma", gammaln)
+sign = elementary("sign", np.sign, kinks=lambda x: [x])
+floor = elementary("floor", np.floor, kinks=zero_at_integers)
+absolute = elementary("absolute", np.abs, kinks=sign.kinks, curvature=Curvature.CONVEX, pieces=lambda x: (x, negate(x)))
+FUNCTIONS = {
+    "exp": exp, "log": log, "sqrt": sqrt, "abs": absolute, "sign": sign,
+    "sin": sin, "cos": cos, "tanh": tanh, "floor": floor, "lgamma": lgamma,
+}  # fmt: skip
 
 
-@componentwise
+@componentwise(over=Over.ARGUMENTS, curvature=Curvature.CONVEX, kinks=differences)
+def maximum(*values: Value) -> Array:
+    return compute(lambda *data: functools.reduce(np.maximum, data), *values)
+
+
+@componentwise(over=Over.ARGUMENTS, curvature=Curvature.CONCAVE, kinks=differences)
+def minimum(*values: Value) -> Array:
+    return compute(lambda *data: functools.reduce(np.minimum, data), *values)
+
+
+@componentwise(kinks=differences)
 def equal(left: Value, right: Value) -> Value:
     if isinstance(left, Row) and isinstance(right, Row):
         return functools.reduce(both, (equal(*pair) for pair in identities(left, right)))
@@ -157,7 +184,7 @@ def equal(left: Value, right: Value) -> Value:
     return combine(np.equal, keyed if sides[0] is left else keyed[::-1])
 
 
-@componentwise
+@componentwise(kinks=differences)
 def ordered(left: Value, right: Value, *, operator: str) -> Array:
     """Numbers by value; two texts, unless all spell numbers, alphabetically, which suits ISO dates."""
     sides = [operand(left), operand(right)]
@@ -174,12 +201,16 @@ def truth(value: Value) -> Array:
     return combine(np.asarray, [array]) if array.data.dtype == bool else compute(lambda data: data != 0, array)
 
 
-@componentwise
+@componentwise()
 def negation(value: Value) -> Array:
     return combine(np.logical_not, [truth(value)])
 
 
-@componentwise
+def is_zero(value: Value) -> bool:
+    return isinstance(value, Array) and not (value.levels or value.faults or value.data.any())
+
+
+@componentwise(linear=(slice(1, 3),), moves=True, factors=lambda *parts: parts[:2] if is_zero(parts[2]) else ())
 def choose(condition: Value, then: Value, otherwise: Value) -> Value:
     """Only the branch that is taken passes on its faults."""
     if isinstance(then, Row) and isinstance(otherwise, Row):
@@ -196,17 +227,17 @@ def choose(condition: Value, then: Value, otherwise: Value) -> Value:
     return Array(np.where(test.data, yes.data, no.data), test.axes, test.dims, yes.levels, faults)
 
 
-@componentwise
+@componentwise(factors=lambda *sides: sides)
 def both(left: Value, right: Value) -> Value:
     return choose(left, truth(right), Array(np.asarray(False)))
 
 
-@componentwise
+@componentwise()
 def either(left: Value, right: Value) -> Value:
     return choose(left, Array(np.asarray(True)), truth(right))
 
 
-@componentwise
+@componentwise()
 def missing(value: Value) -> Array:
     array = operand(value)
     if array.faults is None:

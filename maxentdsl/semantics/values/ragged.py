@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.values import limits, pointwise
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import (
     Array,
     Axes,
@@ -26,7 +26,7 @@ from maxentdsl.semantics.values.array import (
     union,
     unravel,
 )
-from maxentdsl.semantics.values.graph import Elementwise, Indices, Value, dims_of, lift, specimen
+from maxentdsl.semantics.values.graph import Elementwise, Indices, Operation, Value, dims_of, lift, specimen
 from maxentdsl.semantics.values.pointwise import Arrayable, combine, meet, operand
 from maxentdsl.semantics.values.text_keys import locate, numeric, quoted, ramps
 from maxentdsl.semantics.values.vectors import along, collect, pick, splice
@@ -120,11 +120,9 @@ class Ragged(Arrayable, Elementwise):
         """Whether, beside these, no plain vector can stand for it."""
         return self.varies or (is_keyed(self) and not self.labels and sum(map(is_keyed, arguments)) > 1)
 
-    def applied(
-        self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]
-    ) -> Value | None:
+    def applied(self, operation: Operation, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value | None:
         """On each element, beside numbers and collections of the same lengths."""
-        if operation not in pointwise.COMPONENTWISE or len(dims_of(self.pool)) != 1 or not self.irregular(arguments):
+        if not operation.componentwise or len(dims_of(self.pool)) != 1 or not self.irregular(arguments):
             return None
         arguments = [Ragged.of(each) if dims_of(each) else each for each in arguments]
         axes, raggeds = union(*(each.axes for each in arguments)), [a for a in arguments if isinstance(a, Ragged)]

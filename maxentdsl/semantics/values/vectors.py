@@ -25,14 +25,26 @@ from maxentdsl.semantics.values.array import (
 )
 from maxentdsl.semantics.values.faults import recoded
 from maxentdsl.semantics.values.frames import stacked
-from maxentdsl.semantics.values.graph import Scattered, Value, deferrable, describe, dims_of, known_array
+from maxentdsl.semantics.values.graph import (
+    EVERY,
+    FIRST,
+    SECOND,
+    Curvature,
+    Over,
+    Scattered,
+    Value,
+    describe,
+    dims_of,
+    known_array,
+    operation,
+)
 from maxentdsl.semantics.values.pointwise import by_label, equal, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import coded, common, listing, locate, numeric, quoted
 
 MOST_DIMENSIONS = 4
 
 
-@deferrable
+@operation(linear=(EVERY,), moves=True, lists=True)
 def splice(*items: Value, names: tuple[str, ...]) -> Array:
     """`[a, b, v]`: a number is labelled by its name, and a vector brings its own labels."""
     arrays = [operand(item) for item in items]
@@ -65,7 +77,7 @@ def splice(*items: Value, names: tuple[str, ...]) -> Array:
     return Array(np.moveaxis(np.concatenate([part.data for part in parts]), 0, -1), axes, dims, parts[0].levels, faults)
 
 
-@deferrable
+@operation(linear=(FIRST,), moves=True, lists=True)
 def collect(item: Value, *, axis: Axis, labels: Labels) -> Array:
     """The item of every iteration of `axis`, as one more dimension."""
     if len(dims_of(item)) >= MOST_DIMENSIONS:
@@ -73,7 +85,7 @@ def collect(item: Value, *, axis: Axis, labels: Labels) -> Array:
     return folded(operand(item), axis, labels)
 
 
-@deferrable
+@operation(linear=(EVERY,), moves=True)
 def matrix(*rows: Value) -> Array:
     if not rows or any(len(dims_of(row)) != 1 for row in rows):
         raise SpecError("`matrix` takes one vector for each row", hint="For example `matrix([1, 2], [3, 4])`.")
@@ -82,7 +94,7 @@ def matrix(*rows: Value) -> Array:
     return result if result.dims[1].keyed else replace(result, dims=(result.dims[0], Labels(result.shape[1])))
 
 
-@deferrable
+@operation(linear=(FIRST,), moves=True)
 def pick(value: Value, position: Array, *, dim: int = 0) -> Array:
     """The component at a position, from 0, along one dimension."""
     array = operand(value)
@@ -90,7 +102,7 @@ def pick(value: Value, position: Array, *, dim: int = 0) -> Array:
     return take(unfolded(array, axis, dim), {axis: position}).inheriting(position)
 
 
-@deferrable
+@operation()
 def position_in(index: Value, *, labels: Labels) -> Array:
     """From 0: a number counts from 1, and a text is looked up among the labels."""
     array = operand(index)
@@ -127,7 +139,7 @@ def along(value: Value, dim: int = 0) -> tuple[Value, Axis]:
     return pick(value, axis.positions, dim=dim), axis
 
 
-@deferrable
+@operation(linear=(FIRST, SECOND), over=Over.COMPONENTS)
 def inner(left: Value, right: Value) -> Array:
     a, b = numeric(operand(left)), numeric(operand(right))
     b = by_label(b, 0, a.dims[0])
@@ -178,7 +190,7 @@ def trace(value: Value) -> Value:
     return inner(diagonal, vector(np.ones(axis.size)))
 
 
-@deferrable
+@operation(over=Over.COMPONENTS, curvature=Curvature.CONCAVE)
 def eigmin(value: Value) -> Array:
     square_side(value, "eigmin")
     array = numeric(operand(value))
@@ -209,7 +221,7 @@ def sorted_levels(column: Value) -> Array:
     return replace(values, dims=(Labels(values.shape[0], lambda: values),))
 
 
-@deferrable
+@operation()
 def among(value: Value, *, levels: Array) -> Array:
     """The value, with a fault where it is not one of the levels."""
     array = operand(value)

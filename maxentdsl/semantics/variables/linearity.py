@@ -7,13 +7,8 @@ import numpy as np
 from maxentdsl.arrays import Ints
 from maxentdsl.semantics.values.array import Array, Axis, check_cells, count, take, union
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of
-from maxentdsl.semantics.values.pointwise import add, choose, divide, multiply, operand
-from maxentdsl.semantics.values.vectors import collect, inner, matrix, pick, splice
-from maxentdsl.semantics.variables.reductions import total
+from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.semantics.variables.unknowns import Kind, unknowns_in
-
-# Operations that only move components about, each with the arguments that it moves.
-STRUCTURAL = {splice: slice(None), matrix: slice(None), collect: slice(1), pick: slice(1), choose: slice(1, 3)}
 
 
 def is_linear(node: Lazy) -> bool:
@@ -21,18 +16,14 @@ def is_linear(node: Lazy) -> bool:
     waiting = [isinstance(argument, Lazy) for argument in node.arguments]
     if not isinstance(node.specimen, Array) or node.specimen.levels:
         return False
-    if node.operation in STRUCTURAL:
-        return sum(waiting[STRUCTURAL[node.operation]]) == sum(waiting)
-    if node.operation in (multiply, inner):
-        return not all(waiting)
-    return node.operation in (add, total) or (node.operation is divide and not waiting[1])
+    return any(sum(waiting[group]) == sum(waiting) for group in node.operation.linear)
 
 
 def passes(node: Lazy) -> bool:
     """Whether E[node] is taken argument by argument. A sum over one tabulated variable stays one feature."""
     if not is_linear(node):
         return False
-    if node.operation not in (add, total, inner):
+    if not node.operation.over:
         return True
     first, *others = unknowns_in(node)
     return bool(others) or first.kind is not Kind.TABULATED or (first.axis.size > 1 and meeting(node).shape[1] > 1)
@@ -41,10 +32,10 @@ def passes(node: Lazy) -> bool:
 def distributed(node: Lazy) -> Lazy:
     """`a * [u, v]` as `[a * u, a * v]`, and likewise under a condition, so that indicators stay sparse."""
     shaped = [argument for argument in node.arguments if dims_of(argument)]
-    if node.operation not in (multiply, choose) or len(shaped) != 1 or is_linear(node):
+    if not node.operation.factors or len(shaped) != 1 or is_linear(node):
         return node
     whole = distributed(shaped[0]) if isinstance(shaped[0], Lazy) else shaped[0]
-    if not isinstance(whole, Lazy) or whole.operation not in (splice, collect):
+    if not isinstance(whole, Lazy) or not whole.operation.lists:
         return node
     items = [node.rebuilt([item if each is shaped[0] else each for each in node.arguments]) for item in whole.arguments]
     result = whole.rebuilt(items)

@@ -7,7 +7,7 @@ random variable. A graph is evaluated on each part where that part is, and only 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,7 @@ from maxentdsl.errors import MaxentError, Span
 from maxentdsl.errors import Source as Text
 from maxentdsl.problem.blocks.tabulated.outcomes import Shards
 from maxentdsl.records import record
-from maxentdsl.semantics.values import limits, pointwise
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, count, number, sizes, union
 from maxentdsl.semantics.values.frames import Frame, Row, Source, field_of
 from maxentdsl.semantics.values.graph import (
@@ -27,10 +27,12 @@ from maxentdsl.semantics.values.graph import (
     Indices,
     Lazy,
     NeedsSolution,
+    Operation,
     Scattered,
     Value,
     dims_of,
     lift,
+    operation,
     rewrite,
     specimen,
     undistributed,
@@ -146,8 +148,8 @@ class Partitioned(Scattered):
             hint = "Compute it once for each level, as in `[mean(...) for g in levels(t.group)]`, and index that."
             raise undistributed(f"a loop that depends on {what}", hint)
 
-    def applied(self, operation: Callable[..., Value], arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
-        if not (self.is_table if operation is field_of else operation in pointwise.COMPONENTWISE):
+    def applied(self, operation: Operation, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
+        if not (self.is_table if operation is field_of else operation.componentwise):
             hint = "Its columns take arithmetic, `for`, `levels` and reductions such as `mean`."
             raise undistributed("this use of a whole column", hint)
         own = self.plain
@@ -208,10 +210,9 @@ def collected(item: Value, axis: Axis) -> Value:
     return item.table(axis) if isinstance(item, Row) else collect(item, axis=axis, labels=Labels(axis.size))
 
 
+@operation()
 def unnumbered(row: Value) -> Value:
     """A row whose position would take a count for each iteration."""
-    if isinstance(row, Lazy):
-        return Lazy(unnumbered, (row,), {}, specimen(unnumbered(row.specimen)), row.random, row.expected)
     assert isinstance(row, Row)
     refusal = "`rownum` in a selection that differs between iterations"
     return replace(row, before=FIRST.flagged(np.asarray(True), lambda _: undistributed(refusal)))

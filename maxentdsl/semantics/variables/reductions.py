@@ -5,13 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from maxentdsl.errors import SpecError
 from maxentdsl.semantics.values.array import Array, Axis, Data, Labels, number, take
 from maxentdsl.semantics.values.faults import recoded
-from maxentdsl.semantics.values.graph import Lazy, Value, deferrable, lift, specimen, undistributed
+from maxentdsl.semantics.values.graph import (
+    FIRST,
+    Curvature,
+    Lazy,
+    Operation,
+    Over,
+    Value,
+    lift,
+    operation,
+    specimen,
+    undistributed,
+)
 from maxentdsl.semantics.values.loops import Flat, Loop, Segments
 from maxentdsl.semantics.values.pointwise import (
     add,
@@ -19,10 +31,11 @@ from maxentdsl.semantics.values.pointwise import (
     compute,
     divide,
     equal,
-    function_of,
+    floor,
     multiply,
     operand,
     power,
+    sqrt,
     subtract,
 )
 from maxentdsl.semantics.values.text_keys import numeric
@@ -55,19 +68,29 @@ def by_segment(item: Value, slot: Array, segments: Segments, function: Callable[
         return take(Array(function(array.data), (axis, *others), array.dims, None, faults), {axis: slot})
 
 
-@deferrable
+def gaps(item: Value, _: Array, *, segments: Segments, **options: Any) -> list[Value]:
+    """Between the items of every two iterations."""
+    return [subtract(item, lift(item, {segments.axis: Axis(segments.axis.size).positions}))]
+
+
+@operation(linear=(FIRST,), over=Over.ITERATIONS)
 def total(item: Value, slot: Array, *, segments: Segments) -> Array:
     return by_segment(item, slot, segments, lambda data: fold(np.add, data, segments, 0.0))
 
 
-@deferrable
-def extremum(item: Value, slot: Array, *, segments: Segments, largest: bool) -> Array:
-    function, empty = (np.maximum, -np.inf) if largest else (np.minimum, np.inf)
-    result = by_segment(item, slot, segments, lambda data: fold(function, data, segments, empty))
-    return operand(nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes)))
+@operation(over=Over.ITERATIONS, curvature=Curvature.CONVEX, kinks=gaps)
+def greatest(item: Value, slot: Array, *, segments: Segments) -> Value:
+    result = by_segment(item, slot, segments, lambda data: fold(np.maximum, data, segments, -np.inf))
+    return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
 
 
-@deferrable
+@operation(over=Over.ITERATIONS, curvature=Curvature.CONCAVE, kinks=gaps)
+def least(item: Value, slot: Array, *, segments: Segments) -> Value:
+    result = by_segment(item, slot, segments, lambda data: fold(np.minimum, data, segments, np.inf))
+    return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
+
+
+@operation(over=Over.ITERATIONS, kinks=gaps)
 def best(item: Value, slot: Array, *, segments: Segments, labels: Labels) -> Array:
     """The label of the first largest item."""
 
@@ -81,7 +104,7 @@ def best(item: Value, slot: Array, *, segments: Segments, labels: Labels) -> Arr
     return named.flagged(found.data == labels.size, lambda _: SpecError("`argmax` has no numbers to choose from"))
 
 
-@deferrable
+@operation(over=Over.ITERATIONS)
 def order_statistic(item: Value, *, segments: Segments) -> Array:
     """The items of each segment in rising order, as a vector that runs through all the segments."""
     array = numeric(operand(item))
@@ -93,14 +116,14 @@ def order_statistic(item: Value, *, segments: Segments) -> Array:
     return Array(data, others, (Labels(segments.axis.size), *array.dims))
 
 
-@deferrable
+@operation()
 def nonempty(value: Value, size: Value) -> Value:
     empty = operand(size).data == 0
     mark = operand(size).flagged(empty, lambda _: SpecError("this collection is empty"))
     return choose(replace(mark, data=np.ones(empty.shape, bool)), value, value) if mark.faults else value
 
 
-def over_all(item: Value, flat: Flat, over_axes: Callable[..., Value], function: np.ufunc) -> Value:
+def over_all(item: Value, flat: Flat, over_axes: Operation, function: np.ufunc) -> Value:
     """Reduces over the loop's axes, and then over the rows of its partitioned table, if it has one."""
     rows = flat.loop.scattered
     if rows is None or flat.loop.places or flat.loop.outer:
@@ -139,7 +162,7 @@ def variance(item: Value, flat: Flat) -> Value:
 def limit(item: Value, flat: Flat, largest: bool) -> Value:
     if flat.loop.mask is not None:
         item = choose(flat.loop.mask, item, number(-np.inf if largest else np.inf))
-    found = over_all(item, flat, partial(extremum, largest=largest), np.maximum if largest else np.minimum)
+    found = over_all(item, flat, *((greatest, np.maximum) if largest else (least, np.minimum)))
     return nonempty(found, size_of(flat)) if flat.loop.scattered or isinstance(flat.loop.mask, Lazy) else found
 
 
@@ -163,7 +186,7 @@ def quantile(item: Value, loop: Loop, level: Array) -> Value:
     flat = loop.flattened()
     item, sizes = flat.lift(item), size_of(flat)
     rank = multiply(level, add(nonempty(sizes, sizes), number(-1)))
-    below, start = function_of(rank, name="floor"), flat.per_segment(flat.segments.starts)
+    below, start = floor(rank), flat.per_segment(flat.segments.starts)
     ranked, last = order_statistic(item, segments=flat.segments), flat.segments.axis.size - 1
 
     def at(rounded: np.ufunc) -> Value:
@@ -182,7 +205,7 @@ REDUCTIONS: dict[str, Callable[[Value, Flat], Value]] = {
     "sum": summed,
     "mean": average,
     "var": variance,
-    "sd": lambda item, flat: function_of(variance(item, flat), name="sqrt"),
+    "sd": lambda item, flat: sqrt(variance(item, flat)),
     "min": partial(limit, largest=False),
     "max": partial(limit, largest=True),
     "count": counted,

@@ -16,9 +16,9 @@ from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, number, take, unravel
 from maxentdsl.semantics.values.faults import Faults, recoded
 from maxentdsl.semantics.values.frames import Row, stacked
-from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, lift, rewrite, walk
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, rewrite, walk
 from maxentdsl.semantics.values.loops import element
-from maxentdsl.semantics.values.pointwise import both, choose, divide, equal, multiply, operand
+from maxentdsl.semantics.values.pointwise import both, equal, operand
 from maxentdsl.semantics.values.text_keys import counted_off, distinct_rows, join, joint_keys, listing, numeric, quoted
 from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, draw, leaf_arrays
 
@@ -86,7 +86,7 @@ def sample(node: Value, points: Points) -> Value:
     present = {variable.unknown for variable in points.values}
 
     def rule(each: Value) -> Value | None:
-        if isinstance(each, Lazy) and each.operation is draw and each.options["unknown"] in present:
+        if applies(each, draw) and each.options["unknown"] in present:
             return points.of(each.options["unknown"], leaf_arrays(each)[0])
         return None
 
@@ -147,31 +147,17 @@ def dense(node: Value, axis: Axis, points: Points) -> Tabulation:
 def gates(node: Value) -> Iterator[tuple[Lazy, Array]]:
     """Equalities `random == constant` outside which the node is 0."""
 
-    def factors(each: Lazy) -> Sequence[Value]:
-        if each.operation is divide:
-            return each.arguments[:1]
-        if each.operation is choose and is_zero(each.arguments[2]):
-            return each.arguments[:2]
-        return each.arguments if each.operation in (both, multiply) else ()
-
-    for each in walk(node, factors):
-        if isinstance(each, Lazy) and each.operation is equal:
+    for each in walk(node, lambda each: each.operation.factors(*each.arguments) if each.operation.factors else ()):
+        if applies(each, equal):
             random, constant = each.arguments if isinstance(each.arguments[0], Lazy) else each.arguments[::-1]
             if isinstance(random, Lazy) and isinstance(constant, Array) and constant.faults is None:
                 yield random, constant
 
 
-def is_zero(value: Value) -> bool:
-    return isinstance(value, Array) and not (value.levels or value.faults or value.data.any())
-
-
 def only_gates(node: Value) -> bool:
     """Whether the node is 1 wherever all its gates are open."""
     leaves = walk(node, lambda each: each.arguments if each.operation is both else ())
-    return all(
-        isinstance(each, Lazy) and (each.operation is both or (each.operation is equal and any(gates(each))))
-        for each in leaves
-    )
+    return all(applies(each, both) or (applies(each, equal) and any(gates(each))) for each in leaves)
 
 
 def gate_values(
@@ -216,7 +202,7 @@ def present(codes: Ints, count: int) -> Mask:
 def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     """A sparse tabulation: the node is evaluated only on the pairs of iteration and outcome that a join finds."""
     found, size = list(gates(node)), points.axis.size
-    bare = isinstance(node, Lazy) and node.operation is equal
+    bare = applies(node, equal)
     codes, by_outcome, faults = np.zeros(axis.size, np.int64), np.zeros(size, np.int64), []
     pairs: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
     remarks: dict[int, str] = {}

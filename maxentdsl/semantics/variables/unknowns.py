@@ -26,6 +26,7 @@ from maxentdsl.semantics.values.graph import (
     Thing,
     Value,
     blank,
+    constructor,
     describe,
     dims_of,
     known_array,
@@ -226,6 +227,7 @@ def auxiliary(name: str, span: Span, domain: Finite | Interval | None = None, ra
     return Unknown(name, span, 2**40 + rank, (), Axis(1), domain)
 
 
+@constructor
 def draw(member: Array, *, unknown: Unknown) -> Lazy:
     """The value of a member."""
     shown: Value = blank(member.axes, unknown.space.dims)
@@ -234,23 +236,27 @@ def draw(member: Array, *, unknown: Unknown) -> Lazy:
     return Lazy(draw, (member,), {"unknown": unknown}, specimen(shown), random=True, expected=False)
 
 
+@constructor
 def process_value(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
     """A GP's value at an input."""
     shown = blank(union(member.axes, at.axes), unknown.space.dims)
     return Lazy(process_value, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
 
 
+@constructor
 def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
     """`logp` of a Conjugate model, which is random through the model's parameters."""
     shown = blank(union(member.axes, at.axes))
     return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
 
 
+@constructor
 def ratio_of(variable: Lazy) -> Lazy:
     """`ratio(x)`, which a constraint may bound."""
     return Lazy(ratio_of, (variable,), {}, blank(variable.axes), random=True, expected=False)
 
 
+@constructor
 def expect(value: Value) -> Value:
     """`E[value]` before the solution exists."""
     if not isinstance(value, Lazy):
@@ -261,6 +267,7 @@ def expect(value: Value) -> Value:
     return Lazy(expect, (value,), {}, numeric(operand(value.specimen)), random=False, expected=True)
 
 
+@constructor
 def conditional(numerator: Value, denominator: Value) -> Value:
     """The quotient of two expectations that is `E[value | condition]`."""
     shown = blank(union(numerator.axes, denominator.axes), dims_of(numerator))
