@@ -29,8 +29,7 @@ from maxentdsl.semantics.variables.partitioned import partitions_of
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import read_spec
 from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table
-from maxentdsl.tables.folders import check_folder, names_folder, write_folder
-from maxentdsl.tables.output import SUFFIXES
+from maxentdsl.tables.writing.targets import SUFFIXES, check_folder, names_folder, write_folder
 
 
 def assignments(texts: Sequence[str], flag: str) -> dict[str, str]:

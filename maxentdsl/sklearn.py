@@ -24,7 +24,7 @@ from maxentdsl.job import Functions
 from maxentdsl.semantics.values.array import show
 from maxentdsl.syntax import parse, read_spec, spec_source, tree
 from maxentdsl.tables import open_table
-from maxentdsl.tables.sources import library
+from maxentdsl.tables.column import library
 
 __all__ = ["MaxentClassifier", "MaxentRegressor"]
 

@@ -233,7 +233,7 @@ def test_large_expressions_reach_the_workers_apart(client, parts):
 
 
 def test_row_groups_and_folders_of_keys(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("maxentdsl.tables.parts.ROWS", 250)
+    monkeypatch.setattr("maxentdsl.tables.reading.parts.ROWS", 250)
     frame = people().sort_values("region", kind="stable")
     frame.to_parquet(tmp_path / "keys", partition_cols=["region"], index=False)
     assert_same(solved(RAKE, tmp_path / "keys", cluster=client), solved(RAKE, frame))

@@ -12,7 +12,7 @@ from maxentdsl.cluster.connect import Client
 from maxentdsl.cluster.shards import ClusterShards
 from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.tables import Table, open_table
-from maxentdsl.tables.sources import library
+from maxentdsl.tables.column import library
 
 
 def is_dask_frame(source: object) -> bool:
@@ -24,7 +24,7 @@ def open_partitioned(source: Any, name: str, client: Client) -> Table:
     if is_dask_frame(source):
         return Outline.of(name, ClusterShards.made(client, _of_frame, source.to_delayed(), name))
     if isinstance(source, str | os.PathLike):
-        from maxentdsl.tables.parts import readers
+        from maxentdsl.tables.reading.parts import readers
 
         path = Path(source)
         title = name if Path(name).name == path.name else str(path)
@@ -34,13 +34,13 @@ def open_partitioned(source: Any, name: str, client: Client) -> Table:
 
 
 def _of_file(read: Callable[[], Table], number: int) -> Table:
-    from maxentdsl.tables.parts import Part
+    from maxentdsl.tables.reading.parts import TablePart
 
-    return Part.of(read(), number)
+    return TablePart.of(read(), number)
 
 
 def _of_frame(frame: Any, number: int, name: str) -> Table:
-    from maxentdsl.tables.parts import Part
+    from maxentdsl.tables.reading.parts import TablePart
 
     title = f"partition {number} of table `{name}`"  # Dask counts them from 0
-    return Part.of(replace(open_table(frame, name), name=title, row_prefix=f"{title}, row"), number)
+    return TablePart.of(replace(open_table(frame, name), name=title, row_prefix=f"{title}, row"), number)

@@ -15,7 +15,7 @@ from maxentdsl.semantics.values.array import text
 from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.variables.partitioned import Partitioned, partitions_of, weighed_parts
 from maxentdsl.tables import Column, write_table
-from maxentdsl.tables.folders import part_name
+from maxentdsl.tables.writing.targets import part_name
 
 
 def write_parts(solved: SolvedSpec, name: str, folder: Path) -> Iterator[str]:

@@ -14,7 +14,7 @@ from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value, describe
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.tables import Column
-from maxentdsl.tables.sources import library
+from maxentdsl.tables.column import library
 
 
 def reportable(value: Value) -> Array | Frame | Row:

@@ -4,11 +4,12 @@ Importing this package does not import pyarrow; the modules that need it are loa
 """
 
 from maxentdsl.tables.column import Column
-from maxentdsl.tables.output import atomic_write, build, check_target, like, write_table
-from maxentdsl.tables.saved import pack, unpack
-from maxentdsl.tables.sources import open_table
+from maxentdsl.tables.reading.sources import open_table
 from maxentdsl.tables.spelling import spell
 from maxentdsl.tables.table import Table
+from maxentdsl.tables.writing.packing import pack, unpack
+from maxentdsl.tables.writing.results import build, like, write_table
+from maxentdsl.tables.writing.targets import atomic_write, check_target
 
 __all__ = [
     "Column",

@@ -1,4 +1,4 @@
-"""A typed column: numbers, or codes into a list of texts."""
+"""A typed column (numbers, or codes into a list of texts), and what can be told of cells without importing pyarrow."""
 
 from __future__ import annotations
 
@@ -25,10 +25,14 @@ class Column:
     warnings: tuple[str, ...] = ()
 
 
+def library(value: object) -> str:
+    """The package that a value's class comes from, found without importing any."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+    return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), packages[0])
+
+
 def holds_floats(cells: object) -> bool:
     """Whether this is a numpy array of numbers that floats hold exactly."""
     if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "biuf":
         return False
-    if cells.dtype.kind in "bf" or cells.ndim > 1 or not cells.size:
-        return True
-    return int(cells.min()) >= -EXACT and int(cells.max()) <= EXACT
+    return cells.dtype.kind in "bf" or cells.ndim > 1 or -EXACT <= cells.min(initial=0) <= cells.max(initial=0) <= EXACT

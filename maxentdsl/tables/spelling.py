@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import dataclass
 
 MARKS = (".", ",")
+OTHER_MARK = {".": ",", ",": "."}
 TRUTHS = {"true": 1.0, "false": 0.0}
 CURRENCY = "[$€£¥₹]"
 AMBIGUOUS = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*$"  # 1.234 and 1,234 are numbers under either mark
@@ -17,13 +19,18 @@ MINUS = "[\u2212\u2013]"
 APOSTROPHES = "'\u2019"
 
 
-def other_mark(mark: str) -> str:
-    return "," if mark == "." else "."
+@dataclass(frozen=True)
+class Dialect:
+    """The conventions of a file whose cells are all text."""
+
+    delimiter: str = ","
+    mark: str | None = None  # the decimal mark, if the file's numbers show it
+    bom: bool = False  # whether a copy in UTF-8 needs a byte-order mark to open as the original did
 
 
 def number_pattern(mark: str) -> str:
     """Matches the numbers whose decimal mark is `mark`."""
-    separators = (f"[{other_mark(mark)}]", " ", f"[{APOSTROPHES}]")
+    separators = (f"[{OTHER_MARK[mark]}]", " ", f"[{APOSTROPHES}]")
     groups = "|".join(f"(?:{separator}[0-9]{{3}})+" for separator in separators)
     lakhs = "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}" if mark == "." else ""
     digits = f"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups}){lakhs})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
@@ -38,7 +45,7 @@ def number_pattern(mark: str) -> str:
 
 def rewrites(mark: str) -> tuple[tuple[str, str], ...]:
     """The substitutions that turn a match of `number_pattern(mark)` into a plain decimal."""
-    return (f"[{other_mark(mark)} +{APOSTROPHES}]|{CURRENCY}", ""), (",", "."), (MINUS, "-"), ("%", "e-2")
+    return (f"[{OTHER_MARK[mark]} +{APOSTROPHES}]|{CURRENCY}", ""), (",", "."), (MINUS, "-"), ("%", "e-2")
 
 
 def spell(text: str, mark: str = ".") -> float:

@@ -11,16 +11,8 @@ import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, did_you_mean
-from maxentdsl.tables.column import Arrow, Column, holds_floats
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """The conventions of a file whose cells are all text."""
-
-    delimiter: str = ","
-    mark: str | None = None  # the decimal mark, if the file's numbers show it
-    bom: bool = False  # whether a copy in UTF-8 needs a byte-order mark to open as the original did
+from maxentdsl.tables.column import Column, holds_floats
+from maxentdsl.tables.spelling import Dialect
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,16 +21,17 @@ class Table:
     size: int
     names: tuple[str, ...]
     originals: Sequence[Any]  # for each name a numpy array, an Arrow array, or a pandas or polars series
-    row_prefix: str  # a place, but for the row's number
-    row_numbers: Ints | None = None  # None counts from 1
+    row_prefix: str  # what stands before a row's number in a message: `sample.csv, line`
+    row_numbers: Ints | None = None  # the line or sheet row of each; None counts from `first`
     dialect: Dialect | None = None  # None if the columns come with types
     path: Path | None = None
     warnings: tuple[str, ...] = ()
     typed: dict[str, Column | DataError] = field(default_factory=dict)
+    first: int = 1
 
     def place(self, row: int) -> str:
         """Where the user finds the data row with this 0-based index."""
-        return f"{self.row_prefix} {row + 1 if self.row_numbers is None else self.row_numbers[row]}"
+        return f"{self.row_prefix} {self.first + row if self.row_numbers is None else self.row_numbers[row]}"
 
     def column(self, name: str) -> Column:
         """The column, typed on first use, so that a fault in an unused one never matters."""
@@ -55,14 +48,6 @@ class Table:
         columns = (column for column in self.typed.values() if isinstance(column, Column))
         return [*self.warnings, *(text for column in columns for text in column.warnings)]
 
-    def cells(self) -> Arrow:
-        """Every original column, unchanged."""
-        import pyarrow as pa
-
-        from maxentdsl.tables.convert import to_arrow
-
-        return pa.table([to_arrow(cells) for cells in self.originals], names=list(self.names))
-
     def _type(self, name: str) -> Column:
         positions = [i for i, known in enumerate(self.names) if known == name]
         if not positions:
@@ -74,8 +59,9 @@ class Table:
         if holds_floats(cells):
             return Column(np.asarray(cells, dtype=np.float64))
 
-        from maxentdsl.tables import convert, text
+        from maxentdsl.tables.arrow_columns import to_arrow, to_column
+        from maxentdsl.tables.text_columns import read_column
 
         if self.dialect:
-            return text.read_column(cells, name, self.dialect, self.place)
-        return convert.to_column(convert.to_arrow(cells), f"{self.name}: column `{name}`")
+            return read_column(cells, name, self.dialect, self.place)
+        return to_column(to_arrow(cells), f"{self.name}: column `{name}`")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from maxentdsl.errors import DataError
-from maxentdsl.tables import Column, like, open_table
+from maxentdsl.tables import Column, build, like, open_table
 
 GIVEN = {
     "x": [1, None, 3],
@@ -38,7 +38,7 @@ def test_every_kind_of_table_gives_the_same_columns(kind):
     assert texts(table.column("day")) == ["2024-02-01", None, "2024-02-01"]
     assert texts(table.column("time")) == ["2024-02-01", "2024-02-01 09:30:00", None]
     assert texts(table.column("id")) == ["9007199254740993", "1", "2"]
-    assert table.cells().to_pydict() == GIVEN
+    assert build({}, table).to_pydict() == GIVEN
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_floats_are_not_copied():
     table = open_table({"v": vector, "m": matrix}, "d")
     assert table.column("v").values is vector
     assert table.column("m").values is matrix
-    assert open_table(table.cells(), "d").column("m").values.tolist() == matrix.tolist()
+    assert open_table(build({}, table), "d").column("m").values.tolist() == matrix.tolist()
 
 
 def test_numbers_need_no_pyarrow():

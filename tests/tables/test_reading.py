@@ -13,7 +13,7 @@ import xlsxwriter
 
 import maxentdsl
 from maxentdsl.errors import DataError
-from maxentdsl.tables import open_table, spell
+from maxentdsl.tables import build, open_table, spell
 
 CLEAN = "region,people,share\nÎle,4421,0.52\nNord,755,0.305\nSüd,1018,0.175\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -178,7 +178,7 @@ def test_a_fault_in_an_unused_column_does_not_matter(read):
 def test_places_count_blank_lines_and_breaks_inside_cells(read):
     table = read('a,b\n"x\ny",1\n \nz,2,\n\nw,3\n')
     assert [table.place(row) for row in range(3)] == ["t.csv, line 2", "t.csv, line 5", "t.csv, line 7"]
-    assert table.cells().to_pydict() == {"a": ["x\ny", "z", "w"], "b": ["1", "2", "3"]}
+    assert build({}, table).to_pydict() == {"a": ["x\ny", "z", "w"], "b": ["1", "2", "3"]}
 
 
 def test_decimals_are_correctly_rounded(read):

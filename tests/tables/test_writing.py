@@ -104,7 +104,7 @@ def test_a_saved_table_needs_no_file(base):
     frame = open_table({"x": np.array([0.5, 1]), "n": [1, 2], "m": np.eye(2), "t": ["a", None]}, "d")
     for table in (base, frame):
         saved = reloaded(table)
-        assert (saved.place(1), saved.dialect, saved.cells()) == (table.place(1), table.dialect, table.cells())
+        assert (saved.place(1), saved.dialect, build({}, saved)) == (table.place(1), table.dialect, build({}, table))
         for name in table.names:
             np.testing.assert_equal(vars(saved.column(name)), vars(table.column(name)))
 

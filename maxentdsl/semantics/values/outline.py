@@ -27,7 +27,7 @@ class Outline(Table):
 
     @staticmethod
     def of(name: str, parts: Shards[Any], path: Path | None = None) -> Outline:
-        from maxentdsl.tables.files import require_same_columns
+        from maxentdsl.tables.reading.files import require_same_columns
 
         titles, sizes, names, floats, warnings = zip(*parts.map(_describe), strict=True)
         require_same_columns(name, titles, names)
@@ -43,7 +43,7 @@ class Outline(Table):
         return part.opened(self.typed)
 
     def _type(self, name: str) -> Column:
-        from maxentdsl.tables.parts import column_type, has_words, merged_type
+        from maxentdsl.tables.reading.parts import column_type, has_words, merged_type
 
         what = f"{self.name}: column `{name}`"
         columns = [] if name in self.floats else list(filter(None, self.parts.map(column_type, name, None)))
@@ -65,7 +65,7 @@ class Outlined(Source):
         return Axis(0)
 
     def read(self, name: str) -> Array:
-        from maxentdsl.tables.parts import LEVELS
+        from maxentdsl.tables.reading.parts import LEVELS
 
         array = super().read(name)
         if array.levels and len(array.levels.items) == LEVELS:  # not all of them, so a stray level cannot be told

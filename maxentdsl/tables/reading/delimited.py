@@ -21,14 +21,15 @@ import pyarrow.csv
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Arrow
-from maxentdsl.tables.layout import HEAD_ROWS, filled, find_header, lay_out, title_warnings
-from maxentdsl.tables.spelling import AMBIGUOUS, is_number
-from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import NO_NUMBER, matches, tidy
+from maxentdsl.tables.reading.layout import HEAD_ROWS, filled, find_header, lay_out
+from maxentdsl.tables.spelling import AMBIGUOUS, Dialect, is_number
+from maxentdsl.tables.table import Table
+from maxentdsl.tables.text_columns import NO_NUMBER, matches, tidy
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
-QUOTED_NAMES = r'"[^"]*"(?: "[^"]*")+\n'  # R's write.table, the one header that shows spaces to be the delimiter
+QUOTED_NAMES = r'"[^"]*"(?: "[^"]*")+\n'  # as R's write.table writes; only then do spaces separate cells
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]  # in order of preference
+Warnings = tuple[str, ...]
 
 
 def read_delimited(content: bytes, name: str) -> Table:
@@ -52,16 +53,14 @@ def read_delimited(content: bytes, name: str) -> Table:
     body = _unpad_quotes(data[sum(len(line.encode()) for line in lines[:start]) :], delimiter)
     columns = _read_body(body, delimiter, width, len(header), needed, name, start + 1)
     numbers, warnings = _line_numbers(body, columns, delimiter, name, start + 1)
-    header = [*header, *[""] * width][:width]
-    table = lay_out(name, f"{name}, line", header, columns, numbers, Dialect(delimiter, bom=bom))
-    warnings += tuple(_grouping_points(table))
-    return replace(table, warnings=title_warnings(name, rows[:top], f"line {start}") + warnings + table.warnings)
+    table = lay_out(name, "line", [*rows[:top], header], columns, np.r_[start, numbers], Dialect(delimiter, bom=bom))
+    if delimiter == "," and table.dialect and not table.dialect.mark:
+        warnings += tuple(_grouping_points(table))
+    return replace(table, warnings=table.warnings + warnings)
 
 
 def _grouping_points(table: Table) -> Iterator[str]:
     """Warns of `4.421` beside `755` between commas, which is how Google Sheets exports German counts."""
-    if table.dialect is None or table.dialect.delimiter != "," or table.dialect.mark:
-        return
     for title, cells in zip(table.names, table.originals, strict=True):
         texts = tidy(cells.slice(0, HEAD_ROWS))
         dotted = matches(texts, "[.]")
@@ -126,17 +125,18 @@ def _unpad_quotes(body: bytes, delimiter: str) -> bytes:
 
 
 def _read_body(body: bytes, delimiter: str, width: int, most: int, least: int, name: str, start: int) -> list[Arrow]:
-    """`width` columns with a row for each record. A record may differ only in blank cells past the first `least`."""
+    """`width` columns. A record needs at least `least` cells, and any past the first `most` must be blank."""
     names = [str(i) for i in range(width)]
     if not body:
         return [pa.chunked_array([], pa.string())] * width
     mended: dict[int, list[str]] = {}
-    ragged: list[tuple[int, list[str]]] = []
+    ragged: list[DataError] = []
 
     def mend(record: Any) -> str:
         cells = next(csv.reader([record.text[: csv.field_size_limit()]], delimiter=delimiter), [])
         if filled(cells[min(most, width) :]) or (len(cells) < least and filled(cells)):
-            ragged.append((record.number - 1, cells))
+            line = start + _lines_before(body, delimiter, record.number - 1)
+            ragged.append(_ragged_error(f"{name}, line {line}", cells, most))
             return "error"
         mended[record.number - 1] = [*cells, *[""] * width][:width]
         return "skip"
@@ -152,10 +152,7 @@ def _read_body(body: bytes, delimiter: str, width: int, most: int, least: int, n
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
-        if not ragged:
-            raise DataError(f"{name} has a row of more than 16 MB; is a quote left open?") from None
-        record, cells = ragged[0]
-        raise _ragged_error(f"{name}, line {start + _lines_before(body, delimiter, record)}", cells, most) from None
+        raise (ragged or [DataError(f"{name} has a row of more than 16 MB; is a quote left open?")])[0] from None
     if mended:
         extra = pa.table([pa.array(cells, pa.string()) for cells in zip(*mended.values(), strict=True)], names=names)
         records = np.delete(np.arange(len(grid) + len(extra)), list(mended))
@@ -182,9 +179,7 @@ def _ragged_error(place: str, cells: list[str], width: int) -> DataError:
     return DataError(f"{place} has {len(cells)} cell{'s' * (len(cells) != 1)}, but the header has {width}", hint=hint)
 
 
-def _line_numbers(
-    body: bytes, columns: list[Arrow], delimiter: str, name: str, start: int
-) -> tuple[Ints, tuple[str, ...]]:
+def _line_numbers(body: bytes, columns: list[Arrow], delimiter: str, name: str, start: int) -> tuple[Ints, Warnings]:
     """The line on which each record starts, and a warning if a quoted cell seems to have swallowed rows."""
     numbers = np.arange(start, start + len(columns[0]))
     if body.count(b"\n") == len(numbers):
@@ -196,7 +191,5 @@ def _line_numbers(
         raise DataError(f"{name}, line {numbers[-1]}: a quote is opened and never closed")
     inner = np.array([pc.count_substring(cells, delimiter).to_numpy() for cells in columns])
     swallowed = ((breaks > 0) & (inner >= breaks * (len(columns) - 1))).any(axis=0)
-    if not swallowed.any():
-        return numbers, ()
-    place = f"{name}, line {numbers[swallowed.argmax()]}"
-    return numbers, (f"{place}: a quoted cell runs over lines that look like rows; is a quote left open?",)
+    doubt = "a quoted cell runs over lines that look like rows; is a quote left open?"
+    return numbers, tuple(f"{name}, line {number}: {doubt}" for number in numbers[swallowed][:1])

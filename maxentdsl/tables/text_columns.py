@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import EXACT, Arrow, Column
-from maxentdsl.tables.spelling import AMBIGUOUS, MARKS, TRUTHS, number_pattern, other_mark, rewrites, spell
-from maxentdsl.tables.table import Dialect
+from maxentdsl.tables.spelling import AMBIGUOUS, MARKS, OTHER_MARK, TRUTHS, Dialect, number_pattern, rewrites, spell
 
 PIECE = 100_000  # the fewest texts that are worth a thread
 SPACES = " \t\n\u00a0\u2007\u2009\u202f\u3000"
 INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
+BLANKS = SPACES + INVISIBLE
 NO_NUMBER = "^(?:NA|NaN|nan|NAN|null|NULL)$"  # missing, in an otherwise numeric column
 FULL_WIDTH_NUMBER = "^[\uff05\uff0b-\uff0e\uff10-\uff19 0-9.,-]+$"
 CODE = "^[-+]?0[0-9]+$"
@@ -36,7 +36,7 @@ def matches(texts: Arrow, pattern: str, among: Arrow | None = None) -> Mask:
 
 
 def blank(texts: Arrow) -> Mask:
-    return matches(texts, f"^[{SPACES}{INVISIBLE}]*$", pc.or_(pc.less(texts, "!"), pc.greater(texts, "~")))
+    return matches(texts, f"^[{BLANKS}]*$", pc.or_(pc.less(texts, "!"), pc.greater(texts, "~")))
 
 
 def tidy(texts: Arrow) -> Arrow:
@@ -62,7 +62,7 @@ def encode(texts: Arrow) -> tuple[Ints, Arrow]:
 
 
 def _dictionary_encode(texts: Arrow) -> Arrow:
-    """Long columns in one piece for each core, unless their texts seldom repeat: those would all be hashed again."""
+    """Long columns are split among the cores, unless their texts seldom repeat: merging the dictionaries costs more."""
     count = min(pa.cpu_count(), len(texts) // PIECE)
     if count < 2 or pa.types.is_dictionary(texts.type) or len(pc.unique(texts[:2000])) > 1000:
         return pc.dictionary_encode(texts)
@@ -106,8 +106,7 @@ def text_column(codes: Ints, levels: Arrow, numbers: Floats, missing: Mask) -> C
 def shown_mark(columns: Iterable[Arrow]) -> str | None:
     """The decimal mark of the numeric columns that can be read in only one way, if they agree."""
     shown = set()
-    for cells in columns:
-        texts = tidy(cells)
+    for texts in map(tidy, columns):
         missing = matches(texts, f"^$|{NO_NUMBER}")
         fitting = [mark for mark in MARKS if (missing | matches(texts, number_pattern(mark))).all()]
         if len(fitting) == 1:
@@ -155,7 +154,7 @@ def read_column(cells: Arrow, name: str, dialect: Dialect, place: Callable[[int]
 
 
 def _plain_numbers(cells: Arrow, dialect: Dialect) -> Floats | None:
-    """The column's values, if all are plain decimals that need no second look."""
+    """The column's values, if all are plain decimals that can be read in only one way."""
     try:
         cells.slice(0, 100).cast(pa.float64())  # a failing cast is slow, so try a few cells first
         values: Floats = cells.cast(pa.float64()).to_numpy()
@@ -169,8 +168,7 @@ def _plain_numbers(cells: Arrow, dialect: Dialect) -> Floats | None:
 
 def _has_codes(texts: Arrow, numbers: Floats) -> bool:
     """Whether a number would lose a leading zero or, being a long integer, a digit."""
-    whole = numbers == np.floor(numbers)
-    if not whole.any():
+    if not (numbers == np.floor(numbers)).any():
         return False
     if (np.abs(numbers) >= EXACT).any() and matches(texts, "^[-+]?[0-9]+$")[~np.isnan(numbers)].all():
         return True
@@ -181,7 +179,7 @@ def _spelt_numbers(coded: _Coded, dialect: Dialect) -> tuple[Floats, tuple[str, 
     """Each level's number, under the decimal mark that the column shows, or else the file, or else its delimiter."""
     levels, usual = coded.levels, {",": ".", " ": ".", ";": ","}.get(dialect.delimiter)
     fits = {mark: matches(levels, number_pattern(mark)) for mark in MARKS}
-    only = {mark: fits[mark] & ~fits[other_mark(mark)] for mark in MARKS}
+    only = {mark: fits[mark] & ~fits[OTHER_MARK[mark]] for mark in MARKS}
     shown = [mark for mark in MARKS if only[mark].any()]
     numeric = (fits["."] | fits[","] | matches(levels, f"^$|{NO_NUMBER}")).all()
     if len(shown) == 2 and numeric:
@@ -197,7 +195,7 @@ def _spelt_numbers(coded: _Coded, dialect: Dialect) -> tuple[Floats, tuple[str, 
     if not ambiguous.any():
         return numbers_in(levels, mark), ()
     text = coded.first(ambiguous)[1]
-    grouped, other = other_mark(mark) in text, spell(text, other_mark(mark))
+    grouped, other = OTHER_MARK[mark] in text, spell(text, OTHER_MARK[mark])
     doubt = f"{coded.cite(ambiguous)} could be {spell(text, mark):g} or {other:g}"
     remedy = "Write the column without thousands separators, or with one more decimal place."
     if dialect.mark is None and grouped and dialect.delimiter != ",":
@@ -209,11 +207,9 @@ def _spelt_numbers(coded: _Coded, dialect: Dialect) -> tuple[Floats, tuple[str, 
 def _stray_words(coded: _Coded, words: Mask, missing: Mask) -> tuple[str, ...]:
     """Warns of a column that is numeric but for a placeholder or a slip."""
     numeric = ~words & ~missing
-    if not (words.any() and numeric.any()):
-        return ()
     strays = words & ~matches(coded.levels, NO_NUMBER)
     rare = strays[coded.codes].sum() <= 2 and numeric[coded.codes].sum() >= 10
-    if strays.any() and (rare or matches(coded.levels, PLACEHOLDER)[strays].all()):
+    if strays.any() and numeric.any() and (rare or matches(coded.levels, PLACEHOLDER)[strays].all()):
         return (f"{coded.cite(strays)} is not a number, so the column is text; a missing value is an empty cell or NA",)
     return ()
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from maxentdsl.errors import DataError
+from maxentdsl.tables.column import library
 from maxentdsl.tables.table import Table
 
 
@@ -18,7 +19,7 @@ def open_table(source: object, name: str) -> Table:
     if isinstance(source, Table):
         return source
     if isinstance(source, str | os.PathLike):
-        from maxentdsl.tables.files import read_file
+        from maxentdsl.tables.reading.files import read_file
 
         path = Path(os.path.expanduser(source))
         return read_file(path, name if Path(name).name == path.name else str(path))
@@ -31,27 +32,18 @@ def open_table(source: object, name: str) -> Table:
     return Table(name, size, names, originals, f"table `{name}`, row")
 
 
-def library(value: object) -> str:
-    """The package that a value's class comes from, found without importing any."""
-    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
-    return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), packages[0])
-
-
 def _items(source: Any, name: str) -> list[tuple[object, Any]]:
     if isinstance(source, Mapping) or (library(source) == "pandas" and source.ndim == 2):
         return list(source.items())
-    if library(source) == "polars" and hasattr(source, "collect"):
-        raise DataError(f"table `{name}` cannot be a lazy frame", hint="Give `.collect()` of it.")
     if library(source) == "polars" and hasattr(source, "get_columns"):
         return [(series.name, series) for series in source.get_columns()]
     if library(source) == "pyarrow" and hasattr(source, "column_names"):
         return list(zip(source.column_names, source.columns, strict=True))
-    if library(source) == "dask":
-        raise DataError(f"table `{name}` cannot be a Dask collection here", hint="Give `.compute()` of it.")
-    raise DataError(
-        f"table `{name}` is given as {type(source).__name__}, which is not a table",
-        hint="Give a path, a dict of arrays, or a pandas, polars or Arrow table.",
-    )
+    if library(source) == "dask" or (library(source) == "polars" and hasattr(source, "collect")):
+        kind, method = ("a Dask collection", "compute") if library(source) == "dask" else ("a lazy frame", "collect")
+        raise DataError(f"table `{name}` cannot be {kind}", hint=f"Give `.{method}()` of it.")
+    hint = "Give a path, a dict of arrays, or a pandas, polars or Arrow table."
+    raise DataError(f"table `{name}` is given as {type(source).__name__}, which is not a table", hint=hint)
 
 
 def _as_cells(cells: Any, what: str) -> Any:

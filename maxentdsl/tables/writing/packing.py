@@ -14,8 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxentdsl.errors import DataError
-from maxentdsl.tables.column import Arrow, Column
-from maxentdsl.tables.table import Dialect, Table
+from maxentdsl.tables.column import Column
+from maxentdsl.tables.spelling import Dialect
+from maxentdsl.tables.table import Table
+
+PLAIN_FIELDS = ("name", "size", "names", "row_prefix", "warnings")
 
 
 def pack(table: Table) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -32,19 +35,13 @@ def pack(table: Table) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
             if column.numbers is not None:
                 arrays[f"numbers{i}"] = column.numbers
         if not (isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf"):
-            arrays[f"arrow{i}"] = _to_bytes(cells)
+            from maxentdsl.tables.arrow_columns import to_bytes
+
+            arrays[f"arrow{i}"] = to_bytes(cells)
         elif cells is not arrays.get(f"values{i}"):
             arrays[f"cells{i}"] = cells
-    header = {
-        "name": table.name,
-        "size": table.size,
-        "names": table.names,
-        "row_prefix": table.row_prefix,
-        "dialect": table.dialect and asdict(table.dialect),
-        "warnings": table.warnings,
-        "columns": columns,
-    }
-    return header, arrays
+    header = {name: getattr(table, name) for name in PLAIN_FIELDS}
+    return header | {"dialect": table.dialect and asdict(table.dialect), "columns": columns}, arrays
 
 
 def unpack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Table:
@@ -57,37 +54,11 @@ def unpack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Tab
         else:
             levels = None if entry["levels"] is None else tuple(entry["levels"])
             typed[name] = Column(values, levels, arrays.get(f"numbers{i}"), tuple(entry["warnings"]))
-        originals.append(_from_bytes(arrays[f"arrow{i}"]) if f"arrow{i}" in arrays else arrays.get(f"cells{i}", values))
-    return Table(
-        name=header["name"],
-        size=header["size"],
-        names=tuple(header["names"]),
-        originals=tuple(originals),
-        row_prefix=header["row_prefix"],
-        row_numbers=arrays.get("rows"),
-        dialect=header["dialect"] and Dialect(**header["dialect"]),
-        warnings=tuple(header["warnings"]),
-        typed=typed,
-    )
+        if f"arrow{i}" in arrays:
+            from maxentdsl.tables.arrow_columns import from_bytes
 
-
-def _to_bytes(cells: Any) -> NDArray[np.uint8]:
-    import pyarrow as pa
-
-    from maxentdsl.tables.convert import to_arrow
-
-    table, sink = pa.table({"cells": to_arrow(cells)}), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-        writer.write_table(table)
-    return np.frombuffer(sink.getvalue(), dtype=np.uint8)
-
-
-def _from_bytes(data: NDArray[np.uint8]) -> Arrow:
-    import pyarrow as pa
-
-    try:
-        table = pa.ipc.open_stream(data.tobytes()).read_all()
-        table.validate(full=True)
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"a saved table is damaged: {error}") from None
-    return table.column(0)
+            values = from_bytes(arrays[f"arrow{i}"])
+        originals.append(arrays.get(f"cells{i}", values))
+    name, size, names, prefix, warnings = (header[name] for name in PLAIN_FIELDS)
+    rows, dialect = arrays.get("rows"), header["dialect"] and Dialect(**header["dialect"])
+    return Table(name, size, tuple(names), originals, prefix, rows, dialect, warnings=tuple(warnings), typed=typed)

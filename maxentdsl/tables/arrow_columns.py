@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from maxentdsl.errors import DataError
-from maxentdsl.tables.column import EXACT, Arrow, Column
-from maxentdsl.tables.sources import library
-from maxentdsl.tables.text import absent, encode, numbers_in, text_column
+from maxentdsl.tables.column import EXACT, Arrow, Column, library
+from maxentdsl.tables.text_columns import absent, encode, numbers_in, text_column
+
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def to_arrow(cells: Any) -> Arrow:
@@ -34,11 +36,11 @@ def to_arrow(cells: Any) -> Arrow:
 
 def to_column(cells: Arrow, what: str) -> Column:
     kind = cells.type
-    if pa.types.is_dictionary(kind) and not is_text(kind.value_type):
+    if pa.types.is_dictionary(kind) and kind.value_type not in TEXT:
         return to_column(cells.cast(kind.value_type), what)
     if pa.types.is_nested(kind):
         return _vectors(cells, what)
-    if pa.types.is_decimal(kind):  # by way of its digits, to round once
+    if pa.types.is_decimal(kind):  # through its digits, since Arrow's own cast is not correctly rounded
         digits = cells.cast(pa.string())
         return to_column(digits if kind.scale == 0 and _too_large(cells) else digits.cast(pa.float64()), what)
     numeric = pa.types.is_floating(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)
@@ -56,8 +58,20 @@ def from_column(column: Column) -> Arrow:
     return pa.array(column.levels, pa.string()).take(pa.array(column.values, mask=column.values < 0))
 
 
-def is_text(kind: Any) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+def to_bytes(cells: Any) -> NDArray[np.uint8]:
+    table, sink = pa.table({"cells": to_arrow(cells)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), dtype=np.uint8)
+
+
+def from_bytes(data: NDArray[np.uint8]) -> Arrow:
+    try:
+        table = pa.ipc.open_stream(data.tobytes()).read_all()
+        table.validate(full=True)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"a saved table is damaged: {error}") from None
+    return table.column(0)
 
 
 def as_text(cells: Arrow, what: str) -> Arrow:

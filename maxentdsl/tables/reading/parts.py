@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from maxentdsl.errors import DataError
 from maxentdsl.records import record
+from maxentdsl.tables.arrow_columns import as_text, to_arrow
 from maxentdsl.tables.column import Arrow, Column
-from maxentdsl.tables.convert import as_text, to_arrow
-from maxentdsl.tables.files import is_parquet, parquet_dataset, parts_of, read_file, reading
+from maxentdsl.tables.reading.files import is_parquet, parquet_dataset, parts_of, read_file, reading
 from maxentdsl.tables.table import Table
 
 ROWS = 500_000  # the row groups of one Parquet file are joined up to this size
@@ -23,23 +23,19 @@ LEVELS = 10_000  # the most texts of a column that are known outside its parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Part(Table):
+class TablePart(Table):
     """`whole` has the types of the whole table's columns, which a part's own cells may not show."""
 
     number: int = 0
-    first: int = 0  # the rows of its file that come before it
     whole: Mapping[str, Column | DataError] = field(default_factory=dict)
 
     @staticmethod
-    def of(table: Table, number: int) -> Part:
-        return replace(Part(*(getattr(table, each.name) for each in fields(table))), number=number)
+    def of(table: Table, number: int) -> TablePart:
+        return replace(TablePart(*(getattr(table, each.name) for each in fields(table))), number=number)
 
-    def opened(self, whole: Mapping[str, Column | DataError]) -> Part:
+    def opened(self, whole: Mapping[str, Column | DataError]) -> TablePart:
         """A copy to work on, so that the columns typed for one task do not stay in memory."""
         return replace(self, typed={}, whole=whole)
-
-    def place(self, row: int) -> str:
-        return super().place(self.first + row)
 
     def _type(self, name: str) -> Column:
         known = self.whole.get(name)
@@ -50,7 +46,7 @@ class Part(Table):
         own = super()._type(name)
         if known.levels is None or has_words(own):
             return own
-        # It is text only by the words or codes in other parts, so it is read beside those.
+        # Only other parts have the words or codes that make it text, so it is typed together with their levels.
         cells = as_text(to_arrow(self.originals[self.names.index(name)]), f"{self.name}: column `{name}`")
         pieces = [*getattr(cells, "chunks", [cells]), pa.array(known.levels, cells.type)]
         beside = Table(self.name, 0, (name,), (pa.chunked_array(pieces),), f"{self.name}, row", dialect=self.dialect)
@@ -69,14 +65,14 @@ def has_words(column: Column) -> bool:
     return column.numbers is not None and bool(np.isnan(column.numbers).any())
 
 
-def column_type(part: Part, name: str, known: Column | None) -> Column | None:
-    """A part's column on no rows, given what is known of the whole."""
+def column_type(part: TablePart, name: str, known: Column | None) -> Column | None:
+    """The type of a part's column, given what is known of the whole table's."""
     whole = {name: known} if known else {}
     return merged_type([part.opened(whole).column(name)], f"{part.name}: column `{name}`") if part.size else None
 
 
 def merged_type(columns: Sequence[Column], what: str) -> Column:
-    """The type, on no rows, of columns one below the other. Of many levels it keeps first those that make it text."""
+    """The type of the columns stacked, as a column with no rows. If levels must be cut, words go before numbers."""
     shapes = {column.values.shape[1:] for column in columns} or {()}
     if len(shapes) > 1:
         raise DataError(f"{what} must hold one value, or one vector of numbers of a fixed length, for each row")
@@ -117,25 +113,15 @@ def readers(path: Path, name: str) -> list[Callable[[], Table]]:
         fragments = list(dataset.get_fragments())
         if not found and fragments[0].num_row_groups < 2:
             return []
-        return [
-            partial(_parquet_part, fragment.subset(row_group_ids=groups), dataset.schema, str(file), first, size)
-            for file, fragment in zip(files, fragments, strict=True)
-            for groups, first, size in _runs(fragment.row_groups)
-        ]
+        pairs = zip(files, fragments, strict=True)
+        return [opener for file, fragment in pairs for opener in _openers(fragment, dataset.schema, str(file))]
 
 
-def _runs(groups: Sequence[Any]) -> Iterator[tuple[list[int], int, int]]:
-    """Runs of row groups, each with the number of rows before it and in it."""
-    run: list[int] = []
-    first = size = 0
-    for group in groups:
-        if size and size + group.num_rows > ROWS:
-            yield run, first, size
-            run, first, size = [], first + size, 0
-        run.append(group.id)
-        size += group.num_rows
-    yield run, first, size
-
-
-def _parquet_part(fragment: Any, schema: Any, name: str, first: int, size: int) -> Part:
-    return Part(name, size, tuple(schema.names), _Stored(fragment, schema, name), f"{name}, row", first=first)
+def _openers(fragment: Any, schema: Any, name: str) -> Iterator[Callable[[], Table]]:
+    """One for each run of a file's row groups."""
+    sizes = [group.num_rows for group in fragment.row_groups]
+    step = max(1, ROWS // max([1, *sizes]))
+    for start in range(0, len(sizes) or 1, step):
+        cells = _Stored(fragment.subset(row_group_ids=list(range(len(sizes))[start : start + step])), schema, name)
+        size, first = sum(sizes[start : start + step]), sum(sizes[:start]) + 1
+        yield partial(Table, name, size, tuple(schema.names), cells, f"{name}, row", first=first)

@@ -17,12 +17,12 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_range
 
 from maxentdsl.errors import DataError
-from maxentdsl.tables.layout import HEAD_ROWS, find_header, lay_out, title_warnings
-from maxentdsl.tables.spelling import AMBIGUOUS, is_number
-from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import matches, shown_mark
+from maxentdsl.tables.reading.layout import HEAD_ROWS, find_header, lay_out
+from maxentdsl.tables.spelling import AMBIGUOUS, Dialect, is_number
+from maxentdsl.tables.table import Table
+from maxentdsl.tables.text_columns import matches, shown_mark
 
-Range = tuple[tuple[int, int], tuple[int, int]]  # the row and column of two corners
+Corners = tuple[tuple[int, int], tuple[int, int]]  # the row and column of two corners
 
 
 def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
@@ -48,9 +48,9 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
     doubts = tuple(_settle_points(stored[top + 1 :], grid[top + 1 :], head[top], name, top + 2))
     doubts += _unmerge(grid, sheet.merged_cell_ranges or [], top, name)
     columns = [pa.chunked_array([cells], pa.string()) for cells in grid[top + 1 :].T]
-    table = lay_out(name, f"{name}, row", head[top], columns, np.arange(top + 1, len(grid)) + 1, Dialect())
-    warnings += title_warnings(name, head[:top], f"row {top + 1}") + table.warnings + doubts + _hidden(xml, table)
-    # Number cells were spelt with a point just now, so they and the text cells say nothing of each other's mark.
+    table = lay_out(name, "row", head[: top + 1], columns, np.arange(top, len(grid)) + 1, Dialect())
+    warnings += table.warnings + doubts + _hidden(xml, table)
+    # `_cell_text` writes numbers with a point, which says nothing of the decimal mark in the sheet's text cells.
     return replace(table, dialect=Dialect(), warnings=warnings)
 
 
@@ -74,7 +74,7 @@ def _settle_points(
                 cells[rows] = np.strings.replace(cells[rows].astype(str), ".", "")
 
 
-def _unmerge(grid: NDArray[np.object_], ranges: list[Range], top: int, name: str) -> tuple[str, ...]:
+def _unmerge(grid: NDArray[np.object_], ranges: list[Corners], top: int, name: str) -> tuple[str, ...]:
     """Gives a merged label to each row that it spans. A merged number may be each row's or their sum, so it stays."""
     numbers = []
     for (first, column), (last, right) in sorted(ranges):
@@ -102,18 +102,15 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tupl
         raise DataError(f"{name} is empty")
     chosen = next((sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1), sheets[0]).name
     others = [sheet.name for sheet in sheets if sheet.name != chosen]
-    if not others:
-        return chosen, ()
-    return chosen, (f'{name} has several sheets, and `{chosen}` is read; for another, write "{name}#{others[0]}"',)
+    doubt = f"{name} has several sheets, and `{chosen}` is read"
+    return chosen, tuple(f'{doubt}; for another, write "{name}#{other}"' for other in others[:1])
 
 
 def _sheet_xml(content: bytes, title: str) -> tuple[bytes, bool]:
     """An xlsx sheet's XML, for what Calamine leaves out, and whether the workbook asks to be computed on opening."""
-    if not zipfile.is_zipfile(io.BytesIO(content)):
+    if not (content.startswith(b"PK") and b"xl/workbook.xml" in content):  # an xls, xlsb or ods file
         return b"", False
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            return b"", False
         book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == title)
         key = next(value for attribute, value in sheet.items() if attribute.endswith("}id"))
@@ -137,10 +134,9 @@ def _uncomputed(xml: bytes, stale: bool, name: str) -> tuple[str, ...]:
     pattern = rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^>]*>[^<]*</f>%s</c>' % value
     if b"</f>" not in xml or not (found := re.search(pattern, xml)):
         return ()
-    doubt = f"the formula in {found[1].decode()} seems never to have been computed, and is read as"
-    return (
-        f"{name}: {doubt} {'0' if found[2] else 'missing'}. Recalculate the workbook in a spreadsheet and save it.",
-    )
+    doubt = f"the formula in {found[1].decode()} seems never to have been computed"
+    remedy = "Recalculate the workbook in a spreadsheet and save it."
+    return (f"{name}: {doubt}, and is read as {'0' if found[2] else 'missing'}. {remedy}",)
 
 
 def _hidden(xml: bytes, table: Table) -> tuple[str, ...]:

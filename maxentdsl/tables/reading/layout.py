@@ -10,44 +10,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from maxentdsl.arrays import Ints
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Arrow
-from maxentdsl.tables.spelling import is_number
-from maxentdsl.tables.table import Dialect, Table
-from maxentdsl.tables.text import (
-    INVISIBLE,
-    NO_NUMBER,
-    PLACEHOLDER,
-    SPACES,
-    blank,
-    matches,
-    numbers_in,
-    shown_mark,
-    tidy,
-)
+from maxentdsl.tables.spelling import Dialect, is_number
+from maxentdsl.tables.table import Table
+from maxentdsl.tables.text_columns import BLANKS, NO_NUMBER, PLACEHOLDER, blank, matches, numbers_in, shown_mark, tidy
 
 HEAD_ROWS = 100  # the rows that show a file's layout
-FOOT_ROWS = 8  # the rows that may be statistics of those above
-MARK_CELLS = 20_000  # the cells that show its decimal mark
+FOOT_ROWS = 8  # the last rows, which may be statistics of those above
+MARK_CELLS = 20_000  # the cells that show a file's decimal mark
 TOTAL_WORDS = "(?:grand |sub-? ?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|somme|suma"
 TOTAL = rf"(?i)^\s*(?:{TOTAL_WORDS})\s*(?:[:(].*)?$"
 SUMMARY = rf"(?i)^(?:.* )?(?:{TOTAL_WORDS})\b|^(?:all|overall|average|mean):?$"
 AVERAGE = r"(?i)^(?:(?:grand|overall) )?(?:mean|average|avg\.?|mittelwert|moyenne|promedio):?$"
 NOTE = r"(?i)^(?:[#*©]|(?:sources?|notes?|quelle|generated|exported|downloaded)\b)"
+Rows = Sequence[Sequence[str]]
 
 
 def filled(row: Sequence[str]) -> list[int]:
-    return [i for i, cell in enumerate(row) if cell.strip(SPACES + INVISIBLE)]
+    return [i for i, cell in enumerate(row) if cell.strip(BLANKS)]
 
 
-def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
+def find_header(rows: Rows, name: str) -> int:
     """The index of the header among a file's first rows. Those above it are a title."""
     rows = [[] if _is_comment(row, rows) else row for row in rows]
     if not any(map(filled, rows)):
         raise DataError(f"{name} is empty")
     top = _first_wide_row(rows)
-    if any(map(is_number, rows[top])):  # perhaps a row of data, made wide by some working beside the table
+    if any(map(is_number, rows[top])):  # perhaps a row of data, made wide by side calculations next to the table
         block = _tallest_block(rows)
         above = _first_wide_row(block)
         if above < top and len(filled(block[above])) >= max(2, len(filled(block[top]))):
@@ -55,15 +46,15 @@ def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
     return top
 
 
-def _tallest_block(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
-    """The rows, cut to the run of columns between empty ones in which most of them have something."""
+def _tallest_block(rows: Rows) -> list[Sequence[str]]:
+    """Empty columns divide a sheet into blocks; this is the one with the most rows that are not blank."""
     used = np.unique([i for row in rows for i in filled(row)])
     runs = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
     blocks = ([row[run[0] : run[-1] + 1] for row in rows] for run in runs)
     return max(blocks, key=lambda block: sum(bool(filled(row)) for row in block))
 
 
-def _first_wide_row(rows: Sequence[Sequence[str]]) -> int:
+def _first_wide_row(rows: Rows) -> int:
     cells = [filled(row) for row in rows]
     counts = sorted(len(row) for row in cells if row)
     width = counts[-1] if counts[-1] == 2 and counts.count(2) > 1 else counts[(3 * len(counts)) // 4]
@@ -79,20 +70,19 @@ def _first_wide_row(rows: Sequence[Sequence[str]]) -> int:
     return first
 
 
-def _is_comment(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+def _is_comment(row: Sequence[str], rows: Rows) -> bool:
     """A `#` line that cannot be the header, since the last row has another number of cells."""
     return bool(row) and row[0].startswith("#") and len(row) not in map(len, rows[-3:])
 
 
-def lay_out(
-    name: str, row_prefix: str, header: Sequence[str], columns: Sequence[Arrow], numbers: Ints, dialect: Dialect
-) -> Table:
-    """The table under a header, given every row below it and each row's number in the file."""
-    titles = tidy(pa.array(header, pa.string())).to_pylist()
+def lay_out(name: str, unit: str, head: Rows, columns: Sequence[Arrow], numbers: Ints, dialect: Dialect) -> Table:
+    """`head` has the rows down to the header, and `numbers` the place of the header and of each row of `columns`."""
+    titles = tidy(pa.array([*head[-1], *[""] * len(columns)][: len(columns)], pa.string())).to_pylist()
     used = [i for i, title in enumerate(titles) if title or not blank(columns[i]).all()]
     names = tuple(titles[i] or f"column{n}" for n, i in enumerate(used, 1))
     columns = [columns[i] for i in used]
-    warnings = []
+    skipped = f"{name}: the header is on {unit} {numbers[0]}; the title above is skipped"
+    warnings, numbers = [skipped] if any(map(filled, head[:-1])) else [], numbers[1:]
     if all(is_number(title) for title in titles if title):
         warnings.append(f"{name}: the column names are all numbers; is the header missing?")
 
@@ -101,25 +91,20 @@ def lay_out(
     if len(columns) == 1 and keep.any():  # only here can a blank line be a row
         last = np.flatnonzero(keep)[-1]
         if not keep[:last].all():
-            place = f"{row_prefix} {numbers[keep.argmin()]}"
+            place = f"{name}, {unit} {numbers[keep.argmin()]}"
             warnings.append(f"{place} is blank, which in a table of one column is read as a missing value")
         keep[:last] = True
     if not keep.all():
         columns, numbers = [cells.filter(pa.array(keep)) for cells in columns], numbers[keep]
 
     mark = dialect.mark or shown_mark(cells.slice(0, max(20, MARK_CELLS // len(columns))) for cells in columns)
-    table = Table(name, len(numbers), names, tuple(columns), row_prefix, numbers, replace(dialect, mark=mark))
+    table = Table(name, len(numbers), names, columns, f"{name}, {unit}", numbers, replace(dialect, mark=mark))
     if table.size:
         warnings += _repeated_header(table, [titles[i] for i in used])
-        warnings += _second_header(table) + _footer(table) + _totals(table) + _averages(table)
+        warnings += _second_header(table) + _footer(table, numbers) + _totals(table) + _averages(table)
     else:
         warnings.append(f"{name} has a header but no rows")
     return replace(table, warnings=tuple(warnings))
-
-
-def title_warnings(name: str, rows: Sequence[Sequence[str]], header_place: str) -> tuple[str, ...]:
-    """Says that the rows above the header were skipped, if they hold anything."""
-    return (f"{name}: the header is on {header_place}; the title above is skipped",) if any(map(filled, rows)) else ()
 
 
 def _blank_rows(columns: Sequence[Arrow]) -> Ints:
@@ -156,23 +141,21 @@ def _second_header(table: Table) -> list[str]:
     ]
     labels = [i for i in filled(first) if i not in numeric and not re.match(PLACEHOLDER, first[i])]
     if not numeric or any(pc.index(table.originals[i][1:HEAD_ROWS], first[i]).as_py() >= 0 for i in labels):
-        return []  # a row that shares a level with others is one of them
+        return []  # a row that shares a level with later rows is data
     cause = f"{table.place(0)} looks like a second header: it has `{first[numeric[0]]}` above a column of numbers"
     if sum(not re.match(PLACEHOLDER, first[i]) for i in numeric) > 1:
         raise DataError(cause, hint="Keep one row of column names.")
     return [f"{cause}; it is read as data"]
 
 
-def _footer(table: Table) -> list[str]:
+def _footer(table: Table, numbers: Ints) -> list[str]:
     """Refuses a last row with a lone text that is set apart or worded as a note; warns of any other lone text."""
     last = table.size - 1
     cells = _row(table, last)
     if len(cells) == 1 or not last or filled(cells) != [0] or is_number(cells[0]):
         return []
-    assert table.row_numbers is not None
     cause = f"{table.place(last)}: `{cells[0][:60]}` looks like a note below the table, not a row of it"
-    apart = table.row_numbers[last] > table.row_numbers[last - 1] + 1
-    if apart or re.match(NOTE, cells[0]) or is_number(_row(table, 0)[0]):
+    if numbers[-1] > numbers[-2] + 1 or re.match(NOTE, cells[0]) or is_number(_row(table, 0)[0]):
         raise DataError(cause, hint="Delete that row.")
     return [f"{cause}, but is read as data"] if len(cells) > 2 or " " in cells[0] else []
 
@@ -181,13 +164,13 @@ def _totals(table: Table) -> list[str]:
     """Refuses a first or last row that sums up the others; warns of any other row that is labelled as a total."""
     for row in {0, table.size - 1} if table.size > 2 else ():
         cells = _row(table, row)
-        # A word in an unnamed column on the right belongs to some working beside the table.
+        # A word in an unnamed column on the right belongs to a side calculation.
         labels = [cell for i, cell in enumerate(cells) if i < 2 or table.names[i] != f"column{i + 1}"]
         labelled = any(re.match(SUMMARY, cell) for cell in labels)
         unlabelled = row > 3 and not cells[0] and all(is_number(cell) for cell in cells if cell)
         if not (labelled or unlabelled):
             continue
-        sums = [_sums_up(table, i, row) for i in filled(cells) if is_number(cells[i])]
+        sums = [_sums_up(_numbers(table, i), row) for i in filled(cells) if is_number(cells[i])]
         gaps = row > 0 and "" in cells and any(re.match(TOTAL, cell) for cell in labels) and "" not in _row(table, 0)
         if gaps or (any(sums) and (labelled or all(sums))):
             raise DataError(f"{table.place(row)} is a total row, which would count as data", hint="Delete that row.")
@@ -201,13 +184,12 @@ def _totals(table: Table) -> list[str]:
 
 def _averages(table: Table) -> list[str]:
     """Catches a row near the end that is labelled as the mean of those above, and is. `Average` may be a level too."""
-    assert table.dialect is not None
     for row in range(max(3, table.size - FOOT_ROWS), table.size):
         cells = _row(table, row)
         if not any(re.match(AVERAGE, cell) for cell in cells):
             continue
         for i in (i for i in filled(cells) if is_number(cells[i])):
-            values = numbers_in(tidy(table.originals[i][: row + 1]), table.dialect.mark or ".")
+            values = _numbers(table, i)[: row + 1]
             # A row of totals may lie between the data and their mean.
             spans = (span[np.isfinite(span)] for span in (values[:-1], values[:-2]))
             if any(s.size > 2 and np.ptp(s) and np.isclose(s.mean(), values[-1], rtol=1e-3, atol=0) for s in spans):
@@ -218,9 +200,11 @@ def _averages(table: Table) -> list[str]:
     return []
 
 
-def _sums_up(table: Table, position: int, row: int) -> bool:
-    """Whether a cell is the sum of the rest of its column, to within a display's rounding."""
-    assert table.dialect is not None
-    values = numbers_in(tidy(table.originals[position]), table.dialect.mark or ".")
+def _numbers(table: Table, position: int) -> Floats:
+    return numbers_in(tidy(table.originals[position]), (table.dialect and table.dialect.mark) or ".")
+
+
+def _sums_up(values: Floats, row: int) -> bool:
+    """Whether a value is the sum of the others, to within a display's rounding."""
     rest = np.delete(values, row)
     return bool((np.abs(rest) > 0).sum() > 1 and np.isclose(np.nansum(rest), values[row], rtol=1e-3, atol=0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from maxentdsl.errors import DataError, near_file
-from maxentdsl.tables.delimited import read_delimited
+from maxentdsl.tables.reading.delimited import read_delimited
 from maxentdsl.tables.table import Table
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
@@ -53,11 +52,6 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(f"{name} cannot be read as Parquet: {error}") from None
 
 
-def read_file(path: Path, name: str) -> Table:
-    with reading(name):
-        return _read(path, name)
-
-
 def parts_of(path: Path, name: str) -> list[Path]:
     """The files of a folder or a pattern, part 2 before part 10. Any other path has none."""
     if path.is_dir():
@@ -71,34 +65,34 @@ def parts_of(path: Path, name: str) -> list[Path]:
 
 
 def is_parquet(path: Path) -> bool:
-    if path.suffix.lower() == ".parquet":
-        return True
-    if not path.is_file() or path.stat().st_size < 8:
-        return False
+    if path.suffix.lower() == ".parquet" or not path.is_file():  # a pipe can be read only once
+        return path.suffix.lower() == ".parquet"
     with path.open("rb") as stream:
-        first = stream.read(4)
-        stream.seek(-4, os.SEEK_END)
-        return first == b"PAR1" == stream.read(4)
+        return stream.read(5) == b"PAR1\x15"  # the magic number and the tag of Thrift's first field
 
 
-def _read(path: Path, name: str) -> Table:
+def read_file(path: Path, name: str) -> Table:
     sheet = None
-    if not path.exists() and (named := re.fullmatch(r"(?i)(.+\.(?:xls[xmb]?|ods))#(.+)", str(path))):
-        path, sheet = Path(named[1]), named[2]
-    if parts := parts_of(path, name):
-        return _read_parquet(parts, path, name) if is_parquet(parts[0]) else _read_texts(parts, path, name)
-    if not path.exists():
-        raise DataError(f"there is no file {path}", hint=near_file(path))
-    if is_parquet(path):
-        return _read_parquet([path], path, name)
-    content = path.read_bytes()
+    with reading(name):
+        if not path.exists() and (named := re.fullmatch(r"(?i)(.+\.(?:xls[xmb]?|ods))#(.+)", str(path))):
+            path, sheet = Path(named[1]), named[2]
+        parts = parts_of(path, name)
+        if not (parts or path.exists()):
+            raise DataError(f"there is no file {path}", hint=near_file(path))
+        if is_parquet(parts[0] if parts else path):
+            cells = parquet_dataset(parts or [path], path, name).to_table()
+            return Table(name, len(cells), tuple(cells.column_names), cells.columns, f"{name}, row", path=path)
+        return replace(_read_texts(parts, name) if parts else _read_bytes(path.read_bytes(), name, sheet), path=path)
+
+
+def _read_bytes(content: bytes, name: str, sheet: str | None) -> Table:
     if kind := next((kind for kind, start in FOREIGN.items() if re.match(start, content)), None):
         raise DataError(f"{name} cannot be read: it is {kind}", hint="Give the table as CSV, xlsx or Parquet.")
     if content.startswith(WORKBOOKS):
-        from maxentdsl.tables.sheets import read_workbook
+        from maxentdsl.tables.reading.sheets import read_workbook
 
-        return replace(read_workbook(content, name, sheet), path=path)
-    return replace(read_delimited(content, name), path=path)
+        return read_workbook(content, name, sheet)
+    return read_delimited(content, name)
 
 
 def require_same_columns(name: str, files: Sequence[object], columns: Sequence[Sequence[str]]) -> None:
@@ -107,18 +101,17 @@ def require_same_columns(name: str, files: Sequence[object], columns: Sequence[S
             raise DataError(f"{name}: only one of {files[0]} and {file} has the column `{min(odd)}`")
 
 
-def _read_texts(parts: list[Path], path: Path, name: str) -> Table:
+def _read_texts(parts: list[Path], name: str) -> Table:
     files = [read_delimited(part.read_bytes(), str(part)) for part in parts]
     require_same_columns(name, parts, [file.names for file in files])
     first, marks = files[0], {file.dialect.mark for file in files if file.dialect} - {None}
     if len(marks) > 1:
         raise DataError(f"{name}: some of the files have decimal commas, and some decimal points")
-    tables = (file.cells() if file.names == first.names else file.cells().select(first.names) for file in files)
-    cells, warnings = pa.concat_tables(tables), tuple(text for file in files if file.size for text in file.warnings)
+    names, tables = list(first.names), (pa.table(list(file.originals), names=file.names) for file in files)
+    cells = pa.concat_tables(each if each.schema.names == names else each.select(names) for each in tables)
+    warnings = tuple(text for file in files if file.size for text in file.warnings)
     dialect = first.dialect and replace(first.dialect, mark=next(iter(marks), None))
-    return _Stacked(
-        name, len(cells), first.names, tuple(cells.columns), f"{name}, row", None, dialect, path, warnings, files=files
-    )
+    return _Stacked(name, len(cells), first.names, cells.columns, "", dialect=dialect, warnings=warnings, files=files)
 
 
 def parquet_dataset(parts: Sequence[Path], path: Path, name: str) -> Any:
@@ -132,8 +125,3 @@ def parquet_dataset(parts: Sequence[Path], path: Path, name: str) -> Any:
     require_same_columns(name, files, [schema.names for schema in schemas])
     schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
     return ds.dataset(files, schema, format="parquet", **options)
-
-
-def _read_parquet(parts: list[Path], path: Path, name: str) -> Table:
-    cells = parquet_dataset(parts, path, name).to_table()
-    return Table(name, len(cells), tuple(cells.column_names), tuple(cells.columns), f"{name}, row", path=path)

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from maxentdsl.errors import DataError
+from maxentdsl.tables.arrow_columns import TEXT, as_text, from_column, to_column
 from maxentdsl.tables.column import Arrow
-from maxentdsl.tables.convert import as_text, from_column, is_text, to_column
-from maxentdsl.tables.spelling import AMBIGUOUS
-from maxentdsl.tables.table import Dialect, Table
+from maxentdsl.tables.spelling import AMBIGUOUS, Dialect
+from maxentdsl.tables.table import Table
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH, CELL_DIGITS = 1_048_576, 16_384, 32_767, 15  # Excel's limits
 
@@ -41,12 +41,9 @@ def write(file: Path, target: Path, table: Arrow, base: Table | None) -> None:
 
 def _with_numbers(table: Arrow, base: Table | None) -> Arrow:
     """The table with the cells of a text file's numeric columns as numbers, and its empty cells as nulls."""
-    if base is None or base.dialect is None:
-        return table
     for position, name in enumerate(table.column_names):
-        cells = table.column(position)
-        if name in base.names and is_text(cells.type):
-            table = table.set_column(position, name, _typed_cells(cells, name, base))
+        if base and base.dialect and name in base.names and table[position].type in TEXT:
+            table = table.set_column(position, name, _typed_cells(table[position], name, base))
     return table
 
 

@@ -1,0 +1,79 @@
+"""Results to hand on: new columns beside the original cells, in a file or in the user's kind of table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maxentdsl.arrays import Ints
+from maxentdsl.tables.column import EXACT, Arrow, Column, library
+from maxentdsl.tables.table import Table
+from maxentdsl.tables.writing.targets import SUFFIXES, Target, atomic_write
+
+
+def build(
+    new: Mapping[str, Column], base: Table | None = None, rows: Ints | None = None, keep: Sequence[str] | None = None
+) -> Arrow:
+    """The cells of `base` in the columns `keep` and at `rows` (by default all), then the new columns."""
+    import pyarrow as pa
+
+    from maxentdsl.tables.arrow_columns import from_column, to_arrow
+
+    names, arrays = [], []
+    if base is not None:
+        for position in range(len(base.names)) if keep is None else map(base.names.index, keep):
+            cells = to_arrow(base.originals[position])
+            names.append(base.names[position])
+            arrays.append(cells if rows is None else cells.take(rows))
+    for wanted, column in new.items():
+        name = wanted
+        while name in names or (name != wanted and name in new):
+            name += "_fitted"
+        names.append(name)
+        arrays.append(from_column(column).cast(pa.int64()) if _is_whole(column) else from_column(column))
+    return pa.table(arrays, names=names)
+
+
+def _is_whole(column: Column) -> bool:
+    if column.levels is not None or column.values.ndim > 1:
+        return False
+    present = column.values[~np.isnan(column.values)]
+    return bool(present.size and (np.abs(present) <= EXACT).all() and (present % 1 == 0).all())
+
+
+def like(given: Any, columns: Mapping[str, Column]) -> object:
+    """The columns as the kind of table that `given` is; a path gives Arrow."""
+    if isinstance(given, Mapping):
+        return {name: _to_numpy(column) for name, column in columns.items()}
+    if library(given) == "pandas":
+        import pandas as pd
+
+        arrays = {name: _to_numpy(column) for name, column in columns.items()}
+        return pd.DataFrame({name: list(a) if a.ndim > 1 else a for name, a in arrays.items()}, index=given.index)
+
+    import pyarrow as pa
+
+    from maxentdsl.tables.arrow_columns import from_column
+
+    table = pa.table({name: from_column(column) for name, column in columns.items()})
+    if library(given) == "polars":
+        import polars as pl
+
+        return pl.from_arrow(table)
+    return table
+
+
+def _to_numpy(column: Column) -> NDArray[Any]:
+    return column.values if column.levels is None else np.array([*column.levels, None], dtype=object)[column.values]
+
+
+def write_table(path: Target, table: Arrow, base: Table | None = None, inputs: Iterable[Path] = ()) -> None:
+    """Writes a table from `build` in the format of the path's suffix, and in the conventions of `base`."""
+    from maxentdsl.tables.writing.formats import write
+
+    with atomic_write(path, [*inputs, base.path] if base and base.path else inputs, SUFFIXES) as temporary:
+        write(temporary, Path(path), table, base)
