@@ -9,14 +9,12 @@ from pathlib import Path
 
 from maxentdsl.errors import Source, Span, SpecError, near_file
 from maxentdsl.syntax.spec_limits import MAX_SPEC_SIZE, too_large
+from maxentdsl.tables.reading.decoding import decode
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
 def read_spec(path: str | os.PathLike[str]) -> Source:
-    from charset_normalizer import from_bytes
-
     name = os.fspath(path)
     try:
         with open(name, "rb") as file:
@@ -28,11 +26,12 @@ def read_spec(path: str | os.PathLike[str]) -> Source:
         raise SpecError(f"cannot read the spec {name}: {error.strerror}", hint=hint) from None
     if len(content) > MAX_SPEC_SIZE:
         raise too_large(name)
-    # A spec is short and mostly symbols, so a ranking by likeness to prose misleads: take the strictest that fits.
-    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-    decoded = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    text, hint = _plain(str(decoded)), "A spec is a .med file of plain text, in UTF-8. A table goes after `--data`."
-    if decoded is None or content.startswith((b"PK\x03\x04", rb"{\rtf")):
+    hint = "A spec is a .med file of plain text, in UTF-8. A table goes after `--data`."
+    try:
+        text = _plain(decode(content)[0])
+    except UnicodeDecodeError:
+        text = None
+    if text is None or content.startswith((b"PK\x03\x04", rb"{\rtf")):
         raise SpecError(f"{name} is not a text file", hint=hint)
     if control := CONTROL_CHARACTER.search(text):
         line = Span(Source(name, text), *control.span()).line

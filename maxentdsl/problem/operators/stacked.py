@@ -56,7 +56,7 @@ class Dense:
 
     def gram(self, weights: Curvature) -> Floats:
         if weights.blocks.ndim == 1:
-            gram = _scaled_gram([Table(slice(None), self.entries)], self.shape[1], weights.blocks)
+            gram = _scaled_gram([ColumnGroup(slice(None), self.entries)], self.shape[1], weights.blocks)
         else:
             gram = self.entries.T @ weights.blocks_times(self.entries)
         if weights.low_rank is not None:
@@ -73,7 +73,7 @@ class Dense:
 
 
 @record
-class Table:
+class ColumnGroup:
     """Some columns of a matrix: `entries`, with each row times its factor."""
 
     columns: slice
@@ -98,7 +98,7 @@ class Borrowed:
     """The same operations as Dense, on the designs' own tables of features, which are too big to copy."""
 
     shape: tuple[int, int]
-    tables: Sequence[Table]
+    tables: Sequence[ColumnGroup]
 
     def matvec(self, vector: Floats) -> Floats:
         first, *others = (table.scaled(table.features.scores(vector[table.columns])) for table in self.tables)
@@ -121,7 +121,8 @@ class Borrowed:
     @cached_property
     def absolute(self) -> Borrowed:
         tables = [
-            Table(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors)) for t in self.tables
+            ColumnGroup(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors))
+            for t in self.tables
         ]
         return Borrowed(self.shape, tables)
 
@@ -262,23 +263,23 @@ def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     return Dense(factored.array())
 
 
-def _table(piece: Piece) -> Table:
+def _table(piece: Piece) -> ColumnGroup:
     """With no copy, where each row of the design is a multiple of the same row of its basis."""
     mix, basis = piece.design.mix, piece.design.basis
     each = np.arange(mix.shape[0] + 1)
     square = isinstance(basis, np.ndarray) and len(basis) == mix.shape[0] and basis.flags.forc
     if not (square and np.array_equal(mix.indptr, each) and np.array_equal(mix.indices, each[:-1])):
-        return Table(piece.columns, piece.design.array())
-    return Table(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
+        return ColumnGroup(piece.columns, piece.design.array())
+    return ColumnGroup(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
 
 
-def _beside(tables: Sequence[Table], height: int, width: int, precision: DTypeLike) -> Floats:
+def _beside(tables: Sequence[ColumnGroup], height: int, width: int, precision: DTypeLike) -> Floats:
     """Zeros, in the order in which the largest table lies in memory."""
     by_rows = not tables or max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
     return np.zeros((height, width), precision, "C" if by_rows else "F")
 
 
-def _scaled_gram(tables: Sequence[Table], width: int, weights: Floats) -> Floats:
+def _scaled_gram(tables: Sequence[ColumnGroup], width: int, weights: Floats) -> Floats:
     """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
     roots = np.sqrt(np.maximum(weights, 0), dtype=float)
     scales = [table.scaled(roots)[:, None] for table in tables]

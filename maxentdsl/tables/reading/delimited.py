@@ -9,10 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +19,7 @@ import pyarrow.csv
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Arrow
+from maxentdsl.tables.reading.decoding import decode
 from maxentdsl.tables.reading.layout import HEAD_ROWS, filled, find_header, lay_out
 from maxentdsl.tables.spelling import AMBIGUOUS, Dialect, is_number
 from maxentdsl.tables.table import Table
@@ -28,12 +27,11 @@ from maxentdsl.tables.text_columns import NO_NUMBER, matches, tidy
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
 QUOTED_NAMES = r'"[^"]*"(?: "[^"]*")+\n'  # as R's write.table writes; only then do spaces separate cells
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le"]  # in order of preference
 Warnings = tuple[str, ...]
 
 
 def read_delimited(content: bytes, name: str) -> Table:
-    data, bom = _to_utf8(content, name)
+    data, encoding = _to_utf8(content, name)
     declared = re.match(rb'"?sep=([\t -~])"?[,;]*\n', data, re.IGNORECASE)
     if declared:
         data = data[declared.end() - 1 :]  # the line stays, blank, to be counted
@@ -53,7 +51,8 @@ def read_delimited(content: bytes, name: str) -> Table:
     body = _unpad_quotes(data[sum(len(line.encode()) for line in lines[:start]) :], delimiter)
     columns = _read_body(body, delimiter, width, len(header), needed, name, start + 1)
     numbers, warnings = _line_numbers(body, columns, delimiter, name, start + 1)
-    table = lay_out(name, "line", [*rows[:top], header], columns, np.r_[start, numbers], Dialect(delimiter, bom=bom))
+    dialect = Dialect(delimiter, bom=encoding != "utf-8")
+    table = lay_out(name, "line", [*rows[:top], header], columns, np.r_[start, numbers], dialect)
     if delimiter == "," and table.dialect and not table.dialect.mark:
         warnings += tuple(_grouping_points(table))
     return replace(table, warnings=table.warnings + warnings)
@@ -70,22 +69,19 @@ def _grouping_points(table: Table) -> Iterator[str]:
             yield f"{table.place(row)}: {doubt}. Write it without the separator, or with one more decimal place."
 
 
-def _to_utf8(content: bytes, name: str) -> tuple[bytes, bool]:
-    """The text in UTF-8 with every line ended by LF, and whether it came in any form but bare UTF-8."""
-    # The library's own ranking, made for prose, takes some short tables in UTF-8 for another encoding.
-    found = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
-    readings = (str(match) for encoding in ENCODINGS for match in found if encoding in match.could_be_from_charset)
-    text = next((text for text in readings if "\0" not in text), None)
-    if text is None or (b"\n" in content and "\n" not in text):
-        cause = f"{name} is not text in UTF-8, UTF-16 or Windows-1252"
-        if line := content.partition(b"\0")[0].count(b"\n") * (b"\0" in content):
-            cause += f": line {line + 1} has a NUL character"
-        raise DataError(cause, hint='Save it as "CSV UTF-8".')
-    data = text.removeprefix("\ufeff").removesuffix("\x1a").encode()
-    bom = data != content
-    if b"\r" in data:
-        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data + b"\n", bom
+def _to_utf8(content: bytes, name: str) -> tuple[bytes, str]:
+    """The text in UTF-8 with every line ended by LF, and the encoding that it came in."""
+    cause, hint = f"{name} is not text in UTF-8, UTF-16 or Windows-1252", 'Save it as "CSV UTF-8".'
+    try:
+        text, encoding = decode(content.removesuffix(b"\x1a"))  # the end-of-file mark of DOS
+    except UnicodeDecodeError:
+        raise DataError(cause, hint=hint) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise DataError(f"{cause}: line {line} has a NUL character", hint=hint)
+    data = text.removeprefix("\ufeff").encode()
+    data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    return data if data.endswith(b"\n") else data + b"\n", encoding
 
 
 def _split(lines: list[str], delimiter: str, name: str) -> tuple[list[list[str]], list[int]]:

@@ -49,11 +49,6 @@ def like(given: Any, columns: Mapping[str, Column]) -> object:
     """The columns as the kind of table that `given` is; a path gives Arrow."""
     if isinstance(given, Mapping):
         return {name: _to_numpy(column) for name, column in columns.items()}
-    if library(given) == "pandas":
-        import pandas as pd
-
-        arrays = {name: _to_numpy(column) for name, column in columns.items()}
-        return pd.DataFrame({name: list(a) if a.ndim > 1 else a for name, a in arrays.items()}, index=given.index)
 
     import pyarrow as pa
 
@@ -64,7 +59,7 @@ def like(given: Any, columns: Mapping[str, Column]) -> object:
         import polars as pl
 
         return pl.from_arrow(table)
-    return table
+    return table.to_pandas().set_axis(given.index) if library(given) == "pandas" else table
 
 
 def _to_numpy(column: Column) -> NDArray[Any]:
