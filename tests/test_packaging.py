@@ -2,16 +2,21 @@
 
 import ast
 import graphlib
+import re
 import tomllib
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "maxentdsl"
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 STAGES = ["errors", "arrays", "threads", "numerics", "tables", "syntax", "problem", "semantics", "cluster", "solve"]
 STAGES += ["results", "job", "api", "commands", "cli"]
+ROOMS = ["values", "variables", "affine", "layout", "posterior", "evaluate", "statements", "compiler"]
+FOLDERS = sorted({file.parent for file in SOURCE.rglob("*.py")})
 
 
 def imported_names(file):
@@ -23,13 +28,28 @@ def imported_names(file):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def module_of(file):
+    return tuple(part for part in file.relative_to(SOURCE).with_suffix("").parts if part != "__init__")
+
+
 @cache
 def imports():
-    """For each package or module directly under maxentdsl, the others that it imports, inside functions too."""
-    graph = defaultdict(set)
-    for file in SOURCE.rglob("*.py"):
-        part = file.relative_to(SOURCE).parts[0].removesuffix(".py")
-        graph[part] |= {name.split(".")[1] for name in imported_names(file) if name.startswith("maxentdsl.")} - {part}
+    """Each pair of a module and one of the package's that it imports, inside functions and for type checkers too."""
+    files = {module_of(file): file for file in SOURCE.rglob("*.py")}
+    pairs = set()
+    for module, file in files.items():
+        for package, *path in (name.split(".") for name in imported_names(file)):
+            if package == "maxentdsl":
+                pairs.add((module, tuple(path) if tuple(path) in files else tuple(path[:-1])))
+    return {(module, imported) for module, imported in pairs if module != imported}
+
+
+def within(*folder):
+    """For each file or subpackage directly in a folder, the others there that it imports."""
+    graph, depth = defaultdict(set), len(folder)
+    for pair in imports():
+        if all(each[:depth] == folder and len(each) > depth for each in pair) and pair[0][depth] != pair[1][depth]:
+            graph[pair[0][depth]].add(pair[1][depth])
     return graph
 
 
@@ -47,17 +67,38 @@ def test_every_file_that_is_not_code_is_shipped():
         assert set(filter(Path.is_file, folder.glob("[!.]*"))) == shipped
 
 
-def test_imports_have_no_cycle():
-    order = list(graphlib.TopologicalSorter(imports()).static_order())
-    assert set(STAGES) <= set(order)
+def test_no_modules_import_each_other_in_a_circle():
+    graph = defaultdict(set)
+    for module, imported in imports():
+        graph[module].add(imported)
+    graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_no_stage_imports_a_later_one():
-    graph = imports()
-    for position, stage in enumerate(STAGES):
-        assert not graph[stage] & set(STAGES[position:]), stage
+def test_no_subpackages_import_each_other_in_a_circle():
+    for folder in FOLDERS:
+        graphlib.TopologicalSorter(within(*folder.relative_to(SOURCE).parts)).prepare()
+
+
+@pytest.mark.parametrize(("folder", "order"), [((), STAGES), (("semantics",), ROOMS)], ids=["package", "semantics"])
+def test_no_stage_imports_a_later_one(folder, order):
+    graph = within(*folder)
+    assert set(order) <= set(graph).union(*graph.values())
+    assert [(name, later) for at, name in enumerate(order) for later in graph[name] & set(order[at:])] == []
 
 
 def test_the_mathematics_knows_no_syntax():
-    graph = imports()
+    graph = within()
     assert not (graph["problem"] | graph["solve"]) & {"tables", "syntax", "semantics"}
+
+
+def test_no_folder_is_crowded():
+    sizes = {folder.name: len(list(folder.glob("[!_]*.py"))) for folder in FOLDERS}
+    assert {name: size for name, size in sizes.items() if size > 15} == {}
+
+
+def test_no_two_classes_share_a_name():
+    files = defaultdict(list)
+    for file in SOURCE.rglob("*.py"):
+        for name in re.findall(r"^class (\w+)", file.read_text(encoding="utf-8"), re.MULTILINE):
+            files[name].append(".".join(module_of(file)))
+    assert {name: each for name, each in files.items() if len(each) > 1} == {}
