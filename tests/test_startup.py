@@ -1,12 +1,11 @@
 """What keeps a short run short."""
 
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
 
-from maxentdsl.syntax.parser import cached_parser
-
-GRAMMAR = 'statement: "a"+\nexpression: "b"'
+from maxentdsl.syntax import parser
 
 
 def test_the_die_loads_nothing_that_it_does_not_need():
@@ -19,23 +18,14 @@ def test_the_die_loads_nothing_that_it_does_not_need():
 
 
 def test_the_parser_is_kept_and_survives_damage(tmp_path, monkeypatch):
-    def letters(grammar, text):
-        return cached_parser(grammar, tmp_path).parse(text, start="statement").children
+    def parses():
+        return parser._grammar.__wrapped__().parse("1", start="expression").children == ["1"]
 
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    assert letters(GRAMMAR, "aa") == ["a", "a"]
-    (kept,) = tmp_path.iterdir()
-    identity = kept.stat().st_ino
-    assert letters(GRAMMAR, "a") == ["a"]
-    assert kept.stat().st_ino == identity
-    kept.write_bytes(kept.read_bytes()[:50])
-    assert letters(GRAMMAR, "a") == ["a"]
-    assert kept.stat().st_size > 50
-    assert letters(GRAMMAR.replace('"a"', '"c"'), "c") == ["c"]
-
-
-def test_the_parser_needs_no_folder_and_obeys_python(tmp_path, monkeypatch):
-    for forbidden, folder in ((False, tmp_path / "absent"), (True, tmp_path)):
-        monkeypatch.setattr(sys, "dont_write_bytecode", forbidden)
-        assert cached_parser(GRAMMAR, folder).parse("b", start="expression").children == ["b"]
-    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr(importlib.util, "cache_from_source", lambda _: str(tmp_path / "cache" / "parser"))
+    assert parses()  # with no folder to keep it in
+    (tmp_path / "cache").mkdir()
+    assert parses()
+    (kept,) = (tmp_path / "cache").iterdir()
+    kept.write_bytes(kept.read_bytes()[:100])
+    assert parses()
+    assert kept.stat().st_size > 100

@@ -128,7 +128,10 @@ def _row(match: _Group) -> Expr:
 def _definition(match: _Group) -> Node:
     parameters = match.group("parameters")
     _check_distinct(parameters or (), "argument")
-    return tree.Definition(match.span, str(match.tokens[0]), match.nodes[0], parameters, match.nodes[-1])
+    if match.tokens[0] == "predict" and len(parameters or ()) not in (1, 2):
+        hint = "Write `predict name(r) = ...`."
+        raise SpecError("a prediction takes a row, and perhaps its table", match.nodes[0].span, hint)
+    return tree.Definition(match.span, match.nodes[0], str(match.tokens[0]), parameters, match.nodes[-1])
 
 
 def _unknown(kind: type[tree.Random | tree.Prior], match: _Group) -> Node:

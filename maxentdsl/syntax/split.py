@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from lark import Lark
 
 from maxentdsl.errors import Source, Span, SpecError
-from maxentdsl.syntax.spec_limits import MAX_DEPTH, too_deep
+from maxentdsl.syntax.spec_limits import MAX_DEPTH, MAX_SPEC_SIZE, too_deep, too_large
 
 CLOSER = {"(": ")", "[": "]", "{": "}"}
 QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"
@@ -19,6 +19,8 @@ QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"
 
 def split_statements(source: Source, grammar: Lark) -> Iterator[Span]:
     """Each statement's span, with its brackets balanced and its texts closed."""
+    if len(source.text) > MAX_SPEC_SIZE:
+        raise too_large(source.name)
     start = end = margin = -1
     for piece_start, piece_end, nested in _pieces(source, grammar):
         line_end = source.text.rfind("\n", max(end, 0), piece_start)

@@ -121,38 +121,38 @@ class Statement(Node):
 
 
 @record
-class Param(Statement):
+class Declaration(Statement):
     name: Name
+
+
+@record
+class Param(Declaration):
     value: Expr
 
 
 @record
-class Data(Statement):
-    name: Name
+class Data(Declaration):
     value: Expr | None
 
 
 @record
-class Definition(Statement):
+class Definition(Declaration):
     """A named expression, or with `parameters` a function."""
 
     kind: str  # feature, discriminant, model, predict
-    name: Name
     parameters: tuple[Name, ...] | None
     body: Expr
 
 
 @record
-class Random(Statement):
-    name: Name
+class Random(Declaration):
     indices: tuple[Expr, ...]
     domain: Expr
     clauses: tuple[For, ...]
 
 
 @record
-class Prior(Statement):
-    name: Name
+class Prior(Declaration):
     indices: tuple[Expr, ...]
     distribution: Expr
     clauses: tuple[For, ...]
@@ -189,6 +189,5 @@ class Reward(Statement):
 
 
 @record
-class Report(Statement):
-    name: Name
+class Report(Declaration):
     value: Expr

@@ -47,8 +47,30 @@ def test_linear(operation):
         assert at_mixed == pytest.approx(2 * at_x - 3 * at_y)
 
 
-@having(lambda each: each.componentwise and each.curvature)
+@having(lambda each: each.componentwise and each.pieces)
 def test_an_extreme_of_its_pieces(operation):
     arguments = arrays(samples(operation, 0))
     extreme = np.max if operation.curvature is Curvature.CONVEX else np.min
     assert (operation(*arguments).data == extreme([each.data for each in operation.pieces(*arguments)], 0)).all()
+
+
+@having(lambda each: each.componentwise and each.curvature)
+def test_curvature(operation):
+    x, y = samples(operation, 0), samples(operation, 1)
+    at_x, at_y, between = (operation(*arrays(each)).data for each in (x, y, (x + y) / 2))
+    excess = ((at_x + at_y) / 2 - between) * (1 if operation.curvature is Curvature.CONVEX else -1)
+    assert np.nanmin(excess) >= -1e-12
+
+
+@having(lambda each: each.componentwise and each.increasing)
+def test_increasing(operation):
+    x = samples(operation, 0)
+    assert np.nanmin(operation(*arrays(x + abs(samples(operation, 1)))).data - operation(*arrays(x)).data) >= 0
+
+
+@having(lambda each: each.partials)
+def test_partials_match_differences(operation):
+    x = abs(samples(operation, 0)) + 0.1
+    for step, partial in zip(1e-6 * np.eye(len(x))[..., None], operation.partials, strict=True):
+        above, below = (operation(*arrays(each)).data for each in (x + step, x - step))
+        assert partial(*x) == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-7)

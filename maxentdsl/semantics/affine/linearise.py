@@ -15,7 +15,7 @@ from maxentdsl.semantics.affine.atoms import Atoms, Batch, Extremes, FeatureMean
 from maxentdsl.semantics.affine.leaves import linear_leaf, projected
 from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axis, enumerated, number, take
+from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import multiply, operand, power
@@ -136,10 +136,9 @@ class Lineariser:
         if operation is conditional:
             template, parts = self.side_by_side(node.arguments)
             return self.fresh(Quotients(parts[0], parts[1], span), template)
-        if not operation.curvature:
-            variance = "Fix one factor at a number: for a variance, fix the mean m and constrain `E[(x - m)^2]`."
-            advice = variance if product_factors(node) else operation.advice
-            raise SpecError("this is not affine in the expectations, so the problem would not be convex", hint=advice)
+        if not operation.pieces:
+            cause = "this is not affine in the expectations, so the problem would not be convex"
+            raise SpecError(cause, hint=advice(node))
         largest = operation.curvature is Curvature.CONVEX
         if operation.componentwise:
             template, parts = self.side_by_side(operation.pieces(*node.arguments))
@@ -152,10 +151,10 @@ class Lineariser:
             lengths = np.full(template.data.size, side**2)
             return self.fresh(Extremes(item.at(item.ids), lengths, largest, span, side), template)
         slot = operand(node.arguments[1])
-        order, lengths, runs, axis = affine.by_segments(item, node.options["segments"])
+        order, lengths, ids = affine.by_segments(item, slot, node.options["segments"])
         made = self.fresh(Extremes(item.rows[order], lengths, largest, span), enumerated((Axis(len(lengths)),)))
         template = operand(node.rebuilt([item.ids, slot]))
-        return Affine(affine.with_faults_of(take(runs, {axis: slot}), template), made.rows)
+        return Affine(replace(ids.on(template.axes), faults=template.faults), made.rows)
 
     def side_by_side(self, values: Sequence[Value]) -> tuple[Array, list[Rows]]:
         """A template to which the values broadcast, and the rows of each in its order."""
@@ -165,6 +164,15 @@ class Lineariser:
 
     def fresh(self, batch: Batch, template: Array) -> Affine:
         return Affine.shaped(template, Rows.of_atoms(self.atoms.add(batch) + np.arange(batch.size)))
+
+
+def advice(node: Lazy) -> str | None:
+    """How a constraint with this node might be made affine."""
+    if product_factors(node):
+        return "Fix one factor at a number: for a variance, fix the mean m and constrain `E[(x - m)^2]`."
+    if node.operation.linear and node.operation.partials:
+        return "Multiply out: `E[a] / E[b] == c` is `E[a] == c * E[b]`."
+    return "Apply the inverse function to the other side instead." if node.operation.increasing else None
 
 
 def has_ratio(node: Lazy) -> bool:

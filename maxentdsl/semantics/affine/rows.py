@@ -15,7 +15,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axis, Data, enumerated, take
+from maxentdsl.semantics.values.array import Array, Axis, Data, enumerated, sizes, take
 from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import combine, meet, operand
 from maxentdsl.semantics.values.text_keys import numeric, ramps
@@ -153,24 +153,20 @@ def scaled(value: Affine, factor: Array) -> Affine:
     return Affine.shaped(template, value.at(ids) * sound(factors).ravel())
 
 
-def by_segments(value: Affine, segments: Segments) -> tuple[Ints, Ints, Array, Axis]:
-    """Its ids with the reduced axis last; the length of each run of them; and the runs' numbers, on a new axis."""
+def by_segments(value: Affine, slot: Array, segments: Segments) -> tuple[Ints, Ints, Array]:
+    """For a reduction: the row numbers in runs, one for each result; the runs' lengths; and each result's run."""
     others, axis = tuple(each for each in value.ids.axes if each is not segments.axis), Axis(len(segments.counts))
     ids = value.ids.on((*others, segments.axis))
-    order = np.moveaxis(ids.data, len(others), -1).ravel()
-    shape = (*(each.size for each in others), *ids.shape, axis.size)
+    shape = (*sizes(others), *ids.shape, axis.size)
     runs = np.moveaxis(np.arange(np.prod(shape, dtype=int)).reshape(shape), -1, len(others))
-    return order, np.broadcast_to(segments.counts, shape).ravel(), Array(runs, (*others, axis), ids.dims), axis
-
-
-def with_faults_of(ids: Array, template: Array) -> Array:
-    return replace(ids.on(template.axes), faults=template.faults)
+    results = take(Array(runs, (*others, axis), ids.dims), {axis: slot})
+    return np.moveaxis(ids.data, len(others), -1).ravel(), np.broadcast_to(segments.counts, shape).ravel(), results
 
 
 def summed(value: Affine, slot: Array, segments: Segments) -> Affine:
-    order, lengths, runs, axis = by_segments(value, segments)
+    order, lengths, ids = by_segments(value, slot, segments)
     rows = value.rows if len(value.rows) else Rows.constants(np.zeros(1))  # if there are none, the ids are all faults
     entries = (np.ones(len(order)), order, np.append(0, np.cumsum(lengths)))
     adder = sparse.csr_array(entries, shape=(len(lengths), len(rows)))
-    ids = with_faults_of(take(runs, {axis: slot}), operand(total(value.ids, slot, segments=segments)))
-    return Affine(ids, Rows(adder @ rows.matrix, adder @ rows.constant))
+    marks = operand(total(value.ids, slot, segments=segments))
+    return Affine(replace(ids.on(marks.axes), faults=marks.faults), Rows(adder @ rows.matrix, adder @ rows.constant))

@@ -17,7 +17,7 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, sc
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
 from maxentdsl.semantics.evaluate.models import FamilyName
-from maxentdsl.semantics.evaluate.onehot_sums import tally
+from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
 from maxentdsl.semantics.evaluate.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
@@ -65,8 +65,8 @@ def items_of(collection: Value) -> tuple[Value, Loop]:
 
 def reduction(name: str) -> Callable[..., Value]:
     def reduce(scope: Scope, collection: tree.Expr) -> Value:
-        if name in ("sum", "mean") and (tallied := tally(collection, scope, average=name == "mean")):
-            return tallied
+        if name in ("sum", "mean") and (sums := onehot_sum(collection, scope, average=name == "mean")):
+            return sums
         item, loop = opened(collection, scope)
         flat = loop.flattened()
         return reductions.REDUCTIONS[name](flat.lift(item), flat)

@@ -11,7 +11,7 @@ import numpy as np
 from maxentdsl.errors import SpecError, did_you_mean, located
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values import limits, pointwise, vectors
-from maxentdsl.semantics.values.array import Array, number, show, text, union
+from maxentdsl.semantics.values.array import Array, faults_of, number, show, text, union
 from maxentdsl.semantics.values.frames import Frame, Row, field_of, make_row, table_of
 from maxentdsl.semantics.values.graph import (
     Lazy,
@@ -56,7 +56,7 @@ class Entity(Thing):
         return self
 
     def call(self, node: tree.Call, scope: Scope) -> Value:
-        raise SpecError(f"{self.noun} cannot be called")
+        raise SpecError(f"{self.noun} cannot be called", hint="To multiply, write `*`.")
 
     def index(self, node: tree.Index, scope: Scope) -> Value:
         raise SpecError(f"{self.noun} cannot be indexed")
@@ -144,9 +144,7 @@ def warn_of_stray_level(left: Value, right: Value, scope: Scope) -> None:
 @operation()
 def listed_in(value: Value, *, known: Array) -> Array:
     array = operand(value)
-    return pointwise.combine(
-        lambda found: found >= 0, [Array(locate([(array, known)]), array.axes, array.dims, None, array.faults)]
-    )
+    return Array(np.asarray(locate([(array, known)]) >= 0), array.axes, array.dims, None, faults_of(np.abs, array))
 
 
 def member(value: Value, collection: Value) -> Value:
@@ -172,7 +170,7 @@ def evaluate_choice(node: tree.Choice, scope: Scope) -> Value:
 
 def evaluate_range(node: tree.Range, scope: Scope) -> Value:
     ends = [known_number(end, scope, "an end of a range", guarded=True) for end in (node.first, node.last)]
-    sound = [end.data[end.faults.codes == 0] if end.faults else end.data for end in ends]
+    sound = [end.data[end.codes == 0] for end in ends]
     if any((each != np.floor(each)).any() for each in sound):
         raise SpecError("the ends of `a..b` must be whole numbers", hint="For others use `linspace` or `interval`.")
     finite = all(np.isfinite(each).all() for each in sound)

@@ -130,9 +130,6 @@ class Reported(Entity):
             raise NeedsSolution(f"`{self.statement.name.name}` depends on the solution, so only a report can use it")
         return value
 
-    def call(self, node: tree.Call, scope: Scope) -> Value:
-        raise SpecError("a report cannot be called", hint="To multiply, write `*`.")
-
 
 @operation()
 def python_call(*arguments: Value, name: str, function: Callable[..., Any]) -> Array:

@@ -179,7 +179,7 @@ def warn_if_barely_positive(precision: Lazy, rank: int, scope: Scope) -> None:
         value, variance = meet([least, expectations.variance(along_least)])
     except (SpecError, Unbounded):  # nothing observes it, or not enough to give it a variance
         return
-    doubtful = (value.data > 0) & (value.data**2 < variance.data) & (value.faults.codes == 0 if value.faults else True)
+    doubtful = (value.data > 0) & (value.data**2 < variance.data) & (value.codes == 0)
     if doubtful.any():
         where = f"at {doubtful.sum():,} of {doubtful.size:,} inputs" if count(value.axes) > 1 else "at a reported input"
         line = f"line {precision.span.line}: " if precision.span else ""

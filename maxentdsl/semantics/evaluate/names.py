@@ -9,8 +9,6 @@ from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.problem.costs.penalties import PENALTIES
 from maxentdsl.syntax import tree
 
-DECLARING = (tree.Param, tree.Data, tree.Definition, tree.Random, tree.Prior, tree.Report)
-
 
 def constraint_name(statement: tree.Constraint) -> str:
     return statement.name.name if statement.name else f"line {statement.span.line}"
@@ -37,14 +35,10 @@ class Names:
             used = set(self.statement(statement))
             if isinstance(statement, tree.Constraint):
                 self.declare_constraint(statement)
-            elif isinstance(statement, DECLARING):
+            elif isinstance(statement, tree.Declaration):
                 self.declare(statement, bool(used & self.with_unknowns))
 
-    def declare(
-        self,
-        statement: tree.Param | tree.Data | tree.Definition | tree.Random | tree.Prior | tree.Report,
-        uses_unknowns: bool,
-    ) -> None:
+    def declare(self, statement: tree.Declaration, uses_unknowns: bool) -> None:
         name = statement.name.name
         earlier = self.declared.setdefault(name, statement)
         if earlier is not statement and not (isinstance(statement, tree.Prior) and isinstance(earlier, tree.Random)):
@@ -69,18 +63,7 @@ class Names:
 
     def statement(self, statement: tree.Statement) -> Iterator[str]:
         """The declared names that a statement uses."""
-        local: list[str] = []
-        if isinstance(statement, tree.Definition):
-            for parameter in statement.parameters or ():
-                if parameter.name in local:
-                    raise SpecError(f"two arguments are called `{parameter.name}`", parameter.span)
-                local.append(parameter.name)
-            if statement.kind == "predict" and len(local) not in (1, 2):
-                raise SpecError(
-                    "a prediction takes a row, and perhaps its table",
-                    statement.name.span,
-                    "Write `predict name(r) = ...`.",
-                )
+        local = [parameter.name for parameter in getattr(statement, "parameters", None) or ()]
         parts = [getattr(statement, each.name) for each in fields(statement) if each.name not in ("name", "parameters")]
         if isinstance(statement, tree.Constraint) and statement.softening:
             parts.append(statement.softening.strength)
@@ -127,7 +110,7 @@ class Names:
             return
         hint = did_you_mean(name, [*local, *self.declared]) or did_you_mean(name, self.builtins)
         for later in self.statements:
-            if isinstance(later, DECLARING) and later.name.name == name:
+            if isinstance(later, tree.Declaration) and later.name.name == name:
                 own = later.span.start <= node.span.start < later.span.end
                 hint = (
                     "A name cannot be used in its own declaration."

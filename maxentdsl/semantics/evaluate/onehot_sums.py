@@ -1,7 +1,7 @@
 """Sums of `onehot` vectors over a long table, without an entry for each row and level.
 
 The loop's variable is taken for a random row, so that the item is a graph, whose indicators are tabulated sparsely.
-It has the name of a cursor, so whatever would average over it is refused, and the ordinary loop takes over.
+An expectation of that row is refused, as for a row of a partitioned table; the ordinary loop then takes over.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from maxentdsl.syntax import tree
 LONG = 10_000  # rows
 
 
-def tally(generator: tree.Expr, scope: Scope, average: bool) -> Value | None:
-    """The sum or the mean, if the generator is of that kind."""
+def onehot_sum(generator: tree.Expr, scope: Scope, average: bool) -> Value | None:
+    """The sum or the mean, if the generator has one `for`, over a long table, and its item has a `onehot`."""
     if not isinstance(generator, tree.Comprehension) or len(generator.clauses) > 1:
         return None
     clause = generator.clauses[0]

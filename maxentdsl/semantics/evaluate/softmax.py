@@ -10,7 +10,7 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Inaccurate, SpecError, did_you_mean
 from maxentdsl.numerics.quadrature.crossings import crossings
 from maxentdsl.records import record
-from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate
+from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, member
 from maxentdsl.semantics.evaluate.models import Model
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, Labels, number, union
@@ -39,7 +39,7 @@ from maxentdsl.semantics.variables.tabulate import Points
 from maxentdsl.semantics.variables.unknowns import Interval, Space, Variable, auxiliary, draw
 from maxentdsl.syntax import tree
 
-FINEST = 6  # resolution
+FINEST = 6  # the most times that the panels of a quadrature rule are halved
 AGREEMENT = 1e-8  # between the log normalisers of two resolutions
 ATTRIBUTES = ("p", "mode", "mean", "sd", "cov")
 
@@ -103,9 +103,7 @@ class Softmax(Model):
         """Whether a point is in the interval and passes the `where`."""
         assert self.domain is not None
         clause = self.node.clauses[0]
-        inside = both(
-            ordered(outcome, self.domain.lower, operator=">="), ordered(outcome, self.domain.upper, operator="<=")
-        )
+        inside = member(outcome, self.domain)
         scope = self.scope.within({}, {clause.variable.name: outcome})
         return both(inside, evaluate(clause.where, scope)) if clause.where else inside
 
@@ -115,7 +113,7 @@ class Softmax(Model):
             loop, scope = iterate(self.node.clauses, self.scope)
             outcome, log_weight = scope.lookup(self.node.clauses[0].variable.name), number(0)
             score = self.score_in(scope)
-            if isinstance(loop.mask, Array):  # its faults
+            if isinstance(loop.mask, Array):  # a known `where` has a mask only to pass on its faults
                 score = choose(loop.mask, score, score)
         else:
             outcome, log_weight, axis = self.nodes(resolution)
@@ -164,7 +162,7 @@ class Softmax(Model):
         """How far the log normaliser moves on the next finer and wider rule."""
         logs = [self.estimated(each, scope).log_normaliser() for each in (resolution, resolution + 1)]
         moved = operand(subtract(*logs))
-        moves = np.abs(moved.data if moved.faults is None else moved.data[moved.faults.codes == 0])
+        moves = np.abs(moved.data[moved.codes == 0])
         return float(np.nan_to_num(moves, nan=np.inf).max(initial=0))
 
     def settled(self, scope: Scope) -> Candidates:

@@ -27,7 +27,7 @@ from maxentdsl.semantics.posterior.laws import Law
 from maxentdsl.semantics.values.array import Array, check_cells
 from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite
-from maxentdsl.semantics.values.pointwise import divide, multiply, operand, subtract
+from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply, operand
 from maxentdsl.semantics.variables.linearity import is_linear
 from maxentdsl.semantics.variables.tabulate import restricted, sample, tabulate
 from maxentdsl.semantics.variables.unknowns import Finite, Kind, conditional, expect, unknowns_in
@@ -82,11 +82,11 @@ def first_order(estimate: Value, expectations: Expectations) -> Value:
             return None
         if node.operation is expect:
             return node.arguments[0]
-        if node.operation not in (conditional, divide):
-            raise SpecError("`se` takes expectations, their sums and their quotients", node.span)
-        top, bottom = (rewrite(each, rule) for each in node.arguments)
-        quotient, divisor = map(expectations.resolved, (node, node.arguments[1]))
-        return divide(subtract(top, multiply(quotient, bottom)), divisor)
+        if not (partials := (divide if node.operation is conditional else node.operation).partials):
+            raise SpecError("`se` takes expectations, and smooth functions of them", node.span)
+        at = [expectations.resolved(each) for each in node.arguments]
+        varying = [(d, each) for d, each in zip(partials, node.arguments, strict=True) if isinstance(each, Lazy)]
+        return add(*(multiply(compute(partial, *at), rewrite(each, rule)) for partial, each in varying))
 
     return rewrite(estimate, rule)
 

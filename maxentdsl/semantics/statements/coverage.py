@@ -16,7 +16,7 @@ from maxentdsl.semantics.layout.joints import Joint
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.values.array import Array, Axis, Scalar
 from maxentdsl.semantics.values.graph import Lazy, applies
-from maxentdsl.semantics.values.text_keys import coded, counted_off, listing, locate, numeric, quoted
+from maxentdsl.semantics.values.text_keys import coded, listing, locate, numeric, quoted, range_coded
 from maxentdsl.semantics.variables.partitioned import blank_points, points_of
 from maxentdsl.semantics.variables.tabulate import Points, absence, alike, gate_values, gates, only_gates, restricted
 from maxentdsl.semantics.variables.unknowns import Variable, expect, unknowns_in
@@ -86,7 +86,7 @@ def _coverages(
         matched = group[np.bincount(at + 1, minlength=len(group) + 1)[1:] > 0]
         if not (len(sides) == 1 and len(group) > 1 and shares[group].sum() >= WHOLE and (at < 0).any()):
             return Coverage(len(at), matched, 0, [])
-        codes, levels = coded(counted_off(sides[0]))
+        codes, levels = coded(range_coded(sides[0]))
         return Coverage(
             len(at), matched, int((at < 0).sum()), [levels.items[code] for code in np.unique(codes[at < 0])]
         )

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import MaxentError
 from maxentdsl.records import record
 from maxentdsl.semantics.values import limits
@@ -91,6 +91,11 @@ class Array:
     def shape(self) -> tuple[int, ...]:
         return tuple(dim.size for dim in self.dims)
 
+    @property
+    def codes(self) -> Ints:
+        """Each element's fault, or 0."""
+        return self.faults.codes if self.faults else np.broadcast_to(np.int64(0), self.data.shape)
+
     def arranged(self, function: Callable[[Data], Data], axes: Axes, dims: tuple[Labels, ...]) -> Array:
         """The elements moved about by `function`, each with its fault."""
         faults = self.faults and Faults(np.asarray(function(self.faults.codes)), self.faults.causes)
@@ -137,8 +142,7 @@ class Array:
 
     def computed(self) -> Array:
         """Raises the first fault that is more than a missing cell, which a table or a `param` may hold."""
-        if self.faults:
-            replace(self, faults=recoded(np.maximum(self.faults.codes, 0), [self.faults])).checked()
+        replace(self, faults=faults_of(lambda codes: np.maximum(codes, 0), self)).checked()
         return self
 
     def checked(self) -> Array:
@@ -147,6 +151,12 @@ class Array:
         if error:
             raise error
         return replace(self, faults=None) if self.faults else self
+
+
+def faults_of(function: Callable[..., Ints], *arrays: Array) -> Faults | None:
+    """The faults whose codes are this function of the arrays' codes."""
+    faults = [array.faults for array in arrays]
+    return recoded(function(*(array.codes for array in arrays)), faults) if any(faults) else None
 
 
 def sizes(axes: Axes) -> tuple[int, ...]:
@@ -202,7 +212,7 @@ def unravel(axes: Axes, flat: Array) -> dict[Axis, Array]:
 
 
 def take(array: Array, indices: Mapping[Axis, Array]) -> Array:
-    """The one gather: each axis in `indices` is replaced by the axes of its index."""
+    """Indexing by arrays: each axis in `indices` is replaced by the axes of its index."""
     used = tuple(axis for axis in array.axes if axis in indices)
     if not used:
         return array
@@ -219,7 +229,7 @@ def take(array: Array, indices: Mapping[Axis, Array]) -> Array:
     check_cells(count(new + rest) * math.prod(array.shape))
     key = tuple((indices[axis] if axis in used else axis.positions).on(new).data for axis in used + shared)
     source = array.on(used + shared + rest)
-    if 0 in sizes(used):  # only indices that are themselves faults can point into nothing
+    if 0 in sizes(used):  # the array is empty, so every index is a fault
         shape = sizes(new + rest) + array.shape
         return source.arranged(lambda data: np.zeros(shape, data.dtype), new + rest, array.dims)
     return source.arranged(lambda data: data[key], new + rest, array.dims)

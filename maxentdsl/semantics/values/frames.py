@@ -20,13 +20,14 @@ from maxentdsl.semantics.values.array import (
     Levels,
     check_cells,
     count,
+    faults_of,
     folded,
     show,
     take,
     union,
     vector,
 )
-from maxentdsl.semantics.values.faults import Cause, mark, recoded
+from maxentdsl.semantics.values.faults import Cause, mark
 from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
 from maxentdsl.semantics.values.text_keys import common, joined, listing
 from maxentdsl.tables import Table
@@ -252,10 +253,7 @@ def stacked(arrays: Sequence[Array], axis: Axis) -> Array:
     axes = union(*(array.axes for array in arrays))
     check_cells(axis.size * count(axes) * int(np.prod(arrays[0].shape)))
     parts = [array.on(axes) for array in common(arrays)]
-    faults = None
-    if any(part.faults for part in parts):
-        codes = [part.faults.codes if part.faults else np.zeros(part.data.shape, np.int64) for part in parts]
-        faults = recoded(np.stack(codes)[: axis.size], (part.faults for part in parts))
+    faults = faults_of(lambda *codes: np.stack(codes)[: axis.size], *parts)
     data = np.empty((axis.size, *parts[0].data.shape), np.result_type(*{part.data.dtype for part in parts}))
 
     def fill(members: slice) -> None:
@@ -297,9 +295,8 @@ def rownum(row: Value) -> Array:
     if not isinstance(row, Row) or row.frame is NO_TABLE:
         raise SpecError(f"`rownum` needs a row of a table, and this is {describe(row)}")
     axes = union(row.index.axes, row.before.axes)
-    return Array(np.asarray(row.index.on(axes).data - row.before.on(axes).data + 1.0), axes).inheriting(
-        row.index, row.before
-    )
+    index, before = row.index.on(axes), row.before.on(axes)
+    return Array(np.asarray(index.data - before.data + 1.0), axes).inheriting(index, before)
 
 
 def identities(left: Row, right: Row) -> list[tuple[Array, Array]]:

@@ -14,12 +14,12 @@ import numpy as np
 
 from maxentdsl.errors import Span, SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, take
+from maxentdsl.semantics.values.array import Array, Axes, Axis, Data, Labels, take
 
 Indices: TypeAlias = Mapping[Axis, Array]
 Result = TypeVar("Result", bound="Value")
 
-NOWHERE = Axis(0)  # the outcomes on which a specimen is computed: none
+NOWHERE = Axis(0)  # an empty axis of outcomes, on which a node's type and shape are found at no cost
 
 
 class Thing(ABC):
@@ -39,6 +39,10 @@ class Thing(ABC):
 
 class Elementwise(Thing):
     """A collection that is no array, and applies operations to its elements itself."""
+
+    def array(self) -> Array:
+        """The array that can stand for it."""
+        raise SpecError(f"a number is needed here, and this is {self.noun}")
 
     @abstractmethod
     def applied(self, operation: Operation, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value | None:
@@ -141,11 +145,12 @@ class Operation:
     moves: bool = False  # each component of the result is a component of those arguments
     lists: bool = False  # the result is a vector of those arguments, so it commutes with componentwise operations
     over: Over | None = None
-    curvature: Curvature | None = None  # if it is the largest (convex) or the least (concave) of linear pieces
-    pieces: Callable[..., Sequence[Value]] = lambda *arguments: arguments
+    curvature: Curvature | None = None
+    increasing: bool = False  # it never falls as an argument rises
+    pieces: Callable[..., Sequence[Value]] | None = None  # of which it is the largest (convex) or the least (concave)
+    partials: tuple[Callable[..., Data], ...] = ()  # if it is smooth, its derivative in each argument, on plain numbers
     factors: Callable[..., Sequence[Value]] | None = None  # the arguments at whose zeros it is 0
     kinks: Callable[..., Iterable[Value]] | None = None  # values that change sign where it jumps or bends
-    advice: str | None = None  # for a constraint in which it is not affine
 
     def __call__(self, *arguments: Value, **options: Any) -> Value:
         for argument in arguments:

@@ -40,7 +40,7 @@ from maxentdsl.semantics.values.graph import (
     lift,
     undistributed,
 )
-from maxentdsl.semantics.values.pointwise import Arrayable, both, operand
+from maxentdsl.semantics.values.pointwise import both, operand
 from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import join, joined
 from maxentdsl.semantics.values.vectors import collect, pick
@@ -57,7 +57,7 @@ def labels_of(collection: Value) -> Labels:
 
 
 def element(collection: Value, position: Array, before: Array | None = None) -> Value:
-    if isinstance(collection, Scattered):  # only a specimen asks
+    if isinstance(collection, Scattered):  # only its type is wanted, for the specimen of a random row
         collection = collection.blank
     if not isinstance(collection, Frame):
         return pick(collection, position)
@@ -95,9 +95,7 @@ class Loop:
     """The iterations of some `for` clauses."""
 
     axes: Axes = ()  # its own, in `for` order
-    outer: Mapping[Axis, Array] = field(
-        default_factory=dict
-    )  # enclosing axes that it absorbed, and where it is on each
+    outer: Mapping[Axis, Array] = field(default_factory=dict)  # its position on each enclosing axis merged into it
     places: tuple[tuple[Labels, Array], ...] = ()  # for each clause, where it is in the collection
     mask: Value | None = None  # a `where` that waits for the unknowns, or that has faults
     scattered: Scattered | None = None  # a clause over a partitioned table, which has no axis and no place
@@ -142,8 +140,7 @@ class Loop:
             return self.masked(condition), {}
         test = operand(condition)
         axes = self.among(test.axes)
-        keep = test if test.faults is None else replace(test, data=test.data | (test.faults.codes != 0))
-        keep = keep.on(axes)
+        keep = (replace(test, data=test.data | (test.codes != 0)) if test.faults else test).on(axes)
         limits.check(int(np.count_nonzero(keep.data)), limits.PAIRS, "iterations")
         return (self.masked(keep) if test.faults else self).narrowed(axes, np.flatnonzero(keep.data))
 
@@ -196,7 +193,7 @@ class Loop:
         return "; ".join(labels.place(at) if labels.place else f"at {labels.texts[at]}" for labels, at in found)
 
     def settled(self, role: str) -> None:
-        """Raises unless it is known, here and now, which iterations there are."""
+        """Raises unless the iterations can be listed: no unknown decides them, and no table is in parts."""
         if self.scattered:
             raise undistributed(f"{role} for each row")
         if isinstance(self.mask, Lazy):
@@ -236,17 +233,17 @@ class Flat:
 
 def gather(item: Value, loop: Loop) -> Value:
     """The comprehension `[item for ...]`: a vector, a matrix, a table, or `Ragged` ones."""
+    if isinstance(item, Ragged):
+        item = item.array()
     if loop.scattered:
         if loop.axes:
             raise undistributed("a list with a second `for`")
-        return loop.scattered.holding(item.array() if isinstance(item, Arrayable) else item, loop.mask)
+        return loop.scattered.holding(item, loop.mask)
     if isinstance(item, Scattered):
         raise undistributed("a list of whole columns or tables")
     is_row = isinstance(item.specimen if isinstance(item, Lazy) else item, Row)
     if is_row and isinstance(item, Lazy):
         raise (SpecError if item.random else NeedsSolution)("the rows of a table cannot depend on an unknown")
-    if isinstance(item, Arrayable):
-        item = item.array()
     if not loop.outer or isinstance(loop.mask, Lazy):
         loop.settled("a list")
     flat = loop.flattened(item.axes if is_row or loop.outer else ())

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from maxentdsl.errors import SpecError
-from maxentdsl.numerics.special import gammaln
-from maxentdsl.semantics.values.array import Array, Data, Labels, number, show, union
-from maxentdsl.semantics.values.faults import merge, recoded
+from maxentdsl.numerics.special import digamma, gammaln
+from maxentdsl.semantics.values.array import Array, Data, Labels, faults_of, number, show, union
+from maxentdsl.semantics.values.faults import merge
 from maxentdsl.semantics.values.frames import Row, identities
 from maxentdsl.semantics.values.graph import (
     EVERY,
     FIRST,
     SECOND,
     Curvature,
+    Elementwise,
     Operation,
     Over,
-    Thing,
     Value,
     describe,
     operation,
@@ -32,17 +32,11 @@ from maxentdsl.semantics.values.text_keys import coded, common, keys, listing, l
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
 componentwise = functools.partial(operation, componentwise=True)
-
-
-class Arrayable(Thing):
-    """A value that can stand for an array."""
-
-    def array(self) -> Array:
-        raise NotImplementedError
+extreme = functools.partial(operation, increasing=True, pieces=lambda *values: values)
 
 
 def operand(value: Value) -> Array:
-    if isinstance(value, Arrayable):
+    if isinstance(value, Elementwise):
         return value.array()
     if not isinstance(value, Array):
         hint = f"Take one of its fields: {listing(value.names)}." if isinstance(value, Row) else None
@@ -96,6 +90,7 @@ def compute(function: Callable[..., Data], *values: Value) -> Array:
 
 
 def differences(*values: Value, **_: Any) -> list[Value]:
+    """Of every two; a comparison or an extreme changes where one of them is 0."""
     return list(itertools.starmap(subtract, itertools.combinations(values, 2)))
 
 
@@ -103,19 +98,17 @@ def zero_at_integers(value: Value) -> list[Value]:
     return [sin(multiply(number(np.pi), value))]
 
 
-@componentwise(linear=(EVERY,), over=Over.ARGUMENTS)
+@componentwise(linear=(EVERY,), over=Over.ARGUMENTS, increasing=True)
 def add(*terms: Value) -> Array:
     return compute(lambda *data: functools.reduce(np.add, data), *terms)
 
 
-@componentwise(linear=(FIRST, SECOND), factors=lambda *sides: sides)
+@componentwise(linear=(FIRST, SECOND), factors=lambda *sides: sides, partials=(lambda a, b: b, lambda a, b: a))
 def multiply(left: Value, right: Value) -> Array:
     return compute(np.multiply, left, right)
 
 
-@componentwise(
-    linear=(FIRST,), factors=lambda top, _: [top], advice="Multiply out: `E[a] / E[b] == c` is `E[a] == c * E[b]`."
-)
+@componentwise(linear=(FIRST,), factors=lambda a, b: [a], partials=(lambda a, b: 1 / b, lambda a, b: -a / b**2))
 def divide(left: Value, right: Value) -> Array:
     return compute(np.divide, left, right)
 
@@ -125,10 +118,8 @@ def modulo(left: Value, right: Value) -> Array:
     return compute(np.mod, left, right)
 
 
-@componentwise()
+@componentwise(partials=(lambda a, b: b * a ** (b - 1), lambda a, b: a**b * np.log(a)))
 def power(base: Value, exponent: Value) -> Array:
-    if isinstance(exponent, Array) and exponent.data.ndim == 0 and not exponent.levels and not exponent.faults:
-        return compute(lambda data: data ** float(exponent.data), base)  # numpy squares much faster than it powers
     return compute(np.power, base, exponent)
 
 
@@ -140,21 +131,20 @@ def subtract(left: Value, right: Value) -> Value:
     return add(left, negate(right))
 
 
-def elementary(name: str, function: Callable[[Data], Data], **traits: Any) -> Operation:
+def elementary(name: str, function: Callable[[Data], Data], *partials: Callable[..., Data], **traits: Any) -> Operation:
     """A function of one number, which this module holds under `name`."""
-    advice = "Apply the inverse function to the other side instead."
-    return Operation(lambda x: compute(function, x), f"{__name__}:{name}", componentwise=True, advice=advice, **traits)
+    return Operation(lambda x: compute(function, x), f"{__name__}:{name}", True, partials=partials, **traits)
 
 
-exp = elementary("exp", np.exp)
-log = elementary("log", np.log)
-sqrt = elementary("sqrt", np.sqrt)
-sin = elementary("sin", np.sin)
-cos = elementary("cos", np.cos)
-tanh = elementary("tanh", np.tanh)
-lgamma = elementary("lgamma", gammaln)
-sign = elementary("sign", np.sign, kinks=lambda x: [x])
-floor = elementary("floor", np.floor, kinks=zero_at_integers)
+exp = elementary("exp", np.exp, np.exp, increasing=True, curvature=Curvature.CONVEX)
+log = elementary("log", np.log, np.reciprocal, increasing=True, curvature=Curvature.CONCAVE)
+sqrt = elementary("sqrt", np.sqrt, lambda x: 0.5 / x**0.5, increasing=True, curvature=Curvature.CONCAVE)
+cos = elementary("cos", np.cos, lambda x: -np.sin(x))
+sin = elementary("sin", np.sin, np.cos)
+tanh = elementary("tanh", np.tanh, lambda x: np.cosh(x) ** -2, increasing=True)
+lgamma = elementary("lgamma", gammaln, digamma)
+sign = elementary("sign", np.sign, kinks=lambda x: [x], increasing=True)
+floor = elementary("floor", np.floor, kinks=zero_at_integers, increasing=True)
 absolute = elementary("absolute", np.abs, kinks=sign.kinks, curvature=Curvature.CONVEX, pieces=lambda x: (x, negate(x)))
 FUNCTIONS = {
     "exp": exp, "log": log, "sqrt": sqrt, "abs": absolute, "sign": sign,
@@ -162,12 +152,12 @@ FUNCTIONS = {
 }  # fmt: skip
 
 
-@componentwise(over=Over.ARGUMENTS, curvature=Curvature.CONVEX, kinks=differences)
+@extreme(componentwise=True, over=Over.ARGUMENTS, curvature=Curvature.CONVEX, kinks=differences)
 def maximum(*values: Value) -> Array:
     return compute(lambda *data: functools.reduce(np.maximum, data), *values)
 
 
-@componentwise(over=Over.ARGUMENTS, curvature=Curvature.CONCAVE, kinks=differences)
+@extreme(componentwise=True, over=Over.ARGUMENTS, curvature=Curvature.CONCAVE, kinks=differences)
 def minimum(*values: Value) -> Array:
     return compute(lambda *data: functools.reduce(np.minimum, data), *values)
 
@@ -219,11 +209,7 @@ def choose(condition: Value, then: Value, otherwise: Value) -> Value:
             return replace(then, index=operand(choose(condition, then.index, otherwise.index)), extra=extra)
         raise SpecError("the two rows of an `if` must come from one table and have the same fields")
     test, yes, no = meet([truth(condition), *common([operand(then), operand(otherwise)])])
-    faults = None
-    if test.faults or yes.faults or no.faults:
-        first, *branches = (array.faults.codes if array.faults else np.int64(0) for array in (test, yes, no))
-        codes = np.where(first != 0, first, np.where(test.data, *branches))
-        faults = recoded(codes, (test.faults, yes.faults, no.faults))
+    faults = faults_of(lambda own, *branches: np.where(own != 0, own, np.where(test.data, *branches)), test, yes, no)
     return Array(np.where(test.data, yes.data, no.data), test.axes, test.dims, yes.levels, faults)
 
 
@@ -240,7 +226,5 @@ def either(left: Value, right: Value) -> Value:
 @componentwise()
 def missing(value: Value) -> Array:
     array = operand(value)
-    if array.faults is None:
-        return Array(np.zeros(array.data.shape, bool), array.axes, array.dims)
-    codes = array.faults.codes
-    return Array(np.asarray(codes < 0), array.axes, array.dims, None, recoded(np.maximum(codes, 0), [array.faults]))
+    others = faults_of(lambda codes: np.maximum(codes, 0), array)
+    return Array(np.asarray(array.codes < 0), array.axes, array.dims, None, others)

@@ -20,20 +20,19 @@ from maxentdsl.semantics.values.array import (
     Labels,
     count,
     enumerated,
-    show,
     sizes,
     take,
     union,
     unravel,
 )
 from maxentdsl.semantics.values.graph import Elementwise, Indices, Operation, Value, dims_of, lift, specimen
-from maxentdsl.semantics.values.pointwise import Arrayable, combine, meet, operand
-from maxentdsl.semantics.values.text_keys import locate, numeric, quoted, ramps
-from maxentdsl.semantics.values.vectors import along, collect, pick, splice
+from maxentdsl.semantics.values.pointwise import combine, meet, operand
+from maxentdsl.semantics.values.text_keys import locate, numeric, ramps
+from maxentdsl.semantics.values.vectors import along, collect, no_component, pick, splice
 
 
 @record
-class Ragged(Arrayable, Elementwise):
+class Ragged(Elementwise):
     """`length` elements of `pool` from `start`.
 
     Where it is not known which elements there are, `length` has a fault, and is at least 1 for a loop to carry it.
@@ -110,9 +109,8 @@ class Ragged(Arrayable, Elementwise):
             found = np.where(inside, combine(np.add, [k, self.start]).data - 1, -1).astype(int)
 
         def error(at: int) -> SpecError:
-            if isinstance(value := asked.scalars().flat[at], str):
-                return SpecError(f"no component is labelled {quoted(value)}")
-            return SpecError(f"there is no position {show(value)}: positions run from 1 to {length.data.flat[at]}")
+            places = self.start.flat(asked.axes)[at] + np.arange(length.data.flat[at])
+            return no_component(asked.scalars().flat[at], Labels(len(places), lambda: self.labels_at(places)))
 
         return Array(np.asarray(np.maximum(found, 0)), asked.axes).inheriting(asked, length).flagged(found < 0, error)
 

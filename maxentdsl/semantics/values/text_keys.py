@@ -1,4 +1,4 @@
-"""Text beside numbers, and equality as integer keys, which is what joins and look-ups run on."""
+"""Texts and numbers as integer keys that agree where the values are equal, and joins and look-ups on those keys."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from maxentdsl.errors import DataError, MaxentError, SpecError
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Data, Levels, Scalar, show
 
-MANY = 4096  # elements, from which `counted_off` pays
+MANY = 4096  # elements, above which `range_coded` is faster than a sort
 
 
 def numeric(array: Array) -> Array:
@@ -38,7 +38,7 @@ def coded(array: Array) -> tuple[Ints, Levels]:
     return codes.reshape(array.data.shape), Levels(tuple(distinct.tolist()), distinct)
 
 
-def counted_off(array: Array) -> Array:
+def range_coded(array: Array) -> Array:
     """Many whole numbers in a short range as codes into that range, which takes no sort; all else as it is."""
     data = array.data
     if array.levels is not None or data.size < MANY:
@@ -72,7 +72,7 @@ def common(arrays: Sequence[Array]) -> list[Array]:
 
 def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
-    sought = counted_off(sought)
+    sought = range_coded(sought)
     if sought.levels is None and known.levels is None:
         return _numeric_keys(sought.data, known.data)
     codes, levels = coded(known)
@@ -129,18 +129,15 @@ def join(pairs: Sequence[tuple[Array, Array]]) -> tuple[Ints, Ints]:
     order = np.argsort(known, kind="stable")
     counts = np.append(np.bincount(known, minlength=size)[:size], 0)
     starts = np.cumsum(counts) - counts
-    if counts.max() <= 1:
-        matched = np.flatnonzero(counts[sought])
-        return matched, order[starts[sought[matched]]]
-    return ramps(starts[sought], counts[sought], order)
+    sought_at, known_at = ramps(starts[sought], counts[sought])
+    return sought_at, order[known_at]
 
 
-def ramps(starts: Ints, counts: Ints, of: Ints | None = None) -> tuple[Ints, Ints]:
-    """The runs start, start + 1, ... end to end, each element with the number of its run; looked up in `of`."""
+def ramps(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """The runs start, start + 1, ... end to end, each element with the number of its run."""
     limits.check(int(counts.sum()), limits.PAIRS, "iterations")
     run = np.repeat(np.arange(len(counts)), counts)
-    positions = np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
-    return run, positions if of is None else of[positions]
+    return run, np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
 
 
 def distinct_rows(columns: Sequence[Data], size: int) -> tuple[Ints, Ints]:

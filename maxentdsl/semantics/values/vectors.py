@@ -12,10 +12,13 @@ from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean
 from maxentdsl.semantics.values.array import (
     Array,
     Axis,
+    Data,
     Labels,
     Levels,
+    Scalar,
     check_cells,
     count,
+    faults_of,
     folded,
     show,
     take,
@@ -23,7 +26,6 @@ from maxentdsl.semantics.values.array import (
     union,
     vector,
 )
-from maxentdsl.semantics.values.faults import recoded
 from maxentdsl.semantics.values.frames import stacked
 from maxentdsl.semantics.values.graph import (
     EVERY,
@@ -38,7 +40,7 @@ from maxentdsl.semantics.values.graph import (
     known_array,
     operation,
 )
-from maxentdsl.semantics.values.pointwise import by_label, equal, meet, multiply, operand
+from maxentdsl.semantics.values.pointwise import by_label, equal, extreme, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import coded, common, listing, locate, numeric, quoted
 
 MOST_DIMENSIONS = 4
@@ -65,16 +67,13 @@ def splice(*items: Value, names: tuple[str, ...]) -> Array:
     dims = (Labels(size, labels, keyed, any(dim.indicator for dim in inner)),)
     axes = union(*(array.axes for array in arrays))
     check_cells(count(axes) * size)
-    # Components first in memory, so that each column is copied in one piece.
-    parts = [
-        array.on(axes).arranged(lambda data: np.moveaxis(data, -1, 0) if data.ndim > len(axes) else data[None], (), ())
-        for array in common(arrays)
-    ]
-    faults = None
-    if any(part.faults for part in parts):
-        codes = [part.faults.codes if part.faults else np.zeros(part.data.shape, np.int64) for part in parts]
-        faults = recoded(np.moveaxis(np.concatenate(codes), 0, -1), (part.faults for part in parts))
-    return Array(np.moveaxis(np.concatenate([part.data for part in parts]), 0, -1), axes, dims, parts[0].levels, faults)
+    parts = [array.on(axes) for array in common(arrays)]
+
+    def end_to_end(*each: Data) -> Data:  # components first in memory, so that each column is copied in one piece
+        columns = [np.moveaxis(data, -1, 0) if data.ndim > len(axes) else data[None] for data in each]
+        return np.moveaxis(np.concatenate(columns), 0, -1)
+
+    return Array(end_to_end(*(part.data for part in parts)), axes, dims, parts[0].levels, faults_of(end_to_end, *parts))
 
 
 @operation(linear=(FIRST,), moves=True, lists=True)
@@ -113,15 +112,15 @@ def position_in(index: Value, *, labels: Labels) -> Array:
     else:
         whole = (array.data >= 1) & (array.data <= labels.size) & (array.data == np.floor(array.data.astype(float)))
         found = np.where(whole, array.data, 0).astype(int) - 1
+    positions = Array(np.asarray(np.maximum(found, 0)), array.axes).inheriting(array)
+    return positions.flagged(found < 0, lambda at: no_component(array.scalars().flat[at], labels))
 
-    def error(position: int) -> MaxentError:
-        value = array.scalars().flat[position]
-        if isinstance(value, str):
-            hint = did_you_mean(value, labels.texts) or f"The labels are {listing(labels.texts)}."
-            return SpecError(f"no component is labelled {quoted(value)}", hint=hint)
-        return SpecError(f"there is no position {show(value)}: positions run from 1 to {labels.size}")
 
-    return Array(np.asarray(np.maximum(found, 0)), array.axes).inheriting(array).flagged(found < 0, error)
+def no_component(index: Scalar, labels: Labels) -> SpecError:
+    if isinstance(index, str):
+        hint = did_you_mean(index, labels.texts) or f"The labels are {listing(labels.texts)}."
+        return SpecError(f"no component is labelled {quoted(index)}", hint=hint)
+    return SpecError(f"there is no position {show(index)}: positions run from 1 to {labels.size}")
 
 
 def index(value: Value, indices: Sequence[Value]) -> Value:
@@ -190,7 +189,7 @@ def trace(value: Value) -> Value:
     return inner(diagonal, vector(np.ones(axis.size)))
 
 
-@operation(over=Over.COMPONENTS, curvature=Curvature.CONCAVE)
+@extreme(over=Over.COMPONENTS, increasing=False, curvature=Curvature.CONCAVE)
 def eigmin(value: Value) -> Array:
     square_side(value, "eigmin")
     array = numeric(operand(value))
@@ -209,7 +208,7 @@ def sorted_levels(column: Value) -> Array:
     if array.axes:
         raise SpecError("these levels would differ from one iteration to the next")
     if array.faults:
-        array = replace(array.computed(), data=array.data[array.faults.codes == 0], faults=None)
+        array = replace(array.computed(), data=array.data[array.codes == 0], faults=None)
     if array.levels is None:
         values = vector(np.unique(array.data))
     else:

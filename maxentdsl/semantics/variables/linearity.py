@@ -1,4 +1,4 @@
-"""Which operations an expectation passes through, and which variables meet in those where it stops."""
+"""Linearity of expectation: which operations commute with `E`, and which variables occur together in the others."""
 
 from __future__ import annotations
 

@@ -156,7 +156,7 @@ class Partitioned(Scattered):
         return own.holding(operation(*map(own.beside, arguments), **options), own.mask)
 
     def beside(self, other: Value) -> Value:
-        """What of another operand meets each element."""
+        """Another operand's value at each element."""
         if not isinstance(other, Partitioned):
             if dims_of(other):
                 raise undistributed("combining a column with a vector by position")
@@ -187,7 +187,7 @@ class Partitioned(Scattered):
         own = operand(self.blank).levels
         return Array(data, (), (Labels(len(data)),), levels and replace(levels, column=own.column if own else None))
 
-    # The rest runs where a part is.
+    # The methods below run in the process that holds a part.
 
     def kept(self, part: Any) -> Points:
         """The cursor at the part's rows that pass the mask."""
@@ -212,7 +212,7 @@ def collected(item: Value, axis: Axis) -> Value:
 
 @operation()
 def unnumbered(row: Value) -> Value:
-    """A row whose position would take a count for each iteration."""
+    """The row with a fault for `rownum`, which would need a count over the parts in each iteration."""
     assert isinstance(row, Row)
     refusal = "`rownum` in a selection that differs between iterations"
     return replace(row, before=FIRST.flagged(np.asarray(True), lambda _: undistributed(refusal)))

@@ -64,7 +64,7 @@ def _ranked(pair: tuple[Any, Floats | None], variable: Variable, node: Value, ax
 
 
 def _weight_up_to(ranked: Ranked, candidates: Keys) -> tuple[Floats, Keys]:
-    """And the number of values."""
+    """The weight and the number of the values at or below each candidate."""
     at = np.searchsorted(ranked[0], candidates, side="right")
     return ranked[1][at], at.astype(np.uint64)
 

@@ -31,6 +31,7 @@ from maxentdsl.semantics.values.pointwise import (
     compute,
     divide,
     equal,
+    extreme,
     floor,
     multiply,
     operand,
@@ -69,22 +70,22 @@ def by_segment(item: Value, slot: Array, segments: Segments, function: Callable[
 
 
 def gaps(item: Value, _: Array, *, segments: Segments, **options: Any) -> list[Value]:
-    """Between the items of every two iterations."""
+    """The difference between the items of every two iterations."""
     return [subtract(item, lift(item, {segments.axis: Axis(segments.axis.size).positions}))]
 
 
-@operation(linear=(FIRST,), over=Over.ITERATIONS)
+@operation(linear=(FIRST,), over=Over.ITERATIONS, increasing=True)
 def total(item: Value, slot: Array, *, segments: Segments) -> Array:
     return by_segment(item, slot, segments, lambda data: fold(np.add, data, segments, 0.0))
 
 
-@operation(over=Over.ITERATIONS, curvature=Curvature.CONVEX, kinks=gaps)
+@extreme(over=Over.ITERATIONS, curvature=Curvature.CONVEX, kinks=gaps)
 def greatest(item: Value, slot: Array, *, segments: Segments) -> Value:
     result = by_segment(item, slot, segments, lambda data: fold(np.maximum, data, segments, -np.inf))
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
 
 
-@operation(over=Over.ITERATIONS, curvature=Curvature.CONCAVE, kinks=gaps)
+@extreme(over=Over.ITERATIONS, curvature=Curvature.CONCAVE, kinks=gaps)
 def least(item: Value, slot: Array, *, segments: Segments) -> Value:
     result = by_segment(item, slot, segments, lambda data: fold(np.minimum, data, segments, np.inf))
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))

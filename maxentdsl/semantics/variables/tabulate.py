@@ -1,4 +1,8 @@
-"""An expression graph evaluated at outcomes of its tabulated variables."""
+"""An expression graph evaluated at outcomes of its tabulated variables.
+
+A gate is an equality `random == constant` outside which an expression is 0, as in `x * (r.region == "north")`. A gated
+expression is tabulated sparsely, by a join of the outcomes with the iterations.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +17,13 @@ from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
 from maxentdsl.problem.operators.indicators import MOST_LAYERS, Indicators, Layer
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, number, take, unravel
+from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, take, unravel
 from maxentdsl.semantics.values.faults import Faults, recoded
 from maxentdsl.semantics.values.frames import Row, stacked
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, rewrite, walk
 from maxentdsl.semantics.values.loops import element
 from maxentdsl.semantics.values.pointwise import both, equal, operand
-from maxentdsl.semantics.values.text_keys import counted_off, distinct_rows, join, joint_keys, listing, numeric, quoted
+from maxentdsl.semantics.values.text_keys import distinct_rows, join, joint_keys, listing, numeric, quoted, range_coded
 from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, draw, leaf_arrays
 
 CHUNK = 1 << 24  # outcomes times iterations that are checked for faults at once
@@ -145,8 +149,7 @@ def dense(node: Value, axis: Axis, points: Points) -> Tabulation:
 
 
 def gates(node: Value) -> Iterator[tuple[Lazy, Array]]:
-    """Equalities `random == constant` outside which the node is 0."""
-
+    """The random side and the constant of each of the node's gates."""
     for each in walk(node, lambda each: each.operation.factors(*each.arguments) if each.operation.factors else ()):
         if applies(each, equal):
             random, constant = each.arguments if isinstance(each.arguments[0], Lazy) else each.arguments[::-1]
@@ -155,7 +158,7 @@ def gates(node: Value) -> Iterator[tuple[Lazy, Array]]:
 
 
 def only_gates(node: Value) -> bool:
-    """Whether the node is 1 wherever all its gates are open."""
+    """Whether the node is 1 wherever all its gates hold."""
     leaves = walk(node, lambda each: each.arguments if each.operation is both else ())
     return all(applies(each, both) or (applies(each, equal) and any(gates(each))) for each in leaves)
 
@@ -180,7 +183,7 @@ def layered(node: Value, axis: Axis, points: Points) -> Tabulation | None:
         sides, wanted = gate_values(found, axis, group, points)
         if any(side.faults for side in sides):
             return None
-        first = counted_off(sides[0])
+        first = range_coded(sides[0])
         if len(sides) == 1 and first.levels:
             codes, count = first.data, len(first.levels.items)
             levels, which = join([(Array(np.arange(count), levels=first.levels), wanted[0])])
@@ -202,7 +205,6 @@ def present(codes: Ints, count: int) -> Mask:
 def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     """A sparse tabulation: the node is evaluated only on the pairs of iteration and outcome that a join finds."""
     found, size = list(gates(node)), points.axis.size
-    bare = applies(node, equal)
     codes, by_outcome, faults = np.zeros(axis.size, np.int64), np.zeros(size, np.int64), []
     pairs: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
     remarks: dict[int, str] = {}
@@ -217,23 +219,20 @@ def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     for group in alike([random for random, _ in found], axis):
         sides, wanted = gate_values(found, axis, group, points)
         outcomes, which = join(list(zip(sides, wanted, strict=True)))
-        doubtful = np.flatnonzero(sum(side.faults.codes != 0 for side in sides if side.faults))
-        if len(doubtful):  # guarded, and so 0, or else an error
+        doubtful = np.flatnonzero(sum(side.codes != 0 for side in sides))
+        if len(doubtful):  # where a gate has a fault, the node is 0 if a guard discards it, and else an error
             sound = ~np.isin(outcomes, doubtful)
             outcomes, which = outcomes[sound], which[sound]
             at = points.taken(Array(doubtful, (Axis(len(doubtful)),)))
             for part in np.array_split(group, 1 + len(group) * len(doubtful) // CHUNK):
                 note_faults(part, doubtful, at)
-        if not bare:  # a fault in another factor counts outside the gate too
-            note_faults(group[:1], slice(None), points)
+        note_faults(group[:1], slice(None), points)  # a fault in another factor counts outside the gate too
         pairs.append((group[which], outcomes))
         remarks |= absences(group, which, sides, wanted)
 
     rows, columns = (np.concatenate(each) for each in zip(*pairs, strict=True))
-    values: Value = number(1)
     along = Axis(len(rows))
-    if not bare:
-        values = sample(lift(node, {axis: Array(rows, (along,))}), points.taken(Array(columns, (along,))))
+    values = sample(lift(node, {axis: Array(rows, (along,))}), points.taken(Array(columns, (along,))))
     entries = numeric(operand(values)).on((along,))
     if entries.faults:
         np.maximum.at(codes, rows, np.abs(entries.faults.codes))

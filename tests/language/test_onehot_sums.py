@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import maxentdsl
-from maxentdsl.semantics.evaluate import onehot_sums as tallies
+from maxentdsl.semantics.evaluate import onehot_sums
 from maxentdsl.semantics.values import limits
 
 SPEC = "data t\nrandom d in 1..4\nconstraint: E[d] == 3\nreport total = "
@@ -34,7 +34,7 @@ def total(expression, rows):
 def test_an_expectation_is_taken_for_each_row(factor, monkeypatch):
     expression = f"sum(onehot(r.g, t.g) * {factor} for r in t)"
     plain = total(expression, 50)
-    monkeypatch.setattr(tallies, "LONG", 1)
+    monkeypatch.setattr(onehot_sums, "LONG", 1)
     np.testing.assert_allclose(total(expression, 50), plain)
 
 
