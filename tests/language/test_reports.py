@@ -154,7 +154,7 @@ def test_standard_error_of_columns_far_from_zero():
     solution = maxentdsl.compile("data d\nrandom u in d\nconstraint: E[u.x] == mean(d.x)", data={"d": table}).solve()
     assert solution.evaluate("se(u.y)") == pytest.approx(np.sqrt(residuals @ residuals / 49 / 50), rel=1e-5)
     mean, error = solution.evaluate("[E[u.y], se(u.y)]")
-    assert solution.evaluate("se(exp(E[u.y]^2))") == pytest.approx(2 * abs(mean) * np.exp(mean**2) * error)
+    assert solution.evaluate("se(log(E[u.y]^2))") == pytest.approx(2 * error / abs(mean), rel=1e-5)
 
 
 def test_a_softmax_with_a_jump_is_split_there():
