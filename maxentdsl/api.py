@@ -19,7 +19,7 @@ from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution
 from maxentdsl.results.text import printable
 from maxentdsl.results.values import reportable, to_python
-from maxentdsl.semantics.compiler import Inputs
+from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.syntax import read_spec, spec_source
 from maxentdsl.tables import like, open_table

@@ -22,7 +22,8 @@ from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution, describe_spec
 from maxentdsl.results.values import to_json, to_python
-from maxentdsl.semantics.compiler import Compiled, setting
+from maxentdsl.semantics.compiler import Compiled
+from maxentdsl.semantics.statements.params import setting
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.variables.partitioned import partitions_of

@@ -17,7 +17,8 @@ from maxentdsl.problem.fit import Settings
 from maxentdsl.records import record
 from maxentdsl.results.solved import SolvedSpec, solved
 from maxentdsl.results.values import from_python
-from maxentdsl.semantics.compiler import Compiled, Inputs, lower, read
+from maxentdsl.semantics.compiler import Compiled, lower, read
+from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.syntax import parse

@@ -20,6 +20,7 @@ import maxentdsl
 from maxentdsl import cli
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.evaluate.builtins import BUILTINS
+from maxentdsl.semantics.kinds import PRIORS
 from maxentdsl.semantics.values import limits as semantic_limits
 from maxentdsl.syntax import spec_limits as syntax_limits
 
@@ -94,7 +95,7 @@ def test_the_readmes_first_command_writes_the_weights(tmp_path, monkeypatch, cap
 def test_the_reference_has_every_built_in_name():
     quoted = " ".join(re.findall(r"`([^`\n]+)`", text_of("docs/language.md")))
     keywords = {keyword for family in FAMILIES.values() for keyword in family.keywords}
-    assert {*BUILTINS, *keywords} - set(re.findall(r"\w+", quoted)) == set()
+    assert {*BUILTINS, *PRIORS, *keywords} - set(re.findall(r"\w+", quoted)) == set()
 
 
 def test_the_reference_has_every_limit():

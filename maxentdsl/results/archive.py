@@ -19,7 +19,8 @@ import numpy as np
 from maxentdsl.errors import DataError, Source, SpecError
 from maxentdsl.problem.fit import BlockFit, Fit
 from maxentdsl.results.solved import SolvedSpec
-from maxentdsl.semantics.compiler import Inputs, lower, read
+from maxentdsl.semantics.compiler import lower, read
+from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.array import Array, Labels, Levels
 from maxentdsl.syntax import parse
 from maxentdsl.tables import atomic_write, pack, unpack

@@ -11,10 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.continuum import Continuum
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
-from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_ratio
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.tabulated.block import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.terms import Bounds
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
@@ -53,7 +51,7 @@ def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
     """For each constraint, the typical size of what its instances sum; then the same for the extreme size."""
     assembly = solved.compiled.assembly
     terms = [term for term in assembly.problem.terms if isinstance(term.cost, Bounds)]
-    sizes = {block: moment_sizes(block, solved) for block in {block for term in terms for block in term.designs}}
+    sizes = dict(moment_sizes(solved))
     for which in (0, 1):
         rows = {term: np.zeros(term.size) for term in terms}
         for term, row in rows.items():
@@ -66,24 +64,22 @@ def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
         yield scales
 
 
-def moment_sizes(block: Block, solved: SolvedSpec) -> Floats:
-    """Two rows. They differ for a table, where the mean of a rare event is tiny although nothing in it cancels."""
-    fit = solved.fit.blocks[block]
-    if isinstance(block, Tabulated):
-        means, peaks = zip(*block.shards.map(feature_sizes, fit.theta, fit.state), strict=True)
-        return np.array([np.sum(means, axis=0), np.max(peaks, axis=0)])
-    if isinstance(block, Continuum):
-        variable = next(each for each, joint in solved.compiled.assembly.layout.joints.items() if joint.block is block)
-        coordinates, log_weights, logs = solved.beliefs.law(variable).nodes()
-        masses = np.exp(log_weights + logs)
-        magnitudes = np.nan_to_num(np.abs(block.evaluate(coordinates[:, masses > 0]).features.dense), posinf=0)
-        return np.array([magnitudes @ masses[masses > 0], magnitudes.max(axis=1, initial=0)])
-    spread: Floats | float = float(isinstance(block, NormalMean) and not block.flat)
-    if isinstance(block, Process):
-        spread = np.sqrt(block.space.kernel.diagonal(block.space.inputs))
-    elif isinstance(block, Curved):
-        spread = np.linalg.norm(block.factor(fit.theta), axis=0)
-    return np.array([np.abs(fit.mean) + spread] * 2)
+def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
+    """Two rows for each block. They differ for a table, where a rare event's mean is tiny although nothing cancels."""
+    layout, fits = solved.compiled.assembly.layout, solved.fit.blocks
+    for home in layout.homes.values():
+        for block in home.blocks:
+            yield block, np.array([np.abs(fits[block].mean) + home.deviations(block, fits[block])] * 2)
+    for joint in {joint for joint in layout.joints.values() if joint.features}:
+        law = solved.beliefs.law(joint.variables[0])
+        if joint.finite:
+            means, peaks = zip(*joint.tabulated.shards.map(feature_sizes, law.theta, law.state), strict=True)
+            yield joint.block, np.array([np.sum(means, axis=0), np.max(peaks, axis=0)])
+        else:
+            coordinates, log_weights, logs = law.nodes()
+            masses = np.exp(log_weights + logs)
+            magnitudes = np.nan_to_num(np.abs(joint.on_grid(coordinates[:, masses > 0]).features.dense), posinf=0)
+            yield joint.block, np.array([magnitudes @ masses[masses > 0], magnitudes.max(axis=1, initial=0)])
 
 
 def feature_sizes(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from maxentdsl.semantics.values.graph import Lazy, Value
 from maxentdsl.semantics.values.loops import element
 from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.semantics.values.text_keys import listing
-from maxentdsl.semantics.variables.unknowns import Finite, Kind, Variable
+from maxentdsl.semantics.variables.unknowns import Finite, Variable
 from maxentdsl.tables import Column, Table, build
 from maxentdsl.tables.column import Arrow
 
@@ -28,7 +28,7 @@ DENSITY_POINTS = 1001
 
 def output_name(compiled: Compiled, name: str | None) -> str:
     """What `--out` names, checked before the solve."""
-    families = [unknown.name for unknown in compiled.spec.unknowns if unknown.kind is Kind.TABULATED]
+    families = [unknown.name for unknown in compiled.spec.unknowns if unknown.kind.tabulated]
     reports = list(compiled.spec.declared(Reported))
     if name is None:
         if len(families) == 1:

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from maxentdsl.results.explain.exponent import Contribution, of_constraint, of_observation, of_reward
-from maxentdsl.results.explain.formulas import Algebra, total, written
 from maxentdsl.results.explain.program import method_lines, program_lines, program_sizes
-from maxentdsl.results.explain.unknowns import factorised
+from maxentdsl.results.explain.unknowns import factor_lines, factorised
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.statements.observations import Observation
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import tree
+from maxentdsl.syntax.formulas import Algebra, total, written
 
 WIDTH = 116
 OBSERVED = (
@@ -33,12 +33,13 @@ TITLES = {
 def explanation(compiled: Compiled) -> dict[str, Any]:
     """`derivation` has the lines of each section, and `sizes` is None where no cone program was built."""
     spec, problem = compiled.spec, compiled.assembly.problem
-    algebra = Algebra(spec.names.declared, {unknown.name: unknown for unknown in spec.unknowns})
+    algebra = Algebra(spec.names.declared, [unknown.name for unknown in spec.unknowns])
     parts = list(contributions(compiled, algebra))
     exponent = [term for part in parts for term in part.exponent]
     factors, constant = factorised(compiled, algebra, exponent)
+    distributions = [line for factor in factors for line in factor_lines(factor, compiled)]
     cone = cone_of(problem)
-    sizes = None if cone == "smooth" or compiled.in_parts else program_sizes(problem)
+    sizes = None if cone == "smooth" or compiled.in_parts else program_sizes(compiled.assembly)
 
     names = ", ".join(algebra.unknowns)
     constraints = [written(each).removeprefix("constraint").lstrip(" :") for each in spec.names.constraints.values()]
@@ -59,7 +60,7 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
                 for name in "SZ"
                 if name in spec.names.declared
             ),
-            *(line for factor in factors for line in ["", *factor.lines]),
+            *distributions,
             *(["", OBSERVED] if any("alpha" in term.coefficient for term in exponent) else []),
         ],
         "dual": [
@@ -70,7 +71,7 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
         ],
         "multipliers": [text for part in parts for text in part.remarks],
         "program": list(program_lines(compiled, cone, sizes)),
-        "method": list(method_lines(problem)),
+        "method": list(method_lines(problem, compiled.assembly.layout)),
     }
     return {"cone": cone, "solver": "newton", "sizes": sizes, "derivation": derivation}
 

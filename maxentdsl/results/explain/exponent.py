@@ -10,7 +10,13 @@ import re
 from dataclasses import dataclass, field
 
 from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
-from maxentdsl.results.explain.formulas import (
+from maxentdsl.semantics.evaluate.models import Parametric
+from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.values.graph import Lazy, dims_of
+from maxentdsl.syntax import tree
+from maxentdsl.syntax.formulas import (
     Algebra,
     Local,
     Monomial,
@@ -25,12 +31,6 @@ from maxentdsl.results.explain.formulas import (
     variables,
     written,
 )
-from maxentdsl.semantics.evaluate.models import Parametric
-from maxentdsl.semantics.evaluate.softmax import Softmax
-from maxentdsl.semantics.statements.constraints import Lowered
-from maxentdsl.semantics.statements.observations import Observation
-from maxentdsl.semantics.values.graph import Lazy, dims_of
-from maxentdsl.syntax import tree
 
 # What multiplies each natural argument in the log-density of an outcome y.
 STATISTICS = {

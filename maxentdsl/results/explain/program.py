@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from maxentdsl.errors import MaxentError
-from maxentdsl.problem.blocks.continuum import Continuum
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
-from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Bounds, Likelihood, Problem
 from maxentdsl.results.text import TextTable, counted
 from maxentdsl.semantics.compiler import Compiled
+from maxentdsl.semantics.layout.assembly import Assembly
+from maxentdsl.semantics.layout.homes import CurvedHome
+from maxentdsl.semantics.layout.joints import Joint
+from maxentdsl.semantics.layout.placement import Layout
 from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
 from maxentdsl.solve.outer.finer_grids import on_grids
 from maxentdsl.solve.presolve.parts import split
@@ -29,20 +29,21 @@ CONES = {
 }
 
 
-def entries(problem: Problem) -> int:
-    tables = sum(block.outcomes * (block.size + 10) for block in problem.blocks if isinstance(block, Tabulated))
+def entries(assembly: Assembly) -> int:
+    problem, joints = assembly.problem, set(assembly.layout.joints.values())
+    tables = sum(joint.tabulated.outcomes * (joint.block.size + 10) for joint in joints if joint.finite)
     rows = sum(term.size * (block.size + 10) for term in problem.terms for block in term.designs)
     return tables + rows + 5_000 * len(problem.blocks)
 
 
-def program_sizes(problem: Problem) -> dict[str, Any] | None:
+def program_sizes(assembly: Assembly) -> dict[str, Any] | None:
     """Of the standard form that Clarabel gets, with infinite domains on their first grids."""
-    if entries(problem) > QUICK:
+    if entries(assembly) > QUICK:
         return None
     from maxentdsl.solve.conic.lowering import lower
 
     try:
-        program = lower(on_grids(reduced(problem).problem, Settings(deadline=0.0))).program
+        program = lower(on_grids(reduced(assembly.problem).problem, Settings(deadline=0.0))).program
     except MaxentError:
         return None
     if not program.variables():
@@ -62,12 +63,13 @@ def program_sizes(problem: Problem) -> dict[str, Any] | None:
 def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -> Iterator[str]:
     problem, layout = compiled.assembly.problem, compiled.assembly.layout
     yield f"{cone}: {CONES[cone]}"
-    owners: dict[str, dict[Block, None]] = {}
-    for variable, home in layout.homes.items():
-        owners.setdefault(variable.unknown.name, {}).update(dict.fromkeys(home.blocks))
-    for joint in layout.joints.values():
-        owners.setdefault(", ".join(dict.fromkeys(v.unknown.name for v in joint.variables)), {})[joint.block] = None
-    rows = [[name, extent(list(blocks))] for name, blocks in owners.items()]
+    joints: dict[str, list[Joint]] = {}
+    for joint in dict.fromkeys(layout.joints.values()):
+        joints.setdefault(", ".join(dict.fromkeys(v.unknown.name for v in joint.variables)), []).append(joint)
+    rows = [[u.name, counted(sum(b.size for b in home.blocks), home.noun)] for u, home in layout.homes.items()]
+    for name, own in joints.items():
+        finite = [counted(sum(j.tabulated.outcomes for j in own), "outcome")] if all(j.finite for j in own) else []
+        rows.append([name, ", ".join([*finite, counted(sum(j.block.size for j in own), "moment")])])
     lengths: Counter[str] = Counter()
     for term in problem.terms:
         lengths[term.origin.name] += term.size
@@ -78,27 +80,22 @@ def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -
         parts = [counted(size, *noun) for size, noun in zip(sizes.values(), nouns, strict=False) if size]
         sides = Counter(sizes["semidefinite_sides"])
         parts += [f"{counted(count, 'semidefinite cone')} of side {side}" for side, count in sides.items()]
-        grid = " on the first quadrature grid" * any(isinstance(block, Continuum) for block in problem.blocks)
+        grid = " on the first quadrature grid" * gridded(layout)
         yield f"In Clarabel's standard form{grid}: {', '.join(parts)}."
     elif cone == "smooth":
         yield "`--solver clarabel` and `--solver scs` solve a sequence of QPs in its place."
     elif compiled.in_parts:
         yield "Its variables and cones are not counted, since the table's rows stay in their parts."
-    elif entries(problem) > QUICK:
+    elif entries(compiled.assembly) > QUICK:
         yield "It is too large to build only to count its variables and cones."
 
 
-def extent(blocks: list[Block]) -> str:
-    size, first = sum(block.size for block in blocks), blocks[0]
-    if all(isinstance(block, Tabulated) for block in blocks):
-        outcomes = sum(block.outcomes for block in blocks if isinstance(block, Tabulated))
-        return f"{counted(outcomes, 'outcome')}, {counted(size, 'moment')}"
-    noun = "function value" if isinstance(first, Process) else "mean" if isinstance(first, NormalMean) else "moment"
-    return counted(size, noun)
+def gridded(layout: Layout) -> bool:
+    return not all(joint.finite for joint in layout.joints.values())
 
 
-def method_lines(problem: Problem) -> Iterator[str]:
-    curved = any(isinstance(block, Curved | Continuum) for block in problem.blocks)
+def method_lines(problem: Problem, layout: Layout) -> Iterator[str]:
+    curved = bool(layout.joints) or any(isinstance(home, CurvedHome) for home in layout.homes.values())
     observed = any(isinstance(term.cost, Likelihood) for term in problem.terms)
     bounded = any(isinstance(term.cost, Bounds) for term in problem.terms)
     parts = split(problem)
@@ -114,6 +111,6 @@ def method_lines(problem: Problem) -> Iterator[str]:
         yield "`auto` takes `newton`, whose own solver for bounded rows has the whole problem as one step."
     if len(parts) > 1:
         yield f"It solves {len(parts):,} independent parts, one by one."
-    if any(isinstance(block, Continuum) for block in problem.blocks):
+    if gridded(layout):
         yield "The quadrature is refined and widened until a finer grid agrees."
     yield f"If the certificate fails on a part of at most {FALLBACK_ENTRIES:,} entries, it tries Clarabel."

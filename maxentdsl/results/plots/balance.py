@@ -19,7 +19,7 @@ from maxentdsl.results.solved import SolvedSpec
 MOST_ROWS = 30
 
 
-class Prior:
+class PriorMoments:
     """The moments of a table's features under its prior."""
 
     def __init__(self, block: Tabulated) -> None:
@@ -38,7 +38,7 @@ class Prior:
         return float(sum(np.square(each.scores(direction) - mean) @ mass for each, mass in self.parts))
 
 
-Priors: TypeAlias = Mapping[Block, Prior]
+Priors: TypeAlias = Mapping[Block, PriorMoments]
 
 
 def mean_squares(features: Features, masses: Floats) -> Floats:
@@ -47,16 +47,17 @@ def mean_squares(features: Features, masses: Floats) -> Floats:
 
 
 def balance(solved: SolvedSpec) -> Iterator[Plot]:
+    tables = {joint.block: joint.tabulated for joint in solved.compiled.assembly.layout.joints.values() if joint.finite}
     terms = [
         term
         for term in solved.compiled.assembly.problem.terms
         if isinstance(term.cost, Bounds) and term.cost.side == 1 and term.cost.groups is None
-        if term.designs and all(isinstance(block, Tabulated) for block in term.designs)
+        if term.designs and all(block in tables for block in term.designs)
     ]
     if sum(term.size for term in terms) < 2:
         return
-    blocks = {block for term in terms for block in term.designs if isinstance(block, Tabulated)}
-    priors: Priors = {block: Prior(block) for block in blocks}
+    blocks = {block for term in terms for block in term.designs}
+    priors: Priors = {block: PriorMoments(tables[block]) for block in blocks}
     before, after, rough = np.hstack([misses(term, priors, solved.fit.values[term]) for term in terms])
     shown = np.sort(np.argsort(-np.abs(before) / np.where(rough > 0, rough, np.inf), kind="stable")[:MOST_ROWS])
     starts = np.cumsum([0, *(term.size for term in terms)])

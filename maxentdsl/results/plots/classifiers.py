@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 
 from maxentdsl.arrays import Ints, Mask
 from maxentdsl.errors import MaxentError
-from maxentdsl.results.explain.formulas import descendants, written
 from maxentdsl.results.noise import without_noise
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, ORANGE, Plot, label
@@ -21,8 +20,9 @@ from maxentdsl.semantics.evaluate.functions import Defined
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
 from maxentdsl.semantics.values.graph import Value
-from maxentdsl.semantics.variables.unknowns import Kind, unknowns_in
+from maxentdsl.semantics.variables.unknowns import only_tabulated
 from maxentdsl.syntax import tree
+from maxentdsl.syntax.formulas import descendants, written
 
 MANY = 20  # instances, from which a constraint gets a histogram
 MOST_CLASSES = 30
@@ -30,7 +30,7 @@ MOST_CLASSES = 30
 
 def classifiers(solved: SolvedSpec) -> Iterator[Plot]:
     spec = solved.compiled.spec
-    if not spec.definitions("discriminant") and all(unknown.kind is Kind.TABULATED for unknown in spec.unknowns):
+    if not spec.definitions("discriminant") and all(unknown.kind.tabulated for unknown in spec.unknowns):
         return
     for constraint, result in zip(solved.compiled.constraints, without_noise(solved), strict=True):
         statement, plot = spec.names.constraints[result.name], None
@@ -40,7 +40,7 @@ def classifiers(solved: SolvedSpec) -> Iterator[Plot]:
             with suppress(MaxentError):
                 found = classifier(solved, statement, result)
                 plot = found and found.plot()
-        tabulated = all(unknown.kind is Kind.TABULATED for unknown in unknowns_in(constraint.relation.subject))
+        tabulated = only_tabulated(constraint.relation.subject)
         if plot:
             yield plot
         elif len(result.values) >= MANY and not tabulated and (result.lower < result.upper).all():

@@ -1,4 +1,4 @@
-"""SolvedSpec distributions against their priors: weights of rows, chances of outcomes, densities and correlations."""
+"""Solved distributions against their priors: weights of rows, chances of outcomes, densities and correlations."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError
-from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.results.outputs import density_curve
 from maxentdsl.results.plots.canvas import BLUE, GREY, ORANGE, Plot, label
 from maxentdsl.results.solved import SolvedSpec
@@ -40,11 +39,13 @@ def distributions(solved: SolvedSpec) -> Iterator[Plot]:
             else:
                 after, before = (solved.probabilities(variable, each) for each in (None, solved.context.priors))
                 yield (weights if isinstance(domain.pool, Frame) else chances)(variable, before, after)
-    for variable, home in layout.homes.items():
-        block = home.blocks[0]
-        if isinstance(block, Gaussian) and block.dimension > 1 and len(variable.unknown.space.dims) == 1:
-            value = drawn(Array(np.asarray(variable.member)), unknown=variable.unknown)
-            yield correlations(variable, Expectations(solved.beliefs).covariance_matrix(value).data)
+    for unknown in layout.homes:
+        if unknown.kind.normal and not unknown.kind.linear and unknown.space.size > 1 and len(unknown.space.dims) == 1:
+            for member in range(unknown.axis.size):
+                value = drawn(Array(np.asarray(member)), unknown=unknown)
+                yield correlations(
+                    Variable(unknown, member), Expectations(solved.beliefs).covariance_matrix(value).data
+                )
 
 
 def weights(variable: Variable, before: Floats, after: Floats) -> Plot:

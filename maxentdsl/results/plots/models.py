@@ -12,7 +12,6 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.families.counts import Bernoulli
 from maxentdsl.records import record
-from maxentdsl.results.explain.formulas import written
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
 from maxentdsl.results.plots.cases import Cases, Inputs, floats, spans
@@ -27,6 +26,7 @@ from maxentdsl.semantics.values.frames import stacked
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet, operand
 from maxentdsl.syntax import tree
+from maxentdsl.syntax.formulas import written
 
 POINTS = 240  # of a curve
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,29 +18,53 @@ from maxentdsl.semantics.values.graph import Lazy, dims_of
 from maxentdsl.semantics.variables.linearity import meeting
 from maxentdsl.semantics.variables.unknowns import Unknown
 
+UNIT = np.ones((1, 1))  # the weights of an atom that is a moment itself
 
-@record
-class Coordinates:
-    """The whitened coordinates z of every member of a Normal unknown; if `second`, then z_i z_j for i <= j too."""
+
+class Supplied(ABC):
+    """Atoms that the blocks of one unknown supply."""
 
     unknown: Unknown
-    second: bool
 
     @property
-    def width(self) -> int:
-        width = self.unknown.space.width
-        return width + self.second * width * (width + 1) // 2
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def member(self, atoms: Ints) -> Ints: ...
+
+    def variables(self, atoms: Ints) -> Ints:
+        return self.unknown.first + self.member(atoms)
+
+    def column(self, atoms: Ints) -> Ints:
+        """The first of its member's moments that each atom takes."""
+        return np.zeros(len(atoms), int)
+
+    def weights(self, atoms: Ints) -> tuple[Floats, Ints]:
+        """A table, and the row of it by which each atom weights the moments from its `column` on."""
+        return UNIT, np.zeros(len(atoms), int)
+
+
+@record
+class Coordinates(Supplied):
+    """All the `width` moments of every member."""
+
+    unknown: Unknown
+    width: int
 
     @property
     def size(self) -> int:
         return self.unknown.axis.size * self.width
 
-    def variables(self, atoms: Ints) -> Ints:
-        return self.unknown.first + atoms // self.width
+    def member(self, atoms: Ints) -> Ints:
+        return atoms // self.width
+
+    def column(self, atoms: Ints) -> Ints:
+        return atoms % self.width
 
 
 @record
-class Projections:
+class Projections(Supplied):
     """table[row] . the moments of a member: `dot(w, x)`, or the statistics of a Conjugate model's `logp`."""
 
     unknown: Unknown
@@ -51,28 +76,11 @@ class Projections:
     def size(self) -> int:
         return len(self.members)
 
-    def variables(self, atoms: Ints) -> Ints:
-        return self.unknown.first + self.members[atoms]
+    def member(self, atoms: Ints) -> Ints:
+        return self.members[atoms]
 
-
-@record
-class ProcessValues:
-    """Each coordinate of a GP of unit sd, for each pair of a member and an input."""
-
-    unknown: Unknown
-    members: Ints
-    inputs: Floats
-
-    @property
-    def width(self) -> int:
-        return self.unknown.space.width
-
-    @property
-    def size(self) -> int:
-        return len(self.members) * self.width
-
-    def variables(self, atoms: Ints) -> Ints:
-        return self.unknown.first + self.members[atoms // self.width]
+    def weights(self, atoms: Ints) -> tuple[Floats, Ints]:
+        return self.table, self.rows[atoms]
 
 
 @record
@@ -127,30 +135,39 @@ class Quotients:
         return len(self.numerators)
 
 
-Supplied = Coordinates | Projections | ProcessValues | FeatureMeans
-Batch = Supplied | Extremes | Quotients
+AtomBatch = Supplied | FeatureMeans | Extremes | Quotients
+
+
+@record
+class Use:
+    """Some atoms of one batch: their numbers among all atoms, and within the batch."""
+
+    batch: Supplied
+    atoms: Ints
+    local: Ints
 
 
 @dataclass(eq=False)
 class Atoms:
     """Numbers the atoms of all batches in one sequence."""
 
-    starts: dict[Batch, int] = field(default_factory=dict)
+    starts: dict[AtomBatch, int] = field(default_factory=dict)
     size: int = 0
     by_unknown: dict[Unknown, Coordinates] = field(default_factory=dict)
 
-    def add(self, batch: Batch) -> int:
+    def add(self, batch: AtomBatch) -> int:
         self.starts[batch] = self.size
         self.size += batch.size
         return self.starts[batch]
 
-    def coordinates(self, unknown: Unknown, second: bool) -> tuple[Coordinates, int]:
+    def coordinates(self, unknown: Unknown, width: int) -> int:
+        """The number of the unknown's first coordinate."""
         if unknown not in self.by_unknown:
-            self.by_unknown[unknown] = Coordinates(unknown, second)
+            self.by_unknown[unknown] = Coordinates(unknown, width)
             self.add(self.by_unknown[unknown])
-        return self.by_unknown[unknown], self.starts[self.by_unknown[unknown]]
+        return self.starts[self.by_unknown[unknown]]
 
-    def split(self, atoms: Ints) -> Iterator[tuple[Batch, Ints, Ints]]:
+    def split(self, atoms: Ints) -> Iterator[tuple[AtomBatch, Ints, Ints]]:
         """Each batch that has some of the atoms, where those stand in `atoms`, and their numbers within it."""
         batches, starts = list(self.starts), np.fromiter(self.starts.values(), int)
         ends = np.searchsorted(starts, [atoms.min(initial=self.size), atoms.max(initial=0)], side="right") - 1
@@ -159,6 +176,13 @@ class Atoms:
             return
         for owner, at in grouped(np.searchsorted(starts, atoms, side="right") - 1):
             yield batches[owner], at, atoms[at] - starts[owner]
+
+    def uses(self, atoms: Ints) -> dict[Unknown, list[Use]]:
+        found: dict[Unknown, list[Use]] = {}
+        for batch, at, local in self.split(atoms):
+            if isinstance(batch, Supplied):
+                found.setdefault(batch.unknown, []).append(Use(batch, atoms[at], local))
+        return found
 
 
 def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:

@@ -14,7 +14,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Atoms, Batch, Extremes
+from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.text_keys import ramps
@@ -27,7 +27,7 @@ class Pieces:
     side: int = 1
 
 
-def placeholders(rows: Rows, atoms: Atoms, kind: type) -> Iterator[tuple[Batch, Ints, Ints]]:
+def placeholders(rows: Rows, atoms: Atoms, kind: type) -> Iterator[tuple[AtomBatch, Ints, Ints]]:
     """Each batch of a kind that the rows have, with its entries in their matrix and those atoms' numbers in it."""
     if any(isinstance(batch, kind) for batch in atoms.starts):
         yield from (found for found in atoms.split(rows.matrix.indices) if isinstance(found[0], kind))
@@ -53,11 +53,11 @@ def expanded(rows: Rows, atoms: Atoms) -> Pieces:
     return Pieces(rows, owners, side)
 
 
-def side_of(batch: Batch) -> int:
+def side_of(batch: AtomBatch) -> int:
     return batch.side if isinstance(batch, Extremes) else 1
 
 
-def substituted(rows: Rows, batch: Batch, entries: Ints, local: Ints, identity: Floats) -> tuple[Rows, Ints]:
+def substituted(rows: Rows, batch: AtomBatch, entries: Ints, local: Ints, identity: Floats) -> tuple[Rows, Ints]:
     """In each row, one of these entries replaced by each of its pieces in turn; and the row that each came from."""
     assert isinstance(batch, Extremes)
     having, first = np.unique(rows.entry_rows[entries], return_index=True)

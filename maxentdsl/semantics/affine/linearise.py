@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import cast
 
 import numpy as np
-from scipy import sparse
 
 from maxentdsl.errors import Span, SpecError, located
 from maxentdsl.semantics.affine import rows as affine
-from maxentdsl.semantics.affine.atoms import Atoms, Batch, Extremes, FeatureMeans, Quotients
-from maxentdsl.semantics.affine.leaves import linear_leaf, projected
+from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes, FeatureMeans, Quotients
 from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
-from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import multiply, operand, power
 from maxentdsl.semantics.values.vectors import pick
 from maxentdsl.semantics.variables.linearity import distributed, is_linear, passes
-from maxentdsl.semantics.variables.unknowns import Kind, Unknown, conditional, draw, expect, ratio_of, unknowns_in
+from maxentdsl.semantics.variables.unknowns import (
+    Unknown,
+    conditional,
+    draw,
+    expect,
+    only_tabulated,
+    ratio_of,
+    unknowns_in,
+)
 
 
 class Place(Enum):
@@ -59,10 +65,10 @@ class Lineariser:
             return self.through(node, place)
         if place is Place.CONSTRAINT:
             return self.placeholder(node)
-        if "unknown" in node.options and node.options["unknown"].kind is not Kind.TABULATED:
-            return linear_leaf(node, self.atoms)
+        if "unknown" in node.options and not (kind := node.options["unknown"].kind).tabulated:
+            return cast(Affine, kind.linearise(node, self.atoms))
         if place is Place.MODEL and node.operation is not draw:
-            tabulated = node.random and all(unknown.kind is Kind.TABULATED for unknown in unknowns_in(node))
+            tabulated = node.random and only_tabulated(node)
             hint = "To use the mean of this, put it in `E[...]`." if tabulated else "Use its natural arguments."
             raise SpecError("a model's arguments must be affine in the unknowns", hint=hint)
         return self.nonlinear(node)
@@ -83,7 +89,9 @@ class Lineariser:
         factor = operand(known if operation.bilinear else operation(number(1), known))
         if not operation.over:
             return affine.scaled(self(waiting, place), factor)
-        direct = None if place is Place.CONSTRAINT else projected(waiting, factor, self.atoms)
+        direct = None
+        if place is not Place.CONSTRAINT and applies(waiting, draw):
+            direct = waiting.options["unknown"].kind.projected(waiting, factor, self.atoms)
         return direct or components_summed(affine.scaled(self(waiting, place), factor))
 
     def nonlinear(self, node: Lazy) -> Affine:
@@ -91,40 +99,13 @@ class Lineariser:
         if has_ratio(node):
             raise SpecError("`ratio(x)` can only be bounded", hint="Write `lo <= ratio(x) <= hi`.")
         unknowns = unknowns_in(node)
-        if all(is_tabulable(unknown) for unknown in unknowns):
-            require_more_than_mean(unknowns)
-            return self.fresh(FeatureMeans(node, self.span), template_of(node))
-        factors = product_factors(node)
+        if all(unknown.kind.as_table(unknown) for unknown in unknowns):
+            require_tables(unknowns)
+            return self.fresh(FeatureMeans(node, self.span), enumerated(node.axes, dims_of(node)))
         if len(unknowns) > 1:
             names = " and ".join(f"`{unknown.name}`" for unknown in unknowns)
             raise SpecError(f"this combines the unknowns {names} in a way that is not linear, so it is not convex")
-        unknown = unknowns[0]
-        if unknown.kind in (Kind.PROCESS, Kind.CONJUGATE) or unknown.flat:
-            what = "is Flat, so it has only a mean" if unknown.flat else "can enter a constraint only linearly"
-            raise SpecError(f"`{unknown.name}` {what}, and this needs more")
-        if factors is None:
-            raise SpecError(f"only the first and second moments of `{unknown.name}` can be constrained")
-        limits.check(unknown.space.width, limits.SECOND_ORDER, "components with second moments")
-        require_more_than_mean(unknowns)
-        result = self.product(unknown, *(self(factor, Place.EXPECTATION) for factor in factors))
-        return components_summed(result) if node.operation.over else result
-
-    def product(self, unknown: Unknown, left: Affine, right: Affine) -> Affine:
-        """(a . z + a0) (b . z + b0), in the first and second moments of z."""
-        template, ids = aligned([left.ids, right.ids])
-        a, b = left.at(ids[0]), right.at(ids[1])
-        batch, start = self.atoms.coordinates(unknown, second=True)
-        rows, mine, theirs = a.entry_pairs(b)
-        members, at = np.divmod(np.array([a.matrix.indices[mine], b.matrix.indices[theirs]]) - start, batch.width)
-        width, low, high = unknown.space.width, at.min(0), at.max(0)
-        if (members[0] != members[1]).any():
-            raise SpecError(f"this multiplies two different members of `{unknown.name}`, which is not convex")
-        if (high >= width).any():
-            raise SpecError(f"only the first and second moments of `{unknown.name}` can be constrained")
-        columns = start + members[0] * batch.width + width + low * (2 * width - low - 1) // 2 + high
-        entries = (a.matrix.data[mine] * b.matrix.data[theirs], (rows, columns))
-        squares = Rows(sparse.csr_array(entries, shape=(len(a), self.atoms.size)), -a.constant * b.constant)
-        return Affine.shaped(template, squares + a * b.constant + b * a.constant)
+        return cast(Affine, unknowns[0].kind.nonlinear(unknowns[0], node, self))
 
     def placeholder(self, node: Lazy) -> Affine:
         """A node outside E that is not linear: an atom that the constraint will have to remove."""
@@ -162,7 +143,7 @@ class Lineariser:
         template, ids = aligned([part.ids for part in parts])
         return template, [part.at(each) for part, each in zip(parts, ids, strict=True)]
 
-    def fresh(self, batch: Batch, template: Array) -> Affine:
+    def fresh(self, batch: AtomBatch, template: Array) -> Affine:
         return Affine.shaped(template, Rows.of_atoms(self.atoms.add(batch) + np.arange(batch.size)))
 
 
@@ -179,19 +160,11 @@ def has_ratio(node: Lazy) -> bool:
     return any(applies(each, ratio_of) for each in walk(node))
 
 
-def template_of(node: Lazy) -> Array:
-    return enumerated(node.axes, dims_of(node))
-
-
-def is_tabulable(unknown: Unknown) -> bool:
-    scalar_normal = unknown.kind is Kind.NORMAL_MEAN and not unknown.space.dims and not unknown.flat
-    return scalar_normal or unknown.kind is Kind.TABULATED
-
-
-def require_more_than_mean(unknowns: list[Unknown]) -> None:
-    changed = [unknown for unknown in unknowns if unknown.kind is Kind.NORMAL_MEAN]
+def require_tables(unknowns: list[Unknown]) -> None:
+    """Makes tabulated variables of those that are not."""
+    changed = [unknown for unknown in unknowns if not unknown.kind.tabulated]
     for unknown in changed:
-        unknown.beyond_mean = True
+        unknown.kind = unknown.kind.as_table(unknown) or unknown.kind
     if changed:
         raise KindChanged
 

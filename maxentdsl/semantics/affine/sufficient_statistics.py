@@ -15,7 +15,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Atoms, Projections, grouped
+from maxentdsl.semantics.affine.atoms import UNIT, Atoms, Projections, Supplied, grouped
 from maxentdsl.semantics.affine.rows import Rows
 
 FAR = 30.0  # the mean, in standard deviations, beyond which the cost's Hessian would lose digits that matter
@@ -25,7 +25,7 @@ INDEPENDENT = 1e-13  # the share of a column that must lie outside the others' s
 
 
 @record
-class Sample:
+class NormalSample:
     """`information` has a row for each component of `y`. `precision` has the row numbers of each observation's P."""
 
     y: Floats
@@ -33,13 +33,13 @@ class Sample:
     information: Rows
     precision: Ints
 
-    def take(self, at: Ints) -> Sample:
+    def take(self, at: Ints) -> NormalSample:
         components = self.y[0].size
         rows = self.information[(at[:, None] * components + np.arange(components)).ravel()]
-        return Sample(self.y[at], self.weights[at], rows, self.precision[at])
+        return NormalSample(self.y[at], self.weights[at], rows, self.precision[at])
 
 
-def restated(sample: Sample, precisions: Rows, atoms: Atoms) -> Sample:
+def restated(sample: NormalSample, precisions: Rows, atoms: Atoms) -> NormalSample:
     """The sample itself, if nothing is gained."""
     count, d = len(sample.y), sample.y[0].size
     least = max(POOLED_FROM // (d + d * d) ** 2, 2 * (d + 1))
@@ -55,7 +55,7 @@ def restated(sample: Sample, precisions: Rows, atoms: Atoms) -> Sample:
     for key, at in grouped(np.where(shared, group, -1)):
         part = sample.take(at)
         parts.append(_centred(part, precisions) if key < 0 else _pooled(part, precisions, atoms))
-    return Sample(
+    return NormalSample(
         np.concatenate([part.y for part in parts]),
         np.concatenate([part.weights for part in parts]),
         Rows.stack([part.information for part in parts]),
@@ -63,7 +63,7 @@ def restated(sample: Sample, precisions: Rows, atoms: Atoms) -> Sample:
     )
 
 
-def _centre(sample: Sample) -> Floats:
+def _centre(sample: NormalSample) -> Floats:
     """The mean, in the components where it is far from 0. One with no spread needs its size for a scale."""
     y = sample.y.reshape(len(sample.y), -1)
     mean = np.average(y, axis=0, weights=sample.weights)
@@ -71,22 +71,24 @@ def _centre(sample: Sample) -> Floats:
     return np.where((np.abs(mean) > FAR * spread) & (spread > 1e-13 * np.abs(mean)), mean, 0)
 
 
-def _centred(sample: Sample, precisions: Rows) -> Sample:
+def _centred(sample: NormalSample, precisions: Rows) -> NormalSample:
     if not (centre := _centre(sample)).any():
         return sample
-    return _shifted(Sample(sample.y - centre, sample.weights, sample.information, sample.precision), centre, precisions)
+    return _shifted(
+        NormalSample(sample.y - centre, sample.weights, sample.information, sample.precision), centre, precisions
+    )
 
 
-def _shifted(sample: Sample, centre: Floats, precisions: Rows) -> Sample:
+def _shifted(sample: NormalSample, centre: Floats, precisions: Rows) -> NormalSample:
     """With h - P centre for h."""
     count, d = len(sample.information), len(centre)
     entries = np.tile(-centre, count), sample.precision.ravel(), np.arange(count + 1) * d
     times = sparse.csr_array(entries, shape=(count, len(precisions)))
     information = sample.information + Rows(times @ precisions.matrix, times @ precisions.constant)
-    return Sample(sample.y, sample.weights, information, sample.precision)
+    return NormalSample(sample.y, sample.weights, information, sample.precision)
 
 
-def _pooled(sample: Sample, precisions: Rows, atoms: Atoms) -> Sample:
+def _pooled(sample: NormalSample, precisions: Rows, atoms: Atoms) -> NormalSample:
     """Observations of equal weight, as few as the rank of (1, y, h), with the same means and sums of squares."""
     (count, d), total, centre = sample.y.shape, sample.weights.sum(), _centre(sample)
     roots, y = np.sqrt(sample.weights / total), sample.y - centre
@@ -102,7 +104,7 @@ def _pooled(sample: Sample, precisions: Rows, atoms: Atoms) -> Sample:
     rows = sample.information
     parts = [rows[np.arange(count) * d + k] for k in range(d)]
     mixed = Rows.stack([_mixed(mix, part) for part in parts])[np.arange(size * d).reshape(d, size).T.ravel()]
-    pool = Sample(mix @ y, np.full(size, total / size), mixed, sample.precision[:size])
+    pool = NormalSample(mix @ y, np.full(size, total / size), mixed, sample.precision[:size])
     return _shifted(pool, centre, precisions) if centre.any() else pool
 
 
@@ -118,11 +120,8 @@ def _ingredients(information: Rows, d: int, atoms: Atoms) -> Iterator[Floats]:
     yield information.constant.reshape(count, d)
     observation, component = np.divmod(information.entry_rows, d)
     for batch, positions, local in atoms.split(matrix.indices):
-        # An atom that is not a row of a table is its own unknown, with a table of one 1.
-        if isinstance(batch, Projections):
-            sources, table, rows = batch.members[local], batch.table, batch.rows[local]
-        else:
-            sources, table, rows = local, np.ones((1, 1)), 0 * local
+        table, rows = batch.weights(local) if isinstance(batch, Supplied) else (UNIT, 0 * local)
+        sources = batch.members[local] if isinstance(batch, Projections) else local  # the unknowns that the rows weight
         for _, at in grouped(sources * d + component[positions]):
             entries = matrix.data[positions[at]], (observation[positions[at]], rows[at])
             yield sparse.csr_array(entries, shape=(count, len(table))) @ table

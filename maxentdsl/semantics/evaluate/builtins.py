@@ -16,9 +16,9 @@ from maxentdsl.semantics.evaluate import queries
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, scalar
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
+from maxentdsl.semantics.evaluate.kernels import kernel_function
 from maxentdsl.semantics.evaluate.models import FamilyName
 from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
-from maxentdsl.semantics.evaluate.priors import ConjugateModel, Flat, GaussianProcess, Weights, kernel_function
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.posterior import summaries
@@ -170,9 +170,6 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "rownum": rownum,
     "interval": interval,
     "symmetric": lambda d: Space((Labels(size(d, "a dimension", math.isqrt(limits.DIMENSION))),) * 2),
-    "Weights": Weights.of,
-    "GP": GaussianProcess.of,
-    "Conjugate": ConjugateModel.of,
 }
 SPECIAL: dict[str, Callable[..., Value]] = {
     **{name: reduction(name) for name in reductions.REDUCTIONS},
@@ -199,5 +196,4 @@ BUILTINS: dict[str, Value] = {
     "pi": number(math.pi),
     "inf": number(math.inf),
     "reals": Reals(),
-    "Flat": Flat(),
 }

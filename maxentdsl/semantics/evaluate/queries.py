@@ -10,7 +10,7 @@ import numpy as np
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
-from maxentdsl.semantics.evaluate.handles import Handle, members_of
+from maxentdsl.semantics.evaluate.handles import members_of
 from maxentdsl.semantics.evaluate.models import Model
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
@@ -143,8 +143,6 @@ def multiplier(scope: Scope, constraint: tree.Expr) -> Value:
 
 def logp(scope: Scope, model: tree.Expr, y: tree.Expr) -> Value:
     distribution, value = evaluate(model, scope), evaluate(y, scope)
-    if isinstance(distribution, Handle):
-        return distribution.logp(value)
     if not isinstance(distribution, Model):
         raise SpecError(f"`logp` needs a model, and this is {describe(distribution)}", model.span)
     return distribution.logp(value, scope)

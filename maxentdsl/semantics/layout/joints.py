@@ -19,6 +19,7 @@ from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import DataError, Span, SpecError, located
 from maxentdsl.problem.blocks.continuum import Continuum, Line, prior_fit
 from maxentdsl.problem.blocks.continuum import Finite as FiniteCoordinate
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound, Shards
 from maxentdsl.problem.operators.features import Features
@@ -42,7 +43,7 @@ from maxentdsl.semantics.variables.tabulate import (
     sample,
     tabulate,
 )
-from maxentdsl.semantics.variables.unknowns import Density, Finite, Interval, Variable
+from maxentdsl.semantics.variables.unknowns import Finite, Interval, LogPrior, Variable
 
 SMALL = 50_000  # entries up to which indicators are faster dense
 GRID = 500  # what a continuous coordinate counts for in the size of a joint
@@ -103,7 +104,7 @@ def check_size(variables: Sequence[Variable]) -> None:
         limits.check(outcomes, limits.JOINT, f"joint outcomes of {names}", "Sums split: `E[a + b]` joins nothing.")
 
 
-def density_of(variable: Variable) -> tuple[Density, int] | None:
+def density_of(variable: Variable) -> tuple[LogPrior, int] | None:
     for density in variable.unknown.densities:
         at = np.flatnonzero(density.members == variable.member)
         if len(at):
@@ -182,8 +183,9 @@ class Joint:
     @property
     def prior_state(self) -> tuple[Floats, Mapping[str, Floats]]:
         """The natural parameter and the state at which the block is its prior."""
-        block = self.block
-        return prior_fit(block) if isinstance(block, Continuum) else (block.start(), block.state(block.start()))
+        if not self.finite:
+            return prior_fit(self.continuum)
+        return self.tabulated.start(), self.tabulated.state(self.tabulated.start())
 
     def log_prior(self, points: Points) -> Floats:
         logs = np.full(points.axis.size, self.prior_offset)
@@ -262,12 +264,18 @@ class Joint:
                 table.marks.checked()
         return self.outcomes(points, tables, self.log_prior(points))
 
+    @property
+    def block(self) -> Block:
+        return self.tabulated if self.finite else self.continuum
+
     @cached_property
-    def block(self) -> Tabulated | Continuum:
+    def tabulated(self) -> Tabulated:
+        _ = self.remarks
+        return Tabulated(self.name, self.tables.derive(itemgetter(0)), len(self.priors) == len(self.variables))
+
+    @cached_property
+    def continuum(self) -> Continuum:
         normalise = len(self.priors) == len(self.variables)
-        if self.finite:
-            _ = self.remarks
-            return Tabulated(self.name, self.tables.derive(itemgetter(0)), normalise)
         found = list(map(density_of, self.variables))
         anchors = tuple(tuple(d[0].anchors[d[1]]) if d and d[0].anchors is not None else None for d in found)
         size = sum(len(each.rows) for each in self.features)

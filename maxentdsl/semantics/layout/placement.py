@@ -4,51 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import SpecError, located
-from maxentdsl.problem.blocks.gaussian import Gaussian
-from maxentdsl.problem.blocks.process import KernelSpace, Process
-from maxentdsl.problem.blocks.protocol import Block, NormalMean
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Atoms, Coordinates, FeatureMeans, ProcessValues, Projections, grouped
+from maxentdsl.semantics.affine.atoms import Atoms, FeatureMeans, Projections, Supplied, grouped
+from maxentdsl.semantics.layout.homes import Home, shifted
 from maxentdsl.semantics.layout.joints import FeatureSet, Joint, RatioLimit, check_size
 from maxentdsl.semantics.variables.tabulate import restricted
 from maxentdsl.semantics.variables.unknowns import (
-    ConjugatePrior,
-    Kind,
-    ProcessPrior,
     Unknown,
     Variable,
     variables_numbered,
 )
-
-MANY = 32  # members of a Normal family in one part, beyond which they share a block
-
-
-@record
-class Home:
-    """A variable's block (for a GP, one for each coordinate), and where its coordinates start in it."""
-
-    blocks: tuple[Block, ...]
-    offset: int = 0
-
-
-def own_home(variable: Variable, space: KernelSpace | None = None) -> Home:
-    """The blocks of a variable that is not tabulated and shares none."""
-    unknown, name, width = variable.unknown, variable.name, variable.unknown.space.width
-    if isinstance(unknown.prior, ConjugatePrior):
-        return Home((unknown.prior.blocks[variable.member],))
-    if isinstance(unknown.prior, ProcessPrior):
-        space = space or KernelSpace(unknown.prior.kernels[variable.member], np.zeros((0, unknown.input_length or 1)))
-        return Home(tuple(Process(name, space) for _ in range(width)))
-    if unknown.kind is Kind.GAUSSIAN:
-        return Home((Gaussian(name, width, (np.zeros(width), np.eye(width)) if unknown.prior else None),))
-    return Home((NormalMean(name, width, unknown.flat),))
 
 
 def components(size: int, edges: Sequence[tuple[Ints, Ints]]) -> Ints:
@@ -72,7 +45,7 @@ class Layout:
     used: Ints  # the atoms that some term has, rising
     blocks: list[Block] = field(default_factory=list)
     joints: dict[Variable, Joint] = field(default_factory=dict)
-    homes: dict[Variable, Home] = field(default_factory=dict)
+    homes: dict[Unknown, Home] = field(default_factory=dict)
     remarks: dict[int, str] = field(default_factory=dict)  # by atom
     links: list[tuple[Ints, Ints]] = field(default_factory=list)  # variables that meet in an expectation
 
@@ -81,7 +54,7 @@ class Layout:
         self.variable_of, self.block_of, self.column_of = np.zeros((3, self.atoms.size), int)
         self.batches = [(batch, self.used[at], local) for batch, at, local in self.atoms.split(self.used)]
         for batch, atoms, local in self.batches:
-            assert isinstance(batch, Coordinates | Projections | ProcessValues | FeatureMeans)
+            assert isinstance(batch, Supplied | FeatureMeans)
             self.variable_of[atoms] = batch.variables(local)
             if isinstance(batch, FeatureMeans) and batch.meeting.shape[1] > 1:
                 self.link(batch, batch.meeting[local // batch.width])
@@ -97,61 +70,21 @@ class Layout:
     def place(self, part_of: Ints, ratio_limits: Sequence[RatioLimit]) -> None:
         """Makes the blocks, given the independent part to which each variable belongs."""
         self.place_tabulated(ratio_limits)
-        self.first_block, self.offset = np.zeros((2, self.size), int)
-        for unknown in self.unknowns:
-            if unknown.kind is Kind.TABULATED:
-                continue
-            keys = part_of[unknown.first : unknown.first + unknown.axis.size]
-            if isinstance(unknown.prior, ProcessPrior):
-                kernels = {kernel: code for code, kernel in enumerate(unknown.prior.kernels)}
-                keys = np.array([kernels[kernel] for kernel in unknown.prior.kernels]) + keys * len(keys)
+        uses = self.atoms.uses(self.used)
+        for unknown in (each for each in self.unknowns if not each.kind.tabulated):
+            own, parts = uses.get(unknown, []), part_of[unknown.first : unknown.first + unknown.axis.size]
             with located(unknown.span):
-                for _, members in grouped(keys):
-                    self.place_members(unknown, members)
-        for batch, atoms, local in self.batches:
-            variables = self.variable_of[atoms]
-            if isinstance(batch, Coordinates | Projections):
-                self.block_of[atoms] = self.first_block[variables]
-                self.column_of[atoms] = self.offset[variables] + (
-                    local % batch.width if isinstance(batch, Coordinates) else 0
-                )
-            elif isinstance(batch, ProcessValues):
-                self.block_of[atoms] = self.first_block[variables] + local % batch.width
-
-    def place_members(self, unknown: Unknown, members: Ints) -> None:
-        variables, width = [Variable(unknown, member) for member in members.tolist()], unknown.space.width
-        if unknown.kind is Kind.NORMAL_MEAN and len(members) > MANY:
-            block = NormalMean(unknown.name, width * len(members), unknown.flat)
-            self.homes |= {variable: Home((block,), k * width) for k, variable in enumerate(variables)}
-            self.first_block[unknown.first + members] = len(self.blocks)
-            self.offset[unknown.first + members] = np.arange(len(members)) * width
-            self.blocks.append(block)
-            return
-        space = self.kernel_space(unknown, members) if unknown.kind is Kind.PROCESS else None
-        for variable in variables:
-            self.homes[variable], self.first_block[variable.number] = own_home(variable, space), len(self.blocks)
-            self.blocks += self.homes[variable].blocks
-
-    def kernel_space(self, unknown: Unknown, members: Ints) -> KernelSpace | None:
-        """The distinct inputs at which the problem takes any of these members."""
-        assert isinstance(unknown.prior, ProcessPrior)
-        found = []
-        for batch, atoms, local in self.batches:
-            if isinstance(batch, ProcessValues) and batch.unknown is unknown:
-                mine = np.isin(batch.members[local // batch.width], members)
-                found.append((atoms[mine], batch.inputs[local[mine] // batch.width]))
-        if not found:
-            return None
-        atoms, inputs = (np.concatenate(each) for each in zip(*found, strict=True))
-        records = np.ascontiguousarray(inputs + 0.0).view(f"V{8 * inputs.shape[1]}").ravel()
-        _, first, self.column_of[atoms] = np.unique(records, return_index=True, return_inverse=True)
-        return KernelSpace(unknown.prior.kernels[members[0]], inputs[first])
+                home = self.homes[unknown] = unknown.kind.home(unknown, own, parts)
+            for use in own:
+                positions, self.column_of[use.atoms] = home.locate(use)
+                self.block_of[use.atoms] = len(self.blocks) + positions
+            self.blocks += home.blocks
 
     def place_tabulated(self, ratio_limits: Sequence[RatioLimit]) -> None:
         joint_of, by_number = components(self.size, self.links), {}
         for key, numbers in grouped(joint_of):
             variables = tuple(variables_numbered(numbers.tolist(), self.unknowns))
-            if variables[0].unknown.kind is Kind.TABULATED:
+            if variables[0].unknown.kind.tabulated:
                 by_number[key] = Joint(variables)
                 self.joints |= dict.fromkeys(variables, by_number[key])
         for limit in ratio_limits:
@@ -200,14 +133,10 @@ class Layout:
         pieces: list[Sparse] = []
         for batch, at, local in batches:
             start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
-            table, rows = (
-                (batch.table, batch.rows[local]) if isinstance(batch, Projections) else (np.ones((1, 1)), 0 * local)
-            )
+            table, rows = cast(Supplied, batch).weights(local)
             if table.shape[1] < block.size:
                 columns[at] = start + np.arange(len(at))
-                indices = (offsets[:, None] + np.arange(table.shape[1])).ravel()
-                entries = (table[rows].ravel(), indices, np.arange(len(at) + 1) * table.shape[1])
-                pieces.append(sparse.csr_array(entries, shape=(len(at), block.size)))
+                pieces.append(shifted(table[rows], offsets, block.size))
                 continue
             if len(rows) < len(table):
                 needed, rows = np.unique(rows, return_inverse=True)

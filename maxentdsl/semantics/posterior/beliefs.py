@@ -7,16 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maxentdsl.errors import SpecError
-from maxentdsl.problem.blocks.gaussian import Gaussian
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import BlockFit, Fit, Spread
 from maxentdsl.semantics.layout.assembly import Assembly
+from maxentdsl.semantics.layout.homes import Home
 from maxentdsl.semantics.layout.joints import Joint
-from maxentdsl.semantics.layout.placement import Home, own_home
 from maxentdsl.semantics.posterior.laws import Law
-from maxentdsl.semantics.variables.unknowns import Kind, Variable
+from maxentdsl.semantics.variables.unknowns import Kind, Unknown, Variable
 
 
 @dataclass(eq=False)
@@ -24,7 +21,8 @@ class Beliefs:
     """The priors."""
 
     laws: dict[Joint | Variable, Law] = field(default_factory=dict, init=False)
-    homes: dict[tuple[Variable, Kind], Home] = field(default_factory=dict, init=False)
+    homes: dict[tuple[Unknown, Kind, object], Home] = field(default_factory=dict, init=False)
+    fits: dict[Block, BlockFit] = field(default_factory=dict, init=False)
 
     def law(self, variable: Variable) -> Law:
         if variable not in self.laws:
@@ -33,26 +31,21 @@ class Beliefs:
             self.laws[variable] = Law(joint, *joint.prior_state)
         return self.laws[variable]
 
-    def home(self, variable: Variable) -> Home:
-        unknown = variable.unknown
+    def home(self, unknown: Unknown) -> Home:
         unknown.prior_used = True
-        if unknown.flat or unknown.prior is None:
-            raise SpecError(f"`{variable.name}` has no proper prior, so it has no prior expectations")
-        return self.homes.setdefault((variable, unknown.kind), own_home(variable))
+        key = unknown, unknown.kind, unknown.domain  # both may still change
+        if key not in self.homes:
+            home = unknown.kind.home(unknown, [], np.zeros(unknown.axis.size, int))
+            home.require_prior()
+            self.fits |= {block: home.prior_fit(block) for block in home.blocks}
+            self.homes[key] = home
+        return self.homes[key]
 
     def fit_of(self, block: Block) -> BlockFit:
-        zero = np.zeros(block.size)
-        if isinstance(block, Process):
-            return block.fit_dual(zero, zero)
-        return BlockFit(block.tilt(zero).mean if isinstance(block, Curved) else zero, zero, 0.0)
+        return self.fits[block]
 
-    def spread(self, block: Block) -> Spread | None:
-        """None if the block's whitened coordinates are independent of all others, with variance 1."""
-        if isinstance(block, Gaussian):
-            return Spread((block,), block.distribution(self.fit_of(block).theta)[1])
-        if isinstance(block, NormalMean) and block.flat:
-            raise SpecError(f"`{block.name}` is Flat and nothing observes it, so only its mean is determined")
-        return None
+    def spread(self, home: Home, block: Block) -> Spread | None:
+        return home.spread(block, self.fit_of, lambda _: None)
 
 
 @dataclass(eq=False)
@@ -73,14 +66,14 @@ class Fitted(Beliefs):
             self.laws[joint] = Law(joint, found.theta, found.state)
         return self.laws[joint]
 
-    def home(self, variable: Variable) -> Home:
-        return self.assembly.layout.homes[variable]
+    def home(self, unknown: Unknown) -> Home:
+        return self.assembly.layout.homes[unknown]
 
     def fit_of(self, block: Block) -> BlockFit:
         return self.fit.blocks[block]
 
-    def spread(self, block: Block) -> Spread | None:
+    def spread(self, home: Home, block: Block) -> Spread | None:
         if block not in self.spreads:
-            found = (None if isinstance(block, Gaussian) else self.curvature(block)) or super().spread(block)
+            found = home.spread(block, self.fit_of, self.curvature)
             self.spreads |= dict.fromkeys(found.blocks if found else [block], found)
         return self.spreads[block]

@@ -36,7 +36,7 @@ from maxentdsl.semantics.values.vectors import along, collect, inner
 from maxentdsl.semantics.variables.linearity import distributed, meeting, passes
 from maxentdsl.semantics.variables.partitioned_quantiles import weighted_quantiles
 from maxentdsl.semantics.variables.tabulate import dense, restricted
-from maxentdsl.semantics.variables.unknowns import Kind, conditional, expect, unknowns_in, variables_numbered
+from maxentdsl.semantics.variables.unknowns import conditional, expect, only_tabulated, unknowns_in, variables_numbered
 
 BATCH = 16  # iterations that share a quadrature rule, which is split at the kinks of all
 SLACK = 1e-9  # by which a solved probability may fall short of a quantile's level
@@ -60,10 +60,10 @@ class Expectations:
             return operand(
                 node.rebuilt([self.mean(each) if isinstance(each, Lazy) else each for each in node.arguments])
             )
-        unknowns, factors = unknowns_in(node), product_factors(node)
+        factors = product_factors(node)
         if factors and self.independent(*factors):
             return operand((node.operation if node.operation.bilinear else multiply)(*map(self.mean, factors)))
-        if all(unknown.kind is Kind.TABULATED for unknown in unknowns):
+        if only_tabulated(node):
             return self.integrated(node)
         if "unknown" in node.options:
             return mean_of(node, self.beliefs)
@@ -82,16 +82,15 @@ class Expectations:
 
     def independent(self, left: Value, right: Value) -> bool:
         """Whether the two share no unknown and no joint, and one of them is wholly tabulated."""
-        sides = [unknowns_in(left), unknowns_in(right)]
-        wholly_tabulated = any(all(unknown.kind is Kind.TABULATED for unknown in side) for side in sides)
-        return wholly_tabulated and not set(sides[0]) & set(sides[1]) and not self.laws_in(left) & self.laws_in(right)
+        apart = not set(unknowns_in(left)) & set(unknowns_in(right))
+        return any(map(only_tabulated, (left, right))) and apart and not self.laws_in(left) & self.laws_in(right)
 
     def laws_in(self, value: Value) -> set[Law]:
         if not isinstance(value, Lazy):
             return set()
         numbers = np.unique(meeting(value))
         variables = variables_numbered(numbers[numbers >= 0].tolist(), unknowns_in(value))
-        return {self.beliefs.law(variable) for variable in variables if variable.unknown.kind is Kind.TABULATED}
+        return {self.beliefs.law(variable) for variable in variables if variable.unknown.kind.tabulated}
 
     def groups(self, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
         """The node's iterations, in groups that involve the same laws."""
@@ -150,7 +149,7 @@ class Expectations:
 
     def pairwise_independent(self, node: Lazy, axis: Axis) -> bool:
         """Whether each iteration of the axis has tabulated variables of laws that no other has."""
-        if node.axes != (axis,) or any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(node)):
+        if node.axes != (axis,) or not only_tabulated(node):
             return False
         uses = [law for laws, iterations in self.groups(node) for law in laws * min(len(iterations), 2)]
         return len(set(uses)) == len(uses)
@@ -173,7 +172,7 @@ class Expectations:
                     self.quantile(component, level) if isinstance(component, Lazy) else self.quantile(node, component)
                 )
                 return operand(collect(found, axis=axis, labels=dims_of(value)[0]))
-        if any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(node)):
+        if not only_tabulated(node):
             node = standardised(node, self.mean, self.beliefs)
         others = tuple(axis for axis in level.axes if axis not in node.axes)
         levels = level.flat((*node.axes, *others)).reshape(count(node.axes), count(others))

@@ -73,17 +73,14 @@ class Law:
             return log_ratio(self.theta, self.state, outcomes)
 
     def log_density(self, coordinates: Floats) -> Floats:
-        block = self.joint.block
-        if isinstance(block, Continuum):
-            return fitted_log_density(block, self.theta, self.state, coordinates)
+        if not self.joint.finite:
+            return fitted_log_density(self.joint.continuum, self.theta, self.state, coordinates)
         logs: Floats = self.log_probabilities.reshape(self.joint.shape)[tuple(coordinates.astype(int))]
         return logs
 
     def nodes(self, integrands: Sequence[Value] = ()) -> tuple[Floats, Floats, Floats]:
         """Coordinates, log weights and log densities of a rule that is accurate for the integrands."""
-        block = self.joint.block
-        assert isinstance(block, Continuum)
-        return adapted(self.joint, block, self.theta, self.state, integrands)
+        return adapted(self.joint, self.joint.continuum, self.theta, self.state, integrands)
 
     @cached_property
     def anchors(self) -> list[tuple[float, float] | None]:

@@ -30,13 +30,13 @@ from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite
 from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply, operand
 from maxentdsl.semantics.variables.linearity import is_linear
 from maxentdsl.semantics.variables.tabulate import restricted, sample, tabulate
-from maxentdsl.semantics.variables.unknowns import Finite, Kind, conditional, expect, unknowns_in
+from maxentdsl.semantics.variables.unknowns import Finite, conditional, expect, only_tabulated
 
 TABLES_ONLY = "`se` is for expectations over reweighted tables, one table in each term"
 
 
 @record
-class Sample:
+class WeightedValues:
     """A reweighted table, with the values (estimates, rows) whose means are estimated."""
 
     law: Law
@@ -93,14 +93,14 @@ def first_order(estimate: Value, expectations: Expectations) -> Value:
 
 def standard_error(value: Value, cluster: Value | None, beliefs: Beliefs) -> Array:
     """Independent tables add their variances."""
-    if not isinstance(value, Lazy) or any(unknown.kind is not Kind.TABULATED for unknown in unknowns_in(value)):
+    if not isinstance(value, Lazy) or not only_tabulated(value):
         raise SpecError(TABLES_ONLY, hint="Write `se(unit.score)` for the standard error of `E[unit.score]`.")
     ids, values = tabulated(value, beliefs)
     size = ids.data.max(initial=-1) + 1
     if not size:
         return replace(ids, data=ids.data.astype(float))
     terms = coupled(values, beliefs) if isinstance(beliefs, Fitted) else []
-    samples: dict[Block, Sample] = {law.joint.block: Sample(law, each) for law, each in values.items()}
+    samples: dict[Block, WeightedValues] = {law.joint.block: WeightedValues(law, each) for law, each in values.items()}
     slopes = regression(samples, terms, beliefs)
     variance = sum(variance_of(each.influences(slopes[block]), each.law, cluster) for block, each in samples.items())
     return replace(ids, data=np.asarray(np.sqrt(variance)[ids.data]))
@@ -151,33 +151,35 @@ def coupled(values: dict[Law, Floats], fitted: Fitted) -> list[Term]:
 
 
 def compliances(term: Term, multipliers: Floats) -> tuple[Mask, Floats]:
-    """The rows whose multipliers respond, and how far each gives way for a unit of its multiplier."""
+    """The rows whose multipliers respond, and the miss of each for a unit of its multiplier."""
     cost = term.cost
     if isinstance(cost, Likelihood) or (isinstance(cost, Bounds) and (cost.groups is not None or cost.side > 1)):
         raise SpecError(f"`se` cannot take account of {term.origin.name}")
     if not isinstance(cost, Bounds):
         return np.zeros(term.size, bool), np.zeros(term.size)
-    load = np.abs(multipliers)
-    active = (cost.lower == cost.upper) | (load > 0)
+    size = np.abs(multipliers)
+    active = (cost.lower == cost.upper) | (size > 0)
     if cost.penalty is None:
         return active, np.zeros(term.size)
     price, stiffness, barrier = cost.penalty.coefficients()
     with np.errstate(all="ignore"):
-        curvature = stiffness + np.nan_to_num(barrier / cost.penalty.slack(load) ** 2)
-        return active & ((curvature > 0) | (load < price * (1 - 1e-9))), np.where(curvature > 0, 1 / curvature, 0)
+        curvature = stiffness + np.nan_to_num(barrier / cost.penalty.slack(size) ** 2)
+        return active & ((curvature > 0) | (size < price * (1 - 1e-9))), np.where(curvature > 0, 1 / curvature, 0)
 
 
-def regression(samples: dict[Block, Sample], terms: list[Term], beliefs: Beliefs) -> dict[Block, Floats]:
+def regression(samples: dict[Block, WeightedValues], terms: list[Term], beliefs: Beliefs) -> dict[Block, Floats]:
     """For each table, the slopes (features, estimates) of its values on the active constraints."""
     if not terms or not isinstance(beliefs, Fitted):
         return {block: np.zeros((each.features.size, len(each.values))) for block, each in samples.items()}
-    active, give = map(np.concatenate, zip(*(compliances(t, beliefs.fit.multipliers[t]) for t in terms), strict=True))
+    active, compliance = map(
+        np.concatenate, zip(*(compliances(t, beliefs.fit.multipliers[t]) for t in terms), strict=True)
+    )
 
     def design(block: Block) -> Sparse:
         parts = [t.designs[block].mix if block in t.designs else sparse.csr_array((t.size, block.size)) for t in terms]
         return sparse.vstack(parts, format="csr")[active]
 
-    designs, gram, cross = {block: design(block) for block in samples}, np.diag(give[active]), 0.0
+    designs, gram, cross = {block: design(block) for block in samples}, np.diag(compliance[active]), 0.0
     for block, each in samples.items():
         own, with_values = each.covariances()
         gram, cross = gram + designs[block] @ own @ designs[block].T, cross + designs[block] @ with_values

@@ -14,7 +14,7 @@ from maxentdsl.semantics.values.array import Array, Axis, number, sizes, union
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite, walk
 from maxentdsl.semantics.values.pointwise import add, multiply, power
 from maxentdsl.semantics.values.vectors import collect, pick
-from maxentdsl.semantics.variables.unknowns import Density, Kind, auxiliary, draw, unknowns_in
+from maxentdsl.semantics.variables.unknowns import LogPrior, auxiliary, draw, unknowns_in
 
 MOST_PARTS = 20
 
@@ -24,7 +24,7 @@ def standard_normal(rank: int) -> Lazy:
     unknown = auxiliary("a Normal unknown", span, rank=rank)
     leaf = draw(Array(np.asarray(0)), unknown=unknown)
     log = add(multiply(number(-0.5), power(leaf, number(2))), number(-math.log(2 * math.pi) / 2))
-    unknown.densities.append(Density(np.zeros(1, int), Axis(1), log, span, np.array([[0.0, 1.0]])))
+    unknown.densities.append(LogPrior(np.zeros(1, int), Axis(1), log, span, np.array([[0.0, 1.0]])))
     return leaf
 
 
@@ -34,7 +34,7 @@ STANDARD = (standard_normal(1), standard_normal(2))
 def standardised(node: Lazy, mean: Callable[[Value], Array], beliefs: Beliefs) -> Lazy:
     """Each largest linear part becomes its mean plus its loadings on the standard variables."""
     for unknown in unknowns_in(node):
-        if unknown.kind is Kind.CONJUGATE:
+        if not (unknown.kind.tabulated or unknown.kind.normal):
             raise SpecError(f"of the Conjugate model `{unknown.name}`, only the mean of `logp` is available")
     if dims_of(node):
         axis, labels = Axis(dims_of(node)[0].size), dims_of(node)[0]

@@ -12,7 +12,6 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.special import rel_entr
-from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Shards
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.affine.atoms import grouped
@@ -22,13 +21,13 @@ from maxentdsl.semantics.posterior.laws import Law, marginal, marginal_log_densi
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, sizes, union, unravel
 from maxentdsl.semantics.values.faults import merge, recoded
 from maxentdsl.semantics.values.frames import Frame, Row
-from maxentdsl.semantics.values.graph import Value, describe, dims_of, lift, operation
+from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, lift, operation
 from maxentdsl.semantics.values.pointwise import compute, equal, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import along, collect, pick
 from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.tabulate import Points, outcome
-from maxentdsl.semantics.variables.unknowns import Finite, Kind, NormalPrior, Unknown, Variable, draw
+from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, draw
 
 Summary = Callable[[Sequence[Variable], Beliefs, Beliefs], float]
 
@@ -70,9 +69,9 @@ def log_densities(law: Law, kept: list[int]) -> tuple[Floats, Floats, Floats]:
 def normal_moments(variable: Variable, beliefs: Beliefs) -> tuple[Floats, Floats]:
     """The mean and covariance of a Normal variable's free components."""
     unknown = variable.unknown
-    if unknown.kind in (Kind.PROCESS, Kind.CONJUGATE):
+    value = unknown.kind.value(unknown, Array(np.asarray(variable.member)))
+    if not isinstance(value, Lazy):
         raise SpecError(f"`{unknown.name}` has no density; `kl` is available for it")
-    value: Value = draw(Array(np.asarray(variable.member)), unknown=unknown)
     side = [dim.size for dim in unknown.space.dims]
     positions = np.triu_indices(side[0]) if len(side) == 2 else [np.arange(size) for size in side]
     axis = Axis(unknown.space.width)
@@ -84,7 +83,7 @@ def normal_moments(variable: Variable, beliefs: Beliefs) -> tuple[Floats, Floats
 
 
 def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
-    if variables[0].unknown.kind is not Kind.TABULATED:
+    if not variables[0].unknown.kind.tabulated:
         covariances = [normal_moments(variable, beliefs)[1] for variable in variables]
         return sum(float(np.linalg.slogdet(2 * math.pi * math.e * each)[1]) for each in covariances) / 2
     total = 0.0
@@ -98,8 +97,10 @@ def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) ->
 
 
 def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
-    if variables[0].unknown.kind is not Kind.TABULATED:
-        return sum(own_divergence(variable, beliefs) for variable in variables)
+    if not variables[0].unknown.kind.tabulated:
+        return beliefs.home(variables[0].unknown).divergence(
+            np.array([each.member for each in variables]), beliefs.fit_of
+        )
     total = 0.0
     for law, kept in by_law(variables, beliefs).items():
         singles = [priors.law(law.joint.variables[k]) for k in kept]
@@ -111,17 +112,6 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
             prior = np.sum([single.log_density(row[None]) for single, row in zip(singles, coordinates, strict=True)], 0)
             total += float(probabilities @ (logs - prior))
     return total
-
-
-def own_divergence(variable: Variable, beliefs: Beliefs) -> float:
-    """The variable's KL term in the objective."""
-    unknown, home = variable.unknown, beliefs.home(variable)
-    if unknown.prior is None:
-        raise SpecError(f"`{unknown.name}` has no prior, and no uniform distribution exists on its domain")
-    if isinstance(unknown.prior, NormalPrior) and not isinstance(home.blocks[0], Gaussian):
-        whitened = beliefs.fit_of(home.blocks[0]).mean[home.offset : home.offset + unknown.space.width]
-        return 0.0 if unknown.flat else float(whitened @ whitened) / 2
-    return sum(beliefs.fit_of(block).divergence for block in home.blocks)
 
 
 def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
@@ -173,7 +163,7 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
             return tilt_at(beliefs.law(variable), points, priors is not None)
     if priors is not None:
         return compute(np.subtract, *(log_density_at(variable, points, each, None) for each in (beliefs, priors)))
-    if variable.unknown.kind is not Kind.TABULATED:
+    if not variable.unknown.kind.tabulated:
         mean, covariance = normal_moments(variable, beliefs)
         y = numeric(operand(at)).on((axis,))
         if y.shape != tuple(dim.size for dim in variable.unknown.space.dims):

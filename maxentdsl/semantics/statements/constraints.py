@@ -1,4 +1,4 @@
-"""Lowers a `constraint` statement to rows with bounds."""
+"""The `constraint` statement, and its lowering to rows with bounds."""
 
 from __future__ import annotations
 
@@ -9,21 +9,25 @@ from functools import cached_property
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.errors import Span, SpecError
-from maxentdsl.problem.costs.penalties import Linear, Penalty
+from maxentdsl.errors import Span, SpecError, located
+from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Penalty
 from maxentdsl.problem.terms import Bounds, Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, grouped
 from maxentdsl.semantics.affine.epigraphs import expanded, placeholders, same
-from maxentdsl.semantics.affine.linearise import Lineariser, Place, is_tabulable, require_more_than_mean
+from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
 from maxentdsl.semantics.affine.rows import Rows, aligned
+from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate
+from maxentdsl.semantics.evaluate.names import constraint_name
+from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
 from maxentdsl.semantics.values.array import Array, Axis, Labels, number, unravel
-from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, lift
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.text_keys import joined, listing, numeric
 from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
+from maxentdsl.syntax import tree
 
 
 @record
@@ -48,6 +52,41 @@ class Relation:
     @property
     def bounds_ratio(self) -> bool:
         return applies(self.subject, ratio_of)
+
+    def lowered(self, linearise: Lineariser, resolution: int) -> Lowered:
+        return lower_constraint(self, linearise)
+
+
+def relation_of(statement: tree.Constraint, scope: Scope) -> Relation:
+    loop, scope = iterate(statement.clauses, scope)
+    loop.settled("a constraint")
+    nodes, operator = statement.relation.operands, statement.relation.operators[0]
+    values = [evaluate(node, scope) for node in nodes]
+    if not any(isinstance(value, Lazy) for value in values):
+        raise SpecError(
+            "this constraint has no unknown in it", statement.relation.span, "Constrain `E[...]` or `P[...]`."
+        )
+    subject = 1 if len(nodes) == 3 or not isinstance(values[0], Lazy) else 0
+    before, after = values[0] if subject else None, values[-1] if subject < len(nodes) - 1 else None
+    lower, upper = (
+        (before or after,) * 2 if operator == "==" else (before, after) if operator == "<=" else (after, before)
+    )
+    softening = statement.softening
+    penalty = PENALTIES[softening.kind.name] if softening else None
+    if softening and penalty is Exponential and operator == "==":
+        raise SpecError(
+            "`soft exponential` is for inequalities", softening.span, "For an equality use `linear` or `quadratic`."
+        )
+    within = amount(statement.within, scope) if statement.within else None
+    strength = amount(softening.strength, scope) if softening else None
+    sign = -1.0 if subject and len(nodes) == 2 else 1.0
+    name, wording = constraint_name(statement), nodes[subject].span.text
+    return Relation(name, statement.span, loop, values[subject], wording, lower, upper, sign, within, penalty, strength)
+
+
+def amount(node: tree.Expr, scope: Scope) -> Array:
+    with located(node.span):
+        return known_array(evaluate(node, scope), "the size of a softening")
 
 
 @record
@@ -115,7 +154,7 @@ class Lowered:
 
 
 @record
-class Band:
+class BoundedRows:
     """lower <= rows <= upper for some instances; `weight` carries a row's multiplier to its instance's."""
 
     rows: Rows
@@ -125,17 +164,17 @@ class Band:
     weight: float = 1.0
     subject: str | None = None
 
-    def only(self, at: Ints) -> Band:
+    def only(self, at: Ints) -> BoundedRows:
         return replace(
             self, rows=self.rows[at], lower=self.lower[at], upper=self.upper[at], instances=self.instances[at]
         )
 
-    def sides(self) -> Iterator[Band]:
+    def sides(self) -> Iterator[BoundedRows]:
         """Its finite bounds as rows that must not be negative."""
         for bound, sign in ((self.lower, 1.0), (self.upper, -1.0)):
             at = np.flatnonzero(np.isfinite(bound))
             rows = self.rows[at].shifted(-bound[at]) * sign
-            yield Band(rows, np.zeros(len(at)), np.full(len(at), np.inf), self.instances[at], sign, "its margin")
+            yield BoundedRows(rows, np.zeros(len(at)), np.full(len(at), np.inf), self.instances[at], sign, "its margin")
 
 
 def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
@@ -175,7 +214,7 @@ def require(lowered: Lowered, holds: Mask, cause: str) -> None:
         raise SpecError(cause if lowered.instances.scalar else f"{lowered.instance(int(holds.argmin()))}: {cause}")
 
 
-def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats) -> list[Band]:
+def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats) -> list[BoundedRows]:
     """Bounds that are constants stay bounds; one with unknowns moves to the subject's side."""
     finite = np.isfinite(subject.constant) & ~np.isnan(low.constant) & ~np.isnan(high.constant)
     for rows in (subject, low, high):
@@ -183,12 +222,12 @@ def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats
     require(lowered, finite & (low.constant < np.inf) & (high.constant > -np.inf), "this is not a finite number")
     every, inf = np.arange(len(subject)), np.full(len(subject), np.inf)
 
-    def against(bound: Rows, below: Floats, above: Floats) -> Band:
+    def against(bound: Rows, below: Floats, above: Floats) -> BoundedRows:
         if not bound.matrix.nnz:
             centre = np.where(np.isfinite(bound.constant), bound.constant, 0)
             wide = np.where(np.isfinite(bound.constant), 0, np.inf)
-            return Band(subject, centre - below - wide, centre + above + wide, every)
-        return Band(subject + bound * -1.0, -below, above, every, subject="the difference of its sides")
+            return BoundedRows(subject, centre - below - wide, centre + above + wide, every)
+        return BoundedRows(subject + bound * -1.0, -below, above, every, subject="the difference of its sides")
 
     if lowered.relation.lower is lowered.relation.upper:
         return [against(low, within, within)]
@@ -199,7 +238,7 @@ def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats
         lowered.warnings.append(f"{lowered.instance(at)}: {ends}")
     if low.matrix.nnz or high.matrix.nnz or crossed.any():
         return [against(low, within, inf), against(high, inf, within)]
-    return [Band(subject, low.constant, high.constant, every)]
+    return [BoundedRows(subject, low.constant, high.constant, every)]
 
 
 def upper_triangle(instances: Instances, rows: list[Rows], numbers: list[Floats]) -> Ints | None:
@@ -223,7 +262,7 @@ def order_warnings(relation: Relation) -> Iterator[str]:
             yield f"{relation.name}: `onehot` meets a plain list by position, in the order {listing(levels.texts, 50)}"
 
 
-def without_quotients(band: Band, lowered: Lowered, atoms: Atoms) -> Iterator[Band]:
+def without_quotients(band: BoundedRows, lowered: Lowered, atoms: Atoms) -> Iterator[BoundedRows]:
     """a N / D + k >= bound is a N + (k - bound) D >= 0, with D > 0 as an event to be checked."""
     found = list(placeholders(band.rows, atoms, Quotients))
     plain = np.ones(len(band.rows), bool)
@@ -241,7 +280,9 @@ def without_quotients(band: Band, lowered: Lowered, atoms: Atoms) -> Iterator[Ba
         for bound, lower, upper in ((part.lower, zero, np.where(equal, 0, np.inf)), (part.upper, zero - np.inf, zero)):
             wanted = np.isfinite(bound) & (~equal if bound is part.upper else True)
             rows = top + bottom * np.where(wanted, part.rows.constant - bound, 0)
-            yield Band(rows, lower, upper, part.instances, subject="its weighted miss").only(np.flatnonzero(wanted))
+            yield BoundedRows(rows, lower, upper, part.instances, subject="its weighted miss").only(
+                np.flatnonzero(wanted)
+            )
         event = Draft(origin_of(lowered, part.instances, band.subject), lowered.relation.span, bottom, None)
         lowered.shares.append((event, part.instances, zero))
     yield band.only(np.flatnonzero(plain)) if found else band
@@ -254,7 +295,7 @@ def origin_of(lowered: Lowered, instances: Ints, subject: str | None) -> Origin:
     )
 
 
-def add_drafts(band: Band, lowered: Lowered, strength: Floats, atoms: Atoms) -> None:
+def add_drafts(band: BoundedRows, lowered: Lowered, strength: Floats, atoms: Atoms) -> None:
     if not any(placeholders(band.rows, atoms, Extremes)):
         return add_draft(band, lowered, strength, None, 1)
     for side in band.sides():
@@ -267,7 +308,7 @@ def add_drafts(band: Band, lowered: Lowered, strength: Floats, atoms: Atoms) -> 
     return None
 
 
-def add_draft(band: Band, lowered: Lowered, strength: Floats, owners: Ints | None, side: int) -> None:
+def add_draft(band: BoundedRows, lowered: Lowered, strength: Floats, owners: Ints | None, side: int) -> None:
     relation, area = lowered.relation, side**2
     grouping = owners if relation.penalty else None
 
@@ -291,9 +332,9 @@ def ratio_limits(relation: Relation) -> Iterator[RatioLimit]:
         raise SpecError("`ratio(x)` takes hard bounds only", hint="Write `lo <= ratio(x) <= hi`, or one side of it.")
     leaf = leaves(relation.subject)[0]
     unknown, axes = leaf.options["unknown"], relation.loop.axes
-    if not is_tabulable(unknown):
+    if not unknown.kind.as_table(unknown):
         raise SpecError(f"`ratio` can be bounded only for a tabulated variable, and `{unknown.name}` is not one")
-    require_more_than_mean([unknown])
+    require_tables([unknown])
     sides = [relation.lower or number(0), relation.upper or number(np.inf)]
     for side in sides:
         strangers = [each for each in leaves(side) if each.options["unknown"] is not unknown]

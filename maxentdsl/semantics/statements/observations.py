@@ -1,4 +1,4 @@
-"""Lowers `observe` and `reward` statements to rows with their costs."""
+"""The `observe` statement, and its lowering to rows with a likelihood."""
 
 from __future__ import annotations
 
@@ -12,25 +12,29 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import DataError, Span, SpecError
 from maxentdsl.problem.families import Family, SoftmaxLikelihood
-from maxentdsl.problem.terms import Likelihood, Origin, Reward
+from maxentdsl.problem.terms import Likelihood, Origin
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Extremes, Quotients
-from maxentdsl.semantics.affine.epigraphs import placeholders, same
+from maxentdsl.semantics.affine.epigraphs import same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
-from maxentdsl.semantics.affine.sufficient_statistics import Sample, restated
-from maxentdsl.semantics.evaluate.handles import Handle
+from maxentdsl.semantics.affine.sufficient_statistics import NormalSample, restated
+from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
 from maxentdsl.semantics.evaluate.models import Batch, Parametric
+from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Candidates, Softmax
+from maxentdsl.semantics.kinds.conjugate import UnknownModel
 from maxentdsl.semantics.layout.assembly import Draft
-from maxentdsl.semantics.values.array import Array, Axis, count, unravel
+from maxentdsl.semantics.statements.rewards import lower_reward
+from maxentdsl.semantics.values.array import Array, Axis, count, number, unravel
 from maxentdsl.semantics.values.frames import Row, identities
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.pointwise import multiply, operand
+from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import join, numeric, quoted
 from maxentdsl.semantics.values.vectors import pick
 from maxentdsl.semantics.variables.unknowns import expect
+from maxentdsl.syntax import tree
 
 
 @record
@@ -40,7 +44,7 @@ class Observation:
     span: Span
     loop: Loop
     value: Value
-    model: Parametric | Softmax | Handle
+    model: Parametric | Softmax | UnknownModel
     weight: Array
 
     @property
@@ -62,33 +66,28 @@ class Observation:
         self.require((weights >= 0) & (weights < np.inf), "the weight is {}, and must be 0 or more", weights)
         return weights
 
+    def lowered(self, linearise: Lineariser, resolution: int) -> Draft:
+        model, axes = self.model, self.loop.axes
+        if isinstance(model, Softmax):
+            return lower_softmax(self, model, linearise, resolution)
+        y, weights = numeric(known_array(self.value, "an observation")).checked(), self.weights()
+        if isinstance(model, Parametric):
+            return lower_parametric(self, model, y, weights, linearise)
+        # Rewarding E[logp] is Bayes' rule: KL(P || prior) - E[logp] is least at the posterior.
+        reward = expect(multiply(self.weight, model.logp(y, None)))
+        points = y.flat(axes).reshape(len(weights), math.prod(y.shape))
+        self.require(~model.family.outside(points), support_fault(model.family), y.flat(axes))
+        return lower_reward(reward, self.origin.name, self.span, linearise, self.loop)
 
-def lower_reward(value: Value, name: str, span: Span, linearise: Lineariser, loop: Loop | None = None) -> Draft:
-    if dims_of(value):
-        raise SpecError(f"a reward must be a number, and this is {describe(value)}")
-    affine = linearise(value, Place.CONSTRAINT)
-    rows = affine.at(affine.ids.on(loop.axes if loop else ()).checked())
-    if any(placeholders(rows, linearise.atoms, Extremes)) or any(placeholders(rows, linearise.atoms, Quotients)):
-        raise SpecError("a reward must be affine in expectations", hint="A `soft linear` constraint can price a `max`.")
-    if not rows.finite.all():
-        raise SpecError("this is not a finite number")
-    return Draft(Origin(name), span, rows, lambda _: Reward())
 
-
-def lower_observation(observation: Observation, linearise: Lineariser, resolution: int) -> Draft:
-    model, value = observation.model, observation.value
-    if isinstance(model, Softmax):
-        return lower_softmax(observation, model, linearise, resolution)
-    y, weights = numeric(known_array(value, "an observation")).checked(), observation.weights()
-    if isinstance(model, Parametric):
-        return lower_parametric(observation, model, y, weights, linearise)
-    # Rewarding E[logp] is Bayes' rule: KL(P || prior) - E[logp] is least at the posterior.
-    logp = model.logp(y)
-    family = model.unknown.prior.blocks[0].family  # type: ignore[union-attr]
-    points = y.flat(observation.loop.axes).reshape(len(weights), math.prod(y.shape))
-    observation.require(~family.outside(points), support_fault(family), y.flat(observation.loop.axes))
-    reward = expect(multiply(observation.weight, logp))
-    return lower_reward(reward, observation.origin.name, observation.span, linearise, observation.loop)
+def observation_of(statement: tree.Observe, scope: Scope) -> Observation:
+    loop, scope = iterate(statement.clauses, scope)
+    loop.settled("an `observe`")
+    value, model = evaluate(statement.value, scope), evaluate(statement.model, scope)
+    if not isinstance(model, Parametric | Softmax | UnknownModel):
+        raise SpecError(f"a model is needed after `~`, and this is {describe(model)}", statement.model.span)
+    weight = known_number(statement.weight, scope, "a weight") if statement.weight else number(1)
+    return Observation(statement.span, loop, value.array() if isinstance(value, Ragged) else value, model, weight)
 
 
 def support_fault(family: type[Family]) -> str:
@@ -137,7 +136,7 @@ def lower_parametric(
 
     places: Ints | None = np.arange(size)[kept] * count(axes) // size
     if names == ("information", "precision"):
-        given = Sample(observed, weights, sources["information"][ids["information"].ravel()], ids["precision"])
+        given = NormalSample(observed, weights, sources["information"][ids["information"].ravel()], ids["precision"])
         sample = restated(given, sources["precision"], linearise.atoms)
         places = places if sample.precision is given.precision else None
         observed, weights, constants, sources["information"] = sample.y, sample.weights, {}, sample.information

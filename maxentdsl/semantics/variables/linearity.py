@@ -8,7 +8,7 @@ from maxentdsl.arrays import Ints
 from maxentdsl.semantics.values.array import Array, Axis, check_cells, count, take, union
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of
 from maxentdsl.semantics.values.pointwise import operand
-from maxentdsl.semantics.variables.unknowns import Kind, unknowns_in
+from maxentdsl.semantics.variables.unknowns import unknowns_in
 
 
 def is_linear(node: Lazy) -> bool:
@@ -26,7 +26,7 @@ def passes(node: Lazy) -> bool:
     if not node.operation.over:
         return True
     first, *others = unknowns_in(node)
-    return bool(others) or first.kind is not Kind.TABULATED or (first.axis.size > 1 and meeting(node).shape[1] > 1)
+    return bool(others) or not first.kind.tabulated or (first.axis.size > 1 and meeting(node).shape[1] > 1)
 
 
 def distributed(node: Lazy) -> Lazy:

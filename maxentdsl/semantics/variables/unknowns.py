@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import MaxentError, Span, SpecError
-from maxentdsl.problem.blocks.conjugate.registry import Conjugate
-from maxentdsl.problem.kernels import Kernel
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, show, take, union
 from maxentdsl.semantics.values.graph import (
@@ -96,7 +93,7 @@ class Space(Thing):
 
 
 @record
-class Density:
+class LogPrior:
     """The log prior, not normalised, of the `members` along `axis`; and their means and sds, if known."""
 
     members: Ints
@@ -106,36 +103,47 @@ class Density:
     anchors: Floats | None = None
 
 
-@record
-class NormalPrior:
-    """A member is centre + sd * z or centre + root @ z. `centre` and `sd` have one column, or one a component."""
+class Kind:
+    """What the compiler asks of a kind of unknown. Each subclass has its file in `semantics/kinds`.
 
-    centre: Floats
-    sd: Floats
-    root: Floats | None = None
-    flat: bool = False
+    The defaults refuse. `Any` stands for the classes of the packages that import this one, as each docstring says.
+    """
+
+    tabulated: ClassVar[bool] = False  # its distribution is a `Joint`, of which any function has an expectation
+    linear: ClassVar[bool] = False  # only what `linearise` takes may enter a constraint
+    normal: ClassVar[bool] = False  # its values are jointly Normal
+    has_prior = False  # one statement has given all its members their prior
+
+    def value(self, unknown: Unknown, member: Array) -> Value:
+        """What a member's name evaluates to."""
+        return draw(member, unknown=unknown)
+
+    def as_table(self, unknown: Unknown) -> Kind | None:
+        """The tabulated kind that the unknown is, or can become."""
+        return self if self.tabulated else None
+
+    def linearise(self, leaf: Lazy, atoms: Any) -> Any:
+        """The leaf as an `Affine` value, in batches that it adds to the `Atoms`."""
+        raise NotImplementedError
+
+    def projected(self, leaf: Lazy, features: Array, atoms: Any) -> Any:
+        """`dot(leaf, features)` as an `Affine` value, if that has a cheaper form than the sum of products."""
+
+    def nonlinear(self, unknown: Unknown, node: Lazy, linearise: Any) -> Any:
+        """The expectation of a nonlinear function of this unknown alone, as an `Affine` value."""
+        raise SpecError(f"`{unknown.name}` can enter a constraint only linearly, and this needs more")
+
+    def home(self, unknown: Unknown, uses: Sequence[Any], parts: Ints) -> Any:
+        """The `Home` of the members, given the `Use`s of their atoms and the independent part of each member."""
+        raise NotImplementedError
+
+    def derivation(self, factor: Any) -> Iterator[str]:
+        """For `explain`: the distribution of a `SolutionFactor`, and its term in log Z."""
+        raise NotImplementedError
 
 
-@record
-class ProcessPrior:
-    kernels: Sequence[Kernel]
-    sd: Floats
-
-
-@record
-class ConjugatePrior:
-    blocks: Sequence[Conjugate]
-    observation: tuple[Labels, ...]
-
-
-class Kind(Enum):
-    """The block that stands for an unknown."""
-
-    TABULATED = auto()
-    NORMAL_MEAN = auto()
-    GAUSSIAN = auto()
-    PROCESS = auto()
-    CONJUGATE = auto()
+class AuxiliaryKind(Kind):
+    tabulated = True
 
 
 @dataclass(eq=False)
@@ -150,31 +158,15 @@ class Unknown:
     first: int
     keys: tuple[Array, ...]
     axis: Axis  # over the members
+    kind: Kind
     domain: Finite | Interval | Space | None = None  # None while only a Normal or Flat prior has spoken
-    prior: NormalPrior | ProcessPrior | ConjugatePrior | None = None
-    densities: list[Density] = field(default_factory=list)
-    beyond_mean: bool = False  # a constraint needs more of it than its mean
+    densities: list[LogPrior] = field(default_factory=list)
     shapeless_uses: int = 0
     prior_used: bool = False
-    input_length: int | None = None  # of a GP's inputs
 
     @property
     def space(self) -> Space:
         return self.domain if isinstance(self.domain, Space) else Space()
-
-    @property
-    def kind(self) -> Kind:
-        if isinstance(self.prior, ProcessPrior):
-            return Kind.PROCESS
-        if isinstance(self.prior, ConjugatePrior):
-            return Kind.CONJUGATE
-        if self.prior and not self.beyond_mean:
-            return Kind.NORMAL_MEAN
-        return Kind.GAUSSIAN if self.space.dims else Kind.TABULATED
-
-    @property
-    def flat(self) -> bool:
-        return isinstance(self.prior, NormalPrior) and self.prior.flat
 
     def member_name(self, member: int) -> str:
         keys = [show(replace(key, data=key.data[member : member + 1]).scalars()[0]) for key in self.keys]
@@ -224,7 +216,7 @@ def variables_numbered(numbers: Sequence[int], unknowns: Sequence[Unknown]) -> l
 
 def auxiliary(name: str, span: Span, domain: Finite | Interval | None = None, rank: int = 1) -> Unknown:
     """A tabulated variable that the spec does not declare; those that meet need different ranks."""
-    return Unknown(name, span, 2**40 + rank, (), Axis(1), domain)
+    return Unknown(name, span, 2**40 + rank, (), Axis(1), AuxiliaryKind(), domain)
 
 
 @constructor
@@ -234,20 +226,6 @@ def draw(member: Array, *, unknown: Unknown) -> Lazy:
     if isinstance(unknown.domain, Finite):
         shown = element(unknown.domain.pool, Array(blank(member.axes).data.astype(int), (NOWHERE, *member.axes)))
     return Lazy(draw, (member,), {"unknown": unknown}, specimen(shown), random=True, expected=False)
-
-
-@constructor
-def process_value(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
-    """A GP's value at an input."""
-    shown = blank(union(member.axes, at.axes), unknown.space.dims)
-    return Lazy(process_value, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
-
-
-@constructor
-def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
-    """`logp` of a Conjugate model, which is random through the model's parameters."""
-    shown = blank(union(member.axes, at.axes))
-    return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
 
 
 @constructor
@@ -285,3 +263,7 @@ def unknowns_in(value: Value) -> list[Unknown]:
 
 def leaf_arrays(leaf: Lazy) -> list[Array]:
     return [known_array(argument, f"the input of `{leaf.options['unknown'].name}`") for argument in leaf.arguments]
+
+
+def only_tabulated(value: Value) -> bool:
+    return all(unknown.kind.tabulated for unknown in unknowns_in(value))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TypeAlias
 
 from maxentdsl.errors import Source, SpecError
-from maxentdsl.semantics.variables.unknowns import Kind, Unknown
 from maxentdsl.syntax import parse_expression, tree
 
 Local: TypeAlias = tuple[str, ...]  # the loop variables in scope
@@ -137,7 +136,7 @@ class Monomial:
 @dataclass(eq=False)
 class Algebra:
     statements: Mapping[str, tree.Statement]  # by the name that each declares
-    unknowns: Mapping[str, Unknown]
+    unknowns: Sequence[str]
     reached: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def builtin(self, node: tree.Expr, local: Local) -> str | None:
@@ -158,7 +157,7 @@ class Algebra:
 
     def behind(self, name: str) -> frozenset[str]:
         if name not in self.reached:
-            statement, found = self.statements.get(name), frozenset({name} & self.unknowns.keys())
+            statement, found = self.statements.get(name), frozenset({name} & set(self.unknowns))
             if isinstance(statement, tree.Definition):
                 found = self.involved(statement.body, tuple(each.name for each in statement.parameters or ()))
             self.reached[name] = found
@@ -224,14 +223,14 @@ class Algebra:
         constants = "".join(f" {operator} {atom(written(each))}" for operator, each in factors if each != random[0][1])
         return [replace(term, last=random[0][1], coefficient=(term.coefficient + constants).removeprefix("1 * "))]
 
-    def leaf(self, term: Monomial, name: str) -> tuple[list[str], list[str]] | None:
-        """If the last factor is just this unknown, of the term's rank: its indices, and a GP's or a model's input."""
-        node, unknown = term.last, self.unknowns[name]
-        inputs = list(node.arguments) if unknown.kind is Kind.PROCESS and isinstance(node, tree.Call) else []
+    def leaf(self, term: Monomial, name: str, indexed: bool, rank: int) -> tuple[list[str], list[str]] | None:
+        """If the last factor is just this unknown, of the term's rank: its indices, and a GP's input."""
+        node = term.last
+        inputs = list(node.arguments) if isinstance(node, tree.Call) else []
         node = node.function if isinstance(node, tree.Call) and inputs else node
-        indices = list(node.indices) if isinstance(node, tree.Index) and unknown.keys else []
+        indices = list(node.indices) if isinstance(node, tree.Index) and indexed else []
         node = node.target if isinstance(node, tree.Index) and indices else node
-        plain = isinstance(node, tree.Name) and node.name == name and len(unknown.space.dims) == term.rank
+        plain = isinstance(node, tree.Name) and node.name == name and rank == term.rank
         return (list(map(written, indices)), list(map(written, inputs))) if plain else None
 
 

@@ -1,0 +1,156 @@
+"""A whole model as an unknown, which enters a spec through its `logp`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from maxentdsl.arrays import Ints
+from maxentdsl.errors import DataError, Span, SpecError
+from maxentdsl.problem.blocks.conjugate.registry import Conjugate, conjugate
+from maxentdsl.problem.families.base import Family
+from maxentdsl.records import record
+from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
+from maxentdsl.semantics.affine.leaves import flat_arguments
+from maxentdsl.semantics.affine.rows import Affine, Rows
+from maxentdsl.semantics.evaluate.evaluator import scalar
+from maxentdsl.semantics.evaluate.handles import Member
+from maxentdsl.semantics.evaluate.models import FamilyName, Model
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.kinds.declaring import Members, Prior, as_ragged
+from maxentdsl.semantics.kinds.derivation import SolutionFactor
+from maxentdsl.semantics.layout.homes import CurvedHome, Home
+from maxentdsl.semantics.values.array import Array, Labels, number, union
+from maxentdsl.semantics.values.graph import Lazy, Value, blank, constructor, describe, dims_of, known_array
+from maxentdsl.semantics.values.pointwise import by_label, operand
+from maxentdsl.semantics.values.text_keys import numeric
+from maxentdsl.semantics.variables.unknowns import Kind, Space, Unknown
+from maxentdsl.syntax.formulas import atom
+
+# For each Conjugate family: the distribution of its parameters, their log normaliser, and the log base measure.
+CONJUGATES = {
+    "Bernoulli": ("each p is Beta(1/2 + X, 1/2 + n - X)", "sum(log Beta(1/2 + X, 1/2 + n - X))", ""),
+    "Multinomial": ("p is Dirichlet(1/2 + X)", "log Beta(1/2 + X)", "lgamma(sum(x) + 1) - sum(lgamma(x + 1))"),
+    "Poisson": ("each rate is Gamma(1/2 + X, n)", "sum(lgamma(1/2 + X) - (1/2 + X) * log(n))", "-sum(lgamma(x + 1))"),
+    "Exponential": ("each rate is Gamma(n, X)", "sum(lgamma(n) - n * log(X))", ""),
+    "Normal": (
+        "a Normal-Wishart with n degrees of freedom, whose G is the weighted sum of outer([1, x], [1, x])",
+        "(n - d) / 2 * log(n) - n / 2 * (logdet(G) + d * log(pi)) + sum(lgamma((n - j) / 2) for j in 0..d-1)",
+        "",
+    ),
+}
+
+
+@record
+class ConjugatePrior(Prior):
+    family: type[Family]
+    observations: Value
+    strength: Array
+
+    own_domain = True
+
+    @staticmethod
+    def of(family: Value, observations: Value, strength: Value | None = None) -> ConjugatePrior:
+        if not isinstance(family, FamilyName):
+            raise SpecError(
+                "`Conjugate` takes a family's bare name first", hint="For example `Conjugate(Poisson, [2, 3])`."
+            )
+        return ConjugatePrior(family.family, observations, scalar(strength or number(1), "`strength`"))
+
+    def declare(self, unknown: Unknown, members: Members, chosen: Ints, span: Span) -> None:
+        ragged = as_ragged(self.observations, members)
+        pool = numeric(known_array(ragged.pool, "the observations of `Conjugate`")).checked()
+        if len(pool.dims) > 2:
+            raise SpecError("each observation of `Conjugate` is a number or a vector")
+        table = pool.data if len(pool.dims) == 2 else pool.data[:, None]
+        settings = [members.flat(each).tolist() for each in (ragged.start, ragged.length, self.strength)]
+        blocks = [
+            conjugate(unknown.member_name(member), self.family.__name__, table[start : start + length], strength)
+            for member, (start, length, strength) in enumerate(zip(*settings, strict=True))
+        ]
+        unknown.domain, unknown.kind = Space(), ConjugateKind(blocks, pool.dims[1:])
+
+
+@record
+class UnknownModel(Member, Model):
+    kind: ConjugateKind
+
+    @property
+    def noun(self) -> str:  # type: ignore[override]
+        return f"the model `{self.unknown.name}`"
+
+    @property
+    def family(self) -> type[Family]:
+        return self.kind.blocks[0].family
+
+    def logp(self, value: Value, scope: Scope | None) -> Value:
+        observation = self.kind.observation
+        if not isinstance(value, Lazy):
+            value = numeric(operand(value))
+            value = by_label(value, 0, observation[0]) if value.dims and observation else value
+        sizes = [[dim.size for dim in dims] or [1] for dims in (dims_of(value), observation)]
+        if sizes[0] != sizes[1]:
+            expected = f"a vector of {sizes[1][0]}" if observation else "a number"
+            raise SpecError(f"an observation of `{self.unknown.name}` is {expected}, and this is {describe(value)}")
+        return log_density(self.member, value, unknown=self.unknown)
+
+    def attribute(self, name: str, scope: Scope) -> Value:
+        beliefs = scope.solved(f"`.{name}`").beliefs
+        beliefs.home(self.unknown)
+        members, which = np.unique(np.append(self.member.data, 0), return_inverse=True)
+        blocks = [self.kind.blocks[member] for member in members]
+        values = np.array([block.attribute(beliefs.fit_of(block).theta, name) for block in blocks])
+        dims = self.kind.observation * (values.ndim - 1)
+        data = values[which[:-1]].reshape(self.member.data.shape + tuple(dim.size for dim in dims))
+        return Array(data, self.member.axes, dims).inheriting(self.member)
+
+
+@constructor
+def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
+    """`logp` of a Conjugate model, which is random through the model's parameters."""
+    shown = blank(union(member.axes, at.axes))
+    return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
+
+
+@record
+class ConjugateKind(Kind):
+    blocks: Sequence[Conjugate]
+    observation: tuple[Labels, ...]  # the dimensions of one
+
+    linear = has_prior = True
+
+    def value(self, unknown: Unknown, member: Array) -> Value:
+        return UnknownModel(unknown, member, self)
+
+    def linearise(self, leaf: Lazy, atoms: Atoms) -> Affine:
+        """logp = T . moments + log h, with a fault where a point is impossible."""
+        unknown, (template, members, points) = leaf.options["unknown"], flat_arguments(leaf)
+        outside, every = self.blocks[0].outside(points), np.arange(len(members))
+        table, log_base = np.zeros((len(members), self.blocks[0].size)), np.zeros(len(members))
+        for member, at in grouped(np.where(outside, -1, members)):
+            if member >= 0:
+                table[at], log_base[at] = self.blocks[member].statistics(points[at])
+
+        def error(position: int) -> DataError:
+            shown = np.array2string(points[position].squeeze(), separator=", ", threshold=12)
+            return DataError(f"{shown} is outside the support of the model `{unknown.name}`")
+
+        rows = Rows.of_atoms(atoms.add(Projections(unknown, members, every, table)) + every, constant=log_base)
+        return Affine.shaped(template.flagged(outside.reshape(template.data.shape), error), rows)
+
+    def home(self, unknown: Unknown, uses: Sequence[Use], parts: Ints) -> Home:
+        return CurvedHome.of_each(unknown, parts, self.blocks.__getitem__)
+
+    def derivation(self, factor: SolutionFactor) -> Iterator[str]:
+        unknown, part = factor.unknowns[0], factor.part
+        block = self.blocks[0]
+        posterior, normaliser, base = CONJUGATES[
+            next(k.__name__ for k in block.family.__mro__ if k.__name__ in CONJUGATES)
+        ]
+        yield f"Each logp in {part} adds its point x to the prior's observations, with its coefficient as a weight."
+        yield f"With their total weight n and weighted sum X{', for each member' * bool(unknown.keys)}: {posterior}"
+        yield f"N = {normaliser}" + f", with d = {block.dimension}" * ("(G)" in normaliser)
+        added = base and f" + the added points' weighted sum of {atom(base)}"
+        yield f"{factor.log_z} = N - (N of the prior){added}{', summed over members' * bool(unknown.keys)}"
+        factor.condition = f"the weights leave {unknown.name} a proper distribution"

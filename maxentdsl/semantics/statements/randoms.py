@@ -1,0 +1,21 @@
+"""The `random` statement."""
+
+from __future__ import annotations
+
+from maxentdsl.errors import located
+from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.kinds.declaring import Members, domain_of
+from maxentdsl.semantics.kinds.gaussian import GaussianKind
+from maxentdsl.semantics.kinds.tabulated import TabulatedKind
+from maxentdsl.semantics.statements.reading import Reading
+from maxentdsl.semantics.variables.unknowns import Space
+from maxentdsl.syntax import tree
+
+
+def declare_random(statement: tree.Random, scope: Scope, reading: Reading) -> None:
+    members = Members.of(statement, scope)
+    with located(statement.domain.span):
+        domain = domain_of(evaluate(statement.domain, members.scope), members)
+    kind = GaussianKind() if isinstance(domain, Space) and domain.dims else TabulatedKind()
+    members.declare(statement.name, kind, reading.unknowns).domain = domain

@@ -1,0 +1,30 @@
+"""What the declaring statements are given, and what they collect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
+from typing import Any
+
+from maxentdsl.records import record
+from maxentdsl.semantics.values.array import Array
+from maxentdsl.semantics.values.frames import Source
+from maxentdsl.semantics.variables.unknowns import Unknown
+from maxentdsl.tables import Table
+
+
+@record
+class Inputs:
+    """What the caller adds to a spec. `table` opens the table of a `data` name, given the path that the spec wrote."""
+
+    table: Callable[[str, str | None], Table]
+    supplied: Sequence[str] = ()  # the `data` names that the caller overrides
+    params: Mapping[str, Array] = field(default_factory=dict)
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+@record
+class Reading:
+    inputs: Inputs
+    sources: dict[str, Source] = field(default_factory=dict)  # by `data` name
+    unknowns: list[Unknown] = field(default_factory=list)
