@@ -8,3 +8,7 @@ import numpy as np
 EPSILON = float(np.finfo(float).eps)
 ROUNDING = 4e-15  # of a sum, over the size of its terms: the sixteen or so roundings of a pairwise sum
 STILL = 1e-6  # a row that cannot move has no spread, so this share of its magnitude stands for one
+DEFINITE = 1e-12  # the share of a semidefinite matrix's trace by which an eigenvalue may round to below 0
+NO_PROBABILITY = 1e-14  # an event's probability counts as 0 below this share of the terms that sum to it
+NEGLIGIBLE_GAP = 1e-2  # a cheap upper bound stands for a residual where it is below this share of the tolerance
+SPECK = 100  # a spread is at most this many mean absolute deviations, which a far speck of mass cannot swell

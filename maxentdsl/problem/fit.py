@@ -3,26 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Block, Cone
+from maxentdsl.problem.blocks.protocol import Block, BlockFit, Cone
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
-
-
-@record
-class BlockFit:
-    """A block's moments and natural parameter.
-
-    `state` holds whatever else its kind needs to rebuild the distribution (dropped faces, a grid, kernel centres),
-    as plain arrays, so that a saved solution can store them.
-    """
-
-    mean: Floats
-    theta: Floats
-    divergence: float
-    state: Mapping[str, Floats] = field(default_factory=dict)
 
 
 @record

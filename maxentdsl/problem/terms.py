@@ -5,98 +5,19 @@ Each row has a multiplier, lambda = -g'(r), and each block is tilted by theta = 
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from maxentdsl.arrays import Conic, Floats, Ints, Sparse
-from maxentdsl.numerics.matrices import apply, block_diagonal
-from maxentdsl.problem.blocks.protocol import Block, Cone
-from maxentdsl.problem.costs.penalties import Penalty
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.numerics.tolerances import NO_PROBABILITY
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.costs.protocol import Cost, Reward
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.records import record
-
-
-@record
-class Bounds:
-    """Each row belongs in [lower, upper]; a miss is forbidden, or costs `penalty`.
-
-    With `side` d > 1, every d * d rows are a symmetric matrix, by rows, whose eigenvalues belong in [0, inf).
-    With `groups` (sorted, counting from 0, one for each row or matrix), `upper` is inf and a group pays once,
-    for its worst miss. The penalty has one strength for each group, or without groups for each row or matrix.
-    """
-
-    lower: Floats
-    upper: Floats
-    penalty: Penalty | None = None
-    groups: Ints | None = None
-    side: int = 1
-
-
-@dataclass(frozen=True)
-class Reward:
-    """g(r) = -sum(r)."""
-
-
-@dataclass(frozen=True)
-class Curvature:
-    """The Hessian `blocks - low_rank' @ low_rank` of a likelihood.
-
-    `blocks` is a diagonal's vector, a sparse matrix, or a batch of equal blocks along the diagonal.
-    """
-
-    blocks: Floats | Sparse
-    low_rank: Sparse | None = None
-
-    def times(self, vector: Floats) -> Floats:
-        product = self.blocks * vector if self.blocks.ndim == 1 else self.blocks_times(vector)
-        return product if self.low_rank is None else product - (self.low_rank @ vector) @ self.low_rank
-
-    def blocks_times(self, right: Floats) -> Floats:
-        """`blocks @ right`, unless they are a diagonal."""
-        if self.blocks.ndim == 2:
-            return np.asarray(self.blocks @ right)
-        parts = right.reshape(*self.blocks.shape[:2], *right.shape[1:])
-        return (apply(self.blocks, parts) if right.ndim == 1 else self.blocks @ parts).reshape(right.shape)
-
-    def sparse_blocks(self) -> Sparse:
-        if self.blocks.ndim == 3:
-            return block_diagonal(self.blocks)
-        return sparse.csr_array(sparse.diags_array(self.blocks) if self.blocks.ndim == 1 else self.blocks)
-
-
-class Likelihood(ABC):
-    """A smooth convex cost: minus the log-likelihood, with all constants, of observations at natural parameters r."""
-
-    @property
-    @abstractmethod
-    def cone(self) -> Cone: ...
-
-    @abstractmethod
-    def start(self) -> Floats:
-        """Rows inside the cost's domain, on the scale of the observations."""
-
-    @abstractmethod
-    def value(self, rows: Floats) -> float:
-        """The cost; inf outside its domain."""
-
-    @abstractmethod
-    def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]: ...
-
-    @abstractmethod
-    def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
-        """The cost as a cvxpy expression, with its constraints."""
-
-    @abstractmethod
-    def recession(self) -> tuple[Sparse, Sparse, int]:
-        """The cone of directions d along which the cost never rises, as (Z, N, side): Z d = 0 and N d >= 0.
-
-        With side > 1, every side * side entries of N d are a matrix that must be positive semidefinite.
-        Along such a direction the cost falls for ever if N d is not 0.
-        """
 
 
 @record
@@ -118,11 +39,36 @@ class Term:
     origin: Origin
     designs: Mapping[Block, Design]
     offset: Floats
-    cost: Bounds | Reward | Likelihood
+    cost: Cost
 
     @property
     def size(self) -> int:
         return len(self.offset)
+
+    def rows(self, means: Mapping[Block, Floats]) -> Floats:
+        return sum((design.matvec(means[block]) for block, design in self.designs.items()), self.offset)
+
+    def take(self, rows: Ints) -> Term:
+        """Some whole units of the cost, under their old labels."""
+        old = self.origin
+        origin = replace(old, label=lambda k: old.label(int(rows[k])), remark=lambda k: old.remark(int(rows[k])))
+        designs = {block: design.take(rows) for block, design in self.designs.items()}
+        return Term(origin, designs, self.offset[rows], self.cost.take(rows))
+
+
+def bounds_of(term: Term) -> Bounds:
+    """The cost of a term that is known to be a constraint."""
+    assert isinstance(term.cost, Bounds)
+    return term.cost
+
+
+def tilts(multipliers: Mapping[Term, Floats]) -> dict[Block, Floats]:
+    """theta = sum of design' @ lambda, for each block that these terms touch."""
+    thetas: dict[Block, Floats] = {}
+    for term, values in multipliers.items():
+        for block, design in term.designs.items():
+            thetas[block] = thetas.get(block, 0) + design.rmatvec(values)
+    return thetas
 
 
 @record
@@ -133,6 +79,14 @@ class Event:
     designs: Mapping[Block, Design]
     offset: Floats
 
+    def vanishing(self, means: Mapping[Block, Floats]) -> Ints:
+        """The rows that have probability zero."""
+        values, sizes = self.offset.copy(), np.abs(self.offset)
+        for block, design in self.designs.items():
+            values += design.matvec(means[block])
+            sizes += design.absolute().matvec(np.abs(means[block]))
+        return np.flatnonzero(values <= NO_PROBABILITY * sizes)
+
 
 @record
 class Problem:
@@ -141,3 +95,15 @@ class Problem:
     blocks: tuple[Block, ...]
     terms: tuple[Term, ...]
     events: tuple[Event, ...] = ()
+
+    @property
+    def bounded(self) -> dict[Term, Bounds]:
+        return {term: term.cost for term in self.terms if isinstance(term.cost, Bounds)}
+
+    @property
+    def observed(self) -> dict[Term, Likelihood]:
+        return {term: term.cost for term in self.terms if isinstance(term.cost, Likelihood)}
+
+    @property
+    def rewards(self) -> list[Term]:
+        return [term for term in self.terms if isinstance(term.cost, Reward)]

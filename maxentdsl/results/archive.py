@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from maxentdsl.errors import DataError, Source, SpecError
-from maxentdsl.problem.fit import BlockFit, Fit
+from maxentdsl.problem.blocks.protocol import BlockFit
+from maxentdsl.problem.fit import Fit
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.compiler import lower, read
 from maxentdsl.semantics.statements.reading import Inputs

@@ -14,7 +14,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
-from maxentdsl.problem.terms import Bounds
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 
 ROUNDING = 1e-9  # of a row's scale, or of the strongest multiplier's tilt

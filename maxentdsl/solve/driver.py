@@ -1,4 +1,4 @@
-"""From a problem to a certified fit: split it into parts, reduce each, run a back end, and gather the answers."""
+"""From a problem to a certified fit: split it into parts, reduce each, run a back end, and verify the whole."""
 
 from __future__ import annotations
 
@@ -7,26 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, Unbounded
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import Block, Curved
-from maxentdsl.problem.fit import BlockFit, Fit, Settings
-from maxentdsl.problem.terms import Problem
+from maxentdsl.problem.blocks.protocol import Block, BlockFit
+from maxentdsl.problem.fit import Fit, Settings
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.diagnose.conflict import explain, invalid_models
-from maxentdsl.solve.diagnose.trials import vanishing
-from maxentdsl.solve.outcome import Divergent, Outcome, Refuted, Solved, Stalled
+from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.presolve.parts import Part, split
+from maxentdsl.solve.verify import Claim, verify
 
 
 @np.errstate(all="ignore")  # what overflows is judged by the certificate
-def solve(problem: Problem, settings: Settings) -> Fit:
-    """The certified optimum. Raises Infeasible, Unbounded or Inaccurate."""
+def solve(problem: Problem, settings: Settings, start: Point | None = None) -> Fit:
+    """The certified optimum. Raises Infeasible, Unbounded or Inaccurate. A `start` changes only the time taken."""
     parts = split(problem)
     solutions, failures = [], []
     for part in parts:
-        outcome = attempt(part.problem, settings)
+        outcome = attempt(part.problem, settings, start and part.lower(start))
         if isinstance(outcome, Refuted):
             raise explain(part.problem, outcome.ray, _trial(settings))
         if isinstance(outcome, Solved):
@@ -41,33 +41,19 @@ def solve(problem: Problem, settings: Settings) -> Fit:
     for failure in failures:
         if isinstance(failure, Stalled):
             raise Inaccurate(f"no solver reached the tolerance {settings.tolerance:g}: {failure.reason}")
-    fit = _gather(problem, parts, solutions)
-    if fit.gap > settings.tolerance:
-        raise Inaccurate(f"the gaps of the {len(parts):,} independent parts add up to {fit.gap:.1e}")
-    means = {block: each.mean for block, each in fit.blocks.items()}
-    if any(len(vanishing(event, means)) for event in problem.events):
+    found = verify(problem, _gather(parts, solutions), settings.tolerance)
+    if cause := found.failure(settings.tolerance):
+        raise Inaccurate(f"the solver's answer fails the certificate at the tolerance {settings.tolerance:g}: {cause}")
+    means = {block: each.mean for block, each in found.blocks.items()}
+    if any(len(event.vanishing(means)) for event in problem.events):
         raise explain(problem, {}, _trial(settings))
-    return fit
-
-
-def _gather(problem: Problem, parts: Sequence[Part], solutions: Sequence[Solved]) -> Fit:
-    values = {term: np.zeros(term.size) for term in problem.terms}
-    multipliers = {term: np.zeros(term.size) for term in problem.terms}
-    blocks: dict[Block, BlockFit] = {}
-    for part, solved in zip(parts, solutions, strict=True):
-        for term, (source, rows) in part.sources.items():
-            values[source][rows] += solved.values[term]
-            multipliers[source][rows] = solved.point.multipliers[term]
-        blocks |= {block: _block_fit(block, part.problem, solved) for block in part.problem.blocks}
-    certificates = [solved.certificate for solved in solutions]
-    objective = sum(each.objective for each in certificates)
     return Fit(
-        {block: blocks[block] for block in problem.blocks},
-        values,
-        multipliers,
-        objective,
-        gap=sum(each.gap * max(1, abs(each.objective)) for each in certificates) / max(1, abs(objective)),
-        violation=max(each.violation for each in certificates),
+        found.blocks,
+        found.values,
+        found.multipliers,
+        found.objective,
+        found.gap,
+        found.violation,
         cone=cone_of(problem),
         solver=", ".join(dict.fromkeys(solved.solver for solved in solutions)),
         iterations=max(solved.iterations for solved in solutions),
@@ -76,16 +62,18 @@ def _gather(problem: Problem, parts: Sequence[Part], solutions: Sequence[Solved]
     )
 
 
-def _block_fit(block: Block, problem: Problem, solved: Solved) -> BlockFit:
-    mean, theta = solved.point.means[block], solved.point.thetas[block]
-    if isinstance(block, Process) and block not in solved.restricted:
-        return block.fit_dual(theta, mean)
-    if isinstance(block, Process):
-        terms = [term for term in problem.terms if block in term.designs]
-        forces = (term.designs[block].rmatvec(solved.point.multipliers[term]) for term in terms)
-        return block.fit(mean, sum(forces, np.zeros(block.size)))
-    used = solved.restricted.get(block, block)
-    return BlockFit(mean, theta, solved.divergences[block], used.state(theta) if isinstance(used, Curved) else {})
+def _gather(parts: Sequence[Part], solutions: Sequence[Solved]) -> Claim:
+    blocks: dict[Block, BlockFit] = {}
+    multipliers, expanded, witness = (dict[Term, Floats]() for _ in range(3))
+    for part, solved in zip(parts, solutions, strict=True):
+        point = solved.point
+        part.lift(point.multipliers, multipliers)
+        part.lift(solved.values, expanded)
+        part.lift(solved.witness or point.multipliers, witness)
+        for block in part.problem.blocks:
+            used = solved.restricted.get(block, block)
+            blocks[block] = block.fitted(used, point.means[block], point.thetas[block], solved.divergences[block])
+    return Claim(blocks, multipliers, expanded, witness)
 
 
 def _trial(settings: Settings) -> Callable[[Problem], Outcome]:

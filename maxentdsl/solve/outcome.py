@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
 
@@ -24,6 +25,11 @@ class Point:
     means: Mapping[Block, Floats] = field(default_factory=dict)
     thetas: Mapping[Block, Floats] = field(default_factory=dict)
 
+    @staticmethod
+    def of(fit: Fit) -> Point:
+        blocks = fit.blocks.items()
+        return Point(fit.multipliers, {b: each.mean for b, each in blocks}, {b: each.theta for b, each in blocks})
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -33,7 +39,7 @@ class Certificate:
     violation: float  # the worst miss of a hard row, over the row's scale
     gap: float  # the sum of absolute Fenchel-Young residuals, over max(1, |objective|)
     decrement: float  # the length of the next Newton step, in the Hessian's norm
-    stationarity: float  # the force left on Flat unknowns, and the next step in a likelihood's parameters
+    stationarity: float  # the tilt left on Flat unknowns, and the next step in a likelihood's parameters
 
     @property
     def error(self) -> float:
@@ -43,7 +49,7 @@ class Certificate:
 
 @record
 class Solved:
-    """A certified optimum. Mappings are keyed by the blocks and terms of the problem as it was given."""
+    """An optimum by a solver's own tests. Mappings are keyed by the blocks and terms of the problem as it was given."""
 
     point: Point
     certificate: Certificate
@@ -51,6 +57,7 @@ class Solved:
     divergences: Mapping[Block, float]
     iterations: int
     restricted: Mapping[Block, Block] = field(default_factory=dict)  # the face or grid on which a block was solved
+    witness: Mapping[Term, Floats] = field(default_factory=dict)  # on a face: multipliers that bound the whole problem
     warnings: tuple[str, ...] = ()
     solver: str = "newton"
     polish: int = 0  # of the iterations, those taken after another solver had done its part

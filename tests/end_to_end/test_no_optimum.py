@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import maxentdsl
-from maxentdsl.problem.terms import Likelihood
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.solve import driver
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.outcome import Point, Stalled

@@ -6,10 +6,12 @@ from scipy import sparse
 from maxentdsl.problem.blocks.protocol import NormalMean
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.features import Features
-from maxentdsl.problem.terms import Bounds, Origin, Problem, Reward, Term
+from maxentdsl.problem.terms import Origin, Problem, Term
 
 
 def tabulated(features, log_prior=None, ratio=None):

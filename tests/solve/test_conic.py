@@ -20,9 +20,10 @@ from maxentdsl.problem.blocks.conjugate.registry import conjugate
 from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.protocol import NormalMean
 from maxentdsl.problem.costs.penalties import Linear
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Problem, Reward
+from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.classify import cone_of, pinned_weight
 from maxentdsl.solve.conic.backend import solve_conic, to_cvxpy
 from maxentdsl.solve.conic.lowering import lower

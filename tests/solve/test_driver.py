@@ -10,11 +10,12 @@ from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.process import KernelSpace, Process
 from maxentdsl.problem.blocks.protocol import NormalMean
 from maxentdsl.problem.costs.penalties import Linear
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.kernels import Rbf
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.problem.terms import Event, Origin, Problem, Reward
+from maxentdsl.problem.terms import Event, Origin, Problem
 from maxentdsl.solve import covariance, solve
 from maxentdsl.solve.outcome import Point, Stalled
 from maxentdsl.solve.presolve.parts import split

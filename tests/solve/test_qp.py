@@ -9,10 +9,12 @@ from solve.solver_cases import between, classes, mixed_bounds, reference_objecti
 
 from maxentdsl.problem.blocks.protocol import NormalMean
 from maxentdsl.problem.costs.penalties import Linear, Quadratic
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.fit import Settings
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.stacked import Dense, Factored, Piece
-from maxentdsl.problem.terms import Curvature, Origin, Problem, Reward, Term
+from maxentdsl.problem.terms import Origin, Problem, Term
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted
 

@@ -9,10 +9,11 @@ from scipy import integrate, optimize, special, stats
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.blocks.continuum import Continuum, Finite, Line, fitted_log_density, fitted_nodes, prior_fit
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, RatioBound
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.features import Features
-from maxentdsl.problem.terms import Bounds, Origin, Problem, Term
+from maxentdsl.problem.terms import Origin, Problem, Term
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Solved
 from maxentdsl.solve.outer.finer_grids import on_grids, refine

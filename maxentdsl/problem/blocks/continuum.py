@@ -17,8 +17,8 @@ from maxentdsl.errors import BlockError, Inaccurate, SpecError
 from maxentdsl.numerics.quadrature.adaptive import Diverges, Grid, Quadrature, Rule, Trouble
 from maxentdsl.numerics.quadrature.estimates import Sample
 from maxentdsl.numerics.quadrature.panels import EPSILON, Finite, Line, lines_of, some_point
-from maxentdsl.problem.blocks.protocol import Block, Cone
-from maxentdsl.problem.blocks.tabulated.block import Face, Tabulated, log_ratio, log_sum_exp
+from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit, Cone
+from maxentdsl.problem.blocks.tabulated.block import Face, Tabulated, faces_of, log_ratio, log_sum_exp
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
@@ -106,12 +106,29 @@ class Continuum(Block):
         return tuple(dict.fromkeys(bound.name for bound in self.at(some_point(self.coordinates)).bounds))
 
     def without(self, names: Collection[str]) -> Continuum:
-        """The block without the ratio bounds of these names."""
         return replace(self, evaluate=lambda points: self.evaluate(points).without(names))
 
     def bounds_fault(self) -> str | None:
-        """Why the ratio bounds alone are impossible, if they are."""
         return tabulate(self, self.prior).bounds_fault() if self.bound_names and self.prior else None
+
+    def audit(self, fit: BlockFit) -> Audit:
+        """That of a table on a new rule, adapted to the fitted density over the whole domain, whose error counts.
+
+        Outcomes that the fit has ruled out are looked at as far as the solver's grid went.
+        """
+        density = Density(self, fit.theta, fit.state)
+        try:
+            rule = Quadrature(self.coordinates, density.with_features, density.switches, density.grid).rule()
+        except Diverges:
+            return Audit(fit.mean, np.inf, lambda *_: np.inf, error=np.inf)
+        kept = rule.shares > NEGLIGIBLE
+        if faces := faces_of(fit.state):
+            places = zip(rule.points[list(dict(self.lines))], density.grid.shared, strict=True)
+            seen = [np.abs(row) <= np.abs(np.append(row[kept], breaks)).max() for row, breaks in places]
+            features = self.at(rule.points).features
+            kept |= np.all(seen, axis=0) & np.any([face.excludes(features) < 0 for face in faces], axis=0)
+        audit = tabulate(self, rule[kept]).audit(fit)
+        return replace(audit, error=max(audit.error, rule.trouble.share if rule.trouble else 0.0))
 
     def place(self, point: Floats) -> str:
         """A point, for a message."""
@@ -180,6 +197,10 @@ class Density:
         logs, terms = self.logs(outcomes), np.abs(self.theta) @ np.abs(self._used(outcomes).features.dense)
         noise = np.where(np.isfinite(logs), 4 * EPSILON * (terms + np.abs(outcomes.log_prior)), 0)
         return Sample(logs, integrands, np.abs(integrands), noise)
+
+    def with_features(self, points: Floats) -> Sample:
+        outcomes = self.outcomes(points)
+        return self.sample(outcomes, outcomes.features.dense)
 
     def switches(self, points: Floats) -> Floats:
         """The block's, and where the ratio meets its bounds."""

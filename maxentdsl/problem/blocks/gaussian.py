@@ -39,6 +39,7 @@ class Gaussian(Curved):
     name: str
     dimension: int
     prior: tuple[Floats, Floats] | None = None  # mean and covariance
+    moment_condition = "a density needs a positive definite covariance, and these moments allow none"
 
     def __post_init__(self) -> None:
         if self.dimension > MAX_DIMENSION:

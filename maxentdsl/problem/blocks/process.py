@@ -15,8 +15,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
-from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.fit import BlockFit
+from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
 from maxentdsl.problem.kernels import Kernel
 from maxentdsl.records import record
 
@@ -164,10 +163,36 @@ class Process(Block):
 
     name: str
     space: KernelSpace
+    mean_only = True
 
     @property
     def size(self) -> int:
         return len(self.space.inputs)
+
+    def audit(self, fit: BlockFit) -> Audit:
+        """The residual is half the squared distance of the fit from K theta, in the kernel's own norm.
+
+        With z, that includes theta' (K - F F') theta, so whatever the factor leaves out counts.
+        """
+        space, z = self.space, fit.state.get("z")
+        if z is None:
+            mean, own = self.predict(fit, space.inputs), fit.theta
+            divergence, left_out = float(own @ mean) / 2, space.variances
+        else:
+            mean, own, divergence = space.features @ z, np.zeros(self.size), float(z @ z) / 2
+            left_out = np.abs(space.variances - np.einsum("ij,ij->i", space.features, space.features))
+
+        def residual(theta: Floats, negligible: float) -> float:
+            change, explained = theta - own, np.zeros(0) if z is None else theta @ space.features
+            rest = float(np.abs(change) @ np.sqrt(left_out)) ** 2 * (fit.state.keys() != {"z"})  # by Cauchy-Schwarz
+            if rest > negligible:
+                rest = abs(float(change @ space.times(change[:, None])[:, 0] - explained @ explained))
+            return (rest + (0.0 if z is None else float(np.sum((z - explained) ** 2)))) / 2
+
+        return Audit(mean, divergence, residual)
+
+    def fitted(self, solved_as: Block, mean: Floats, theta: Floats, divergence: float) -> BlockFit:
+        return self.fit_dual(theta, mean) if solved_as is self else self.fit(mean, theta)
 
     def fit(self, z: Floats, theta: Floats) -> BlockFit:
         """The fit whose values are features @ z."""

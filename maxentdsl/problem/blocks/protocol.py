@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,12 +13,48 @@ from maxentdsl.arrays import Conic, Floats
 from maxentdsl.records import record
 
 Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
+Residual: TypeAlias = Callable[[Floats, float], float]
+
+
+@record
+class BlockFit:
+    """A block's moments, natural parameter and KL.
+
+    `state` holds whatever else its kind needs to rebuild the distribution (dropped faces, a grid, kernel centres).
+    """
+
+    mean: Floats
+    theta: Floats
+    divergence: float
+    state: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@record
+class Audit:
+    """What a block finds when it rebuilds a fitted distribution from its own data.
+
+    `residual(theta, negligible)` is KL + A(theta) - theta . mean, which is 0 only for the prior tilted by theta. An
+    upper bound will do where that is below `negligible`. If the fit has ruled outcomes out, A is over those that are
+    left, and in `unrestricted` over all.
+    """
+
+    mean: Floats
+    divergence: float
+    residual: Residual
+    scales: Callable[[], Floats] | None = None  # the spread of each feature; None for a `mean_only` block
+    error: float = 0.0  # of the distribution's total, or of a quadrature
+    unrestricted: Residual | None = None
 
 
 class Block(ABC):
     """Blocks compare and hash by identity."""
 
     name: str  # as the spec writes it, for messages
+    flat: bool = False  # whether KL is 0 whatever the mean
+    mean_only: ClassVar[bool] = False  # whether it is a Normal or Flat unknown, seen through its mean
+    moment_condition: ClassVar[str] = ""  # why moments can be out of reach, for messages
+    weight: ClassVar[int | None] = None  # a moment whose natural parameter, if constant, makes the cone `fixed_cone`
+    fixed_cone: ClassVar[Cone] = "smooth"
 
     @property
     @abstractmethod
@@ -29,6 +65,40 @@ class Block(ABC):
     def cone(self) -> Cone:
         return "qp"
 
+    @property
+    def entries(self) -> int:
+        """How many numbers its conic form holds, roughly."""
+        return self.size
+
+    @abstractmethod
+    def audit(self, fit: BlockFit) -> Audit:
+        """It takes from the fit only what reports would use to rebuild the distribution."""
+
+    def support(self, direction: Floats) -> float:
+        """An upper bound, perhaps inf, on direction . mu over all the moments that a distribution can have."""
+        return np.inf if direction.any() else 0.0
+
+    def state(self, theta: Floats) -> Mapping[str, Floats]:
+        """What rebuilds the distribution, beside theta."""
+        return {}
+
+    def fitted(self, solved_as: Block, mean: Floats, theta: Floats, divergence: float) -> BlockFit:
+        """The fit, given that of the block that stood for this one: itself, its cells, a face or a grid."""
+        return BlockFit(mean, theta, divergence, solved_as.state(theta))
+
+    @property
+    def bound_names(self) -> tuple[str, ...]:
+        """The constraints that are part of the block, as bounds on `ratio` are."""
+        return ()
+
+    def without(self, names: Collection[str]) -> Block:
+        """The block without some of those."""
+        return self
+
+    def bounds_fault(self) -> str | None:
+        """Why they alone are impossible, if they are."""
+        return None
+
 
 @record
 class NormalMean(Block):
@@ -37,10 +107,18 @@ class NormalMean(Block):
     name: str
     dimension: int
     flat: bool = False
+    mean_only = True
 
     @property
     def size(self) -> int:
         return self.dimension
+
+    def audit(self, fit: BlockFit) -> Audit:
+        """A Flat block's residual is infinite unless theta is 0, which the certificate tests by itself."""
+        mean = fit.mean
+        if self.flat:
+            return Audit(mean, 0.0, lambda theta, _: 0.0)
+        return Audit(mean, float(mean @ mean) / 2, lambda theta, _: float(np.sum((mean - theta) ** 2)) / 2)
 
 
 @dataclass(frozen=True)
@@ -77,9 +155,18 @@ class Curved(Block):
     def factor(self, theta: Floats) -> Floats:
         """A matrix R, with `size` columns, such that A''(theta) = R'R; accurate where A'' is ill-conditioned."""
 
-    @abstractmethod
-    def support(self, direction: Floats) -> float:
-        """An upper bound, perhaps inf, on direction . mu over all the moments that a distribution can have."""
+    def scales(self, theta: Floats) -> Floats:
+        """The spread of each feature, against which a miss is measured."""
+        return np.asarray(np.linalg.norm(self.factor(theta), axis=0))
+
+    def audit(self, fit: BlockFit) -> Audit:
+        tilt = self.tilt(fit.theta)
+        divergence = float(fit.theta @ tilt.mean) - tilt.value
+
+        def residual(theta: Floats, negligible: float) -> float:
+            return abs(self.tilt(theta).value - tilt.value - float((theta - fit.theta) @ tilt.mean))
+
+        return Audit(tilt.mean, divergence, residual, lambda: self.scales(fit.theta))
 
     @abstractmethod
     def conic(self) -> ConicForm: ...
@@ -94,7 +181,3 @@ class Curved(Block):
     def subsample(self) -> Curved | None:
         """A much cheaper block with nearly the same A, if this one is costly."""
         return None
-
-    def state(self, theta: Floats) -> Mapping[str, Floats]:
-        """What a saved solution needs, beside theta, to rebuild the distribution."""
-        return {}

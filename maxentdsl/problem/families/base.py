@@ -14,7 +14,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError, did_you_mean
-from maxentdsl.problem.terms import Likelihood
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.records import record
 
 Arguments: TypeAlias = Mapping[str, Floats]

@@ -13,9 +13,9 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import apply, cholesky, distinct, invert_lower, is_finite, log_diagonal
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families.base import FINITE, POSITIVE, Arguments, Family, Range, Shapes, Support, describe
 from maxentdsl.problem.families.normal_costs import LOG_TAU, LocationLikelihood, MatrixLikelihood, ScalarLikelihood
-from maxentdsl.problem.terms import Likelihood
 
 
 def _positive_definite(spread: Floats) -> Mask:

@@ -19,8 +19,9 @@ from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import apply, block_diagonal, cholesky, invert_lower
 from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families.cones import one_sided
-from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 
 LOG_TAU = math.log(2 * math.pi)
@@ -114,6 +115,10 @@ class PrecisionLikelihood(Likelihood):
         for matrix in (fixed, precisions):
             matrix.eliminate_zeros()
         return fixed, precisions, d
+
+    def positive(self, size: int) -> tuple[Ints, int]:
+        _, precisions, side = self.recession()
+        return precisions.indices, side
 
     def _conic_parts(self, rows: Conic) -> tuple[Conic, Conic, float, list[Conic]]:
         """In y's own units: r, the upper triangle of each P, the cost's constant, and what ties them to the rows."""

@@ -17,14 +17,15 @@ from maxentdsl.arrays import Conic, Floats, Mask, Sparse
 from maxentdsl.numerics.matrices import block_diagonal
 from maxentdsl.numerics.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
 from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.costs.likelihood import Likelihood, PositiveLikelihood
 from maxentdsl.problem.families.base import POSITIVE, Arguments, Family, Support, sums_to_one
 from maxentdsl.problem.families.cones import not_conic, one_sided
-from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 
 
 @record
-class RateLikelihood(Likelihood):
+class RateLikelihood(PositiveLikelihood):
     """The Gamma with a known shape. Rows are rates."""
 
     shape: Floats
@@ -63,7 +64,7 @@ class RateLikelihood(Likelihood):
 
 
 @record
-class GammaLikelihood(Likelihood):
+class GammaLikelihood(PositiveLikelihood):
     """Rows are pairs of shape and rate."""
 
     y: Floats
@@ -160,7 +161,7 @@ class Exponential(Family):
 
 
 @record
-class DirichletLikelihood(Likelihood):
+class DirichletLikelihood(PositiveLikelihood):
     """Rows are each observation's concentrations."""
 
     log_y: Floats

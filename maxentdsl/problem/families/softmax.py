@@ -14,7 +14,8 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.problem.blocks.protocol import Cone
-from maxentdsl.problem.terms import Curvature, Likelihood
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 
 

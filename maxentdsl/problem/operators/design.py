@@ -51,3 +51,7 @@ class Design:
     def absolute(self) -> Design:
         """An upper bound on the absolute entries."""
         return Design(abs(self.mix), None if self.basis is None else abs(self.basis))
+
+    def squared(self) -> Design:
+        """The squared entries, but for the cross terms where a row mixes several of the basis."""
+        return Design(self.mix * self.mix, None if self.basis is None else self.basis * self.basis)

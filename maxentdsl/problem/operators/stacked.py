@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse, consecutive
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.operators.observation_gram import Strands
-from maxentdsl.problem.terms import Curvature
 from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel, in_shares
 

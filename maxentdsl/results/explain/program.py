@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from maxentdsl.errors import MaxentError
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem
+from maxentdsl.problem.terms import Problem
 from maxentdsl.results.text import TextTable, counted
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.layout.assembly import Assembly
 from maxentdsl.semantics.layout.homes import CurvedHome
 from maxentdsl.semantics.layout.joints import Joint
 from maxentdsl.semantics.layout.placement import Layout
-from maxentdsl.solve.backends import FALLBACK_ENTRIES, reduced
+from maxentdsl.solve.backends import FALLBACK_ENTRIES
 from maxentdsl.solve.outer.finer_grids import on_grids
+from maxentdsl.solve.presolve.chain import reduced
 from maxentdsl.solve.presolve.parts import split
 from maxentdsl.solve.working_set.method import suits_dual
 

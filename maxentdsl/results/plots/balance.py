@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.operators.features import Features
-from maxentdsl.problem.terms import Bounds, Term
+from maxentdsl.problem.terms import Term
 from maxentdsl.results.plots.canvas import BLUE, GREY, INK, ORANGE, Plot, label
 from maxentdsl.results.solved import SolvedSpec
 

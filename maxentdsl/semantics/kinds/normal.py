@@ -9,8 +9,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span, SpecError
-from maxentdsl.problem.blocks.protocol import Block, NormalMean
-from maxentdsl.problem.fit import BlockFit, Spread
+from maxentdsl.problem.blocks.protocol import Block, BlockFit, NormalMean
+from maxentdsl.problem.fit import Spread
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser

@@ -11,8 +11,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span, SpecError
 from maxentdsl.problem.blocks.process import KernelSpace, Process
-from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.fit import BlockFit
+from maxentdsl.problem.blocks.protocol import Block, BlockFit
 from maxentdsl.problem.kernels import Kernel
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Supplied, Use, grouped

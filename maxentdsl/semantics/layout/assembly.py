@@ -9,7 +9,10 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span, located
-from maxentdsl.problem.terms import Bounds, Event, Likelihood, Origin, Problem, Reward, Term
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.costs.protocol import Reward
+from maxentdsl.problem.terms import Event, Origin, Problem, Term
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, grouped
 from maxentdsl.semantics.affine.rows import Rows

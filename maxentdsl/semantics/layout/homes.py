@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
-from maxentdsl.problem.blocks.protocol import Block, Curved
-from maxentdsl.problem.fit import BlockFit, Spread
+from maxentdsl.problem.blocks.protocol import Block, BlockFit, Curved
+from maxentdsl.problem.fit import Spread
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Use, grouped
 from maxentdsl.semantics.affine.rows import Rows

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.fit import BlockFit, Fit, Spread
+from maxentdsl.problem.blocks.protocol import Block, BlockFit
+from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.semantics.layout.assembly import Assembly
 from maxentdsl.semantics.layout.homes import Home
 from maxentdsl.semantics.layout.joints import Joint

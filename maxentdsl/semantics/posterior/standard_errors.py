@@ -16,8 +16,10 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Mask, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.operators.features import Features
-from maxentdsl.problem.terms import Bounds, Likelihood, Term
+from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import FeatureMeans
 from maxentdsl.semantics.affine.linearise import Lineariser, Place

@@ -10,8 +10,9 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import Span, SpecError, located
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Penalty
-from maxentdsl.problem.terms import Bounds, Origin
+from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, grouped
 from maxentdsl.semantics.affine.epigraphs import expanded, placeholders, same

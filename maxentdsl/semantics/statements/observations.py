@@ -11,8 +11,9 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import DataError, Span, SpecError
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families import Family, SoftmaxLikelihood
-from maxentdsl.problem.terms import Likelihood, Origin
+from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.epigraphs import same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place

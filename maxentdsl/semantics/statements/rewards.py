@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from maxentdsl.errors import Span, SpecError
-from maxentdsl.problem.terms import Origin, Reward
+from maxentdsl.problem.costs.protocol import Reward
+from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Extremes, Quotients
 from maxentdsl.semantics.affine.epigraphs import placeholders

@@ -15,15 +15,17 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.errors import SpecError
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Likelihood, Problem, Reward
-from maxentdsl.solve.backends import reduced
+from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.conic.bounds import Rows, lower_bounds
 from maxentdsl.solve.conic.lowering import CLARABEL_OPTIONS, ConeProgram, lower
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Outcome, Solved
 from maxentdsl.solve.outer.finer_grids import on_grids
+from maxentdsl.solve.presolve.chain import reduced
 from maxentdsl.solve.qp.program import QP, Answer, NoAnswer
 
 SCS_OPTIONS = {"eps_abs": 1e-8, "eps_rel": 1e-8}

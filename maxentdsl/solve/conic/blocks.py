@@ -15,8 +15,10 @@ from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.protocol import Block, ConicForm, Curved, NormalMean
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem
+from maxentdsl.problem.terms import Problem
 from maxentdsl.records import record
 from maxentdsl.solve.classify import pinned_weight
 

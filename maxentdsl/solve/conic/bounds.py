@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Mask, Sparse
-from maxentdsl.problem.terms import Bounds
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.records import record
 
 ROUNDING = 1e-12  # of a row's magnitude: a smaller spread or miss is none

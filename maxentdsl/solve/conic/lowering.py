@@ -11,7 +11,9 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, consecutive
 from maxentdsl.problem.blocks.protocol import Block, NormalMean
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Term
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
 from maxentdsl.solve.conic.blocks import Gauged, lower_block, matrix_of
 from maxentdsl.solve.conic.bounds import LoweredBounds, Rows, lower_bounds

@@ -9,11 +9,10 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Infeasible
-from maxentdsl.problem.blocks.gaussian import Gaussian
-from maxentdsl.problem.terms import Bounds, Problem, Term
+from maxentdsl.problem.terms import Problem, Term, tilts
 from maxentdsl.solve.diagnose.reach import listing, rows_out_of_reach, sums_out_of_reach
 from maxentdsl.solve.diagnose.remedies import SEARCH_SECONDS, few_instances, remedies
-from maxentdsl.solve.diagnose.trials import Demands, Trials, Verdict, irreducible, ratio_names
+from maxentdsl.solve.diagnose.trials import Demands, Trials, Verdict, irreducible
 from maxentdsl.solve.diagnose.validity import domains, holds_without
 from maxentdsl.solve.outcome import Outcome
 
@@ -56,8 +55,8 @@ def invalid_models(problem: Problem, attempt: Callable[[Problem], Outcome]) -> I
 
 def _hard(problem: Problem) -> tuple[tuple[Term, ...], tuple[str, ...]]:
     """The hard terms, and the names of the ratio bounds."""
-    terms = tuple(term for term in problem.terms if isinstance(term.cost, Bounds) and term.cost.penalty is None)
-    return terms, tuple(dict.fromkeys(name for block in problem.blocks for name in ratio_names(block)))
+    terms = tuple(term for term in problem.terms if term.cost.hard)
+    return terms, tuple(dict.fromkeys(name for block in problem.blocks for name in block.bound_names))
 
 
 def _conflict(trials: Trials, demands: Demands, first: Verdict) -> tuple[Demands, Verdict]:
@@ -91,9 +90,9 @@ def _message(trials: Trials, demands: Demands, verdict: Verdict) -> str:
         return f"{verdict_text}: {fault}"
     if verdict.vanishes:
         return f"{verdict_text}: {verdict.vanishes} is met only if its condition has probability 0"
-    blocks = {block for term in verdict.ray for block in term.designs}
-    if blocks and all(isinstance(block, Gaussian) for block in blocks) and _bends(verdict.ray):
-        verdict_text += ": a density needs a positive definite covariance, and these moments allow none"
+    conditions = {block.moment_condition for term in verdict.ray for block in term.designs}
+    if len(conditions) == 1 and all(conditions) and _bends(verdict.ray):
+        verdict_text += f": {conditions.pop()}"
     faults = []
     if demands.ratios:
         faults = rows_out_of_reach(trials, demands, verdict.ray) or sums_out_of_reach(trials, demands, verdict.ray)
@@ -103,9 +102,8 @@ def _message(trials: Trials, demands: Demands, verdict: Verdict) -> str:
 
 def _bends(ray: Mapping[Term, Floats]) -> bool:
     """Whether the proof needs the blocks at all, or else the rows cancel one another."""
-    blocks = {block for term in ray for block in term.designs}
-    forces = [[term.designs[b].rmatvec(each) for term, each in ray.items() if b in term.designs] for b in blocks]
-    return any(np.abs(np.sum(each, 0)).max() > 1e-9 * max(np.abs(y).max() for y in ray.values()) for each in forces)
+    largest = max(np.abs(each).max() for each in ray.values())
+    return any(np.abs(theta).max() > 1e-9 * largest for theta in tilts(ray).values())
 
 
 def _lines(faults: list[str], most: int = 8) -> str:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
-from maxentdsl.problem.blocks.protocol import Curved
-from maxentdsl.problem.terms import Term
-from maxentdsl.solve.diagnose.trials import Demands, Trials, bounds_of
+from maxentdsl.problem.terms import Term, bounds_of
+from maxentdsl.solve.diagnose.trials import Demands, Trials
 
 PROBE_SECONDS = 1.0  # for each kind of probe, which goes first to the rows that the ray leans on most
 MAX_CANDIDATES = 20_000  # rows of one term
@@ -116,7 +115,7 @@ def _bounded_rows(term: Term, ray: Mapping[Term, Floats]) -> Iterator[tuple[int,
     """The rows whose reach may be finite, with their weights in the ray."""
     candidate = np.full(term.size, bounds_of(term).side == 1)
     for block, design in term.designs.items():
-        if not isinstance(block, Curved):
+        if block.mean_only:
             candidate &= design.absolute().matvec(np.ones(block.size)) == 0
     rows, weights = np.flatnonzero(candidate), np.abs(ray.get(term, np.zeros(term.size)))
     chosen: Ints = rows[np.argsort(-weights[rows], kind="stable")[:MAX_CANDIDATES]]

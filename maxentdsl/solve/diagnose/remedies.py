@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
-from maxentdsl.problem.terms import Term
+from maxentdsl.problem.terms import Term, bounds_of
 from maxentdsl.solve.diagnose.reach import listing
-from maxentdsl.solve.diagnose.trials import Demands, Trials, bounds_of, irreducible, taken
+from maxentdsl.solve.diagnose.trials import Demands, Trials, irreducible
 
 SEARCH_SECONDS = 2.5  # after which a search starts no further trial
 MAX_INSTANCES = 1024  # the most among which a smaller conflict is looked for
@@ -34,7 +34,7 @@ def few_instances(trials: Trials, demands: Demands, ray: Mapping[Term, Floats]) 
         parts = {}
         for owner in np.unique(owners[chosen]):
             own, entries = np.array(chosen)[owners[chosen] == owner], bounds_of(terms[owner]).side ** 2
-            parts[taken(terms[owner], (units[own, None] * entries + np.arange(entries)).ravel())] = own
+            parts[terms[owner].take((units[own, None] * entries + np.arange(entries)).ravel())] = own
         verdict = trials.judge(Demands(tuple(parts), (), demands.ratios))
         used = (parts[part][each.reshape(len(parts[part]), -1).any(axis=1)] for part, each in verdict.ray.items())
         return {int(instance) for each in used for instance in each} or None

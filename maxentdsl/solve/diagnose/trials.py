@@ -7,24 +7,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from typing import TypeVar
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, Ints
-from maxentdsl.problem.blocks.continuum import Continuum
-from maxentdsl.problem.blocks.protocol import Block, Curved
-from maxentdsl.problem.blocks.tabulated.block import Tabulated
-from maxentdsl.problem.terms import Bounds, Event, Problem, Term
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.terms import Event, Problem, Term, tilts
 from maxentdsl.records import record
 from maxentdsl.solve.outcome import Outcome, Refuted, Solved, Stalled
 from maxentdsl.solve.presolve.cells import collapse
 from maxentdsl.solve.presolve.substitution import substitute
 
 Item = TypeVar("Item", bound=Hashable)
-
-NO_PROBABILITY = 1e-14  # of the terms that sum to it
 
 
 @record
@@ -64,19 +60,15 @@ class Trials:
 
     def under(self, block: Block, ratios: Collection[str]) -> Block:
         """The block with only these of its ratio bounds."""
-        if not isinstance(block, Tabulated | Continuum):
-            return block
         dropped = frozenset(block.bound_names).difference(ratios)
         if (block, dropped) not in self._loosened:
-            loose = block.without(dropped) if dropped else block
-            self._loosened[block, dropped] = collapse(loose) if isinstance(loose, Tabulated) else loose
+            self._loosened[block, dropped] = collapse(block.without(dropped) if dropped else block)
         return self._loosened[block, dropped]
 
     def ratio_fault(self, ratios: Collection[str]) -> str | None:
         """Why these ratio bounds are impossible by themselves, if they are."""
-        bounded = (self.under(block, ratios) for block in self.blocks if set(ratio_names(block)) & set(ratios))
-        faults = (block.bounds_fault() for block in bounded if isinstance(block, Tabulated | Continuum))
-        return next(filter(None, faults), None)
+        bounded = (self.under(block, ratios) for block in self.blocks if set(block.bound_names) & set(ratios))
+        return next(filter(None, (block.bounds_fault() for block in bounded)), None)
 
     def judge(self, demands: Demands) -> Verdict:
         if self.ratio_fault(demands.ratios):
@@ -91,47 +83,15 @@ class Trials:
             return Verdict(False, outcome.ray)
         if isinstance(outcome, Solved):  # the optimum makes possible every outcome that any solution does
             for event in demands.events:
-                if len(vanished := vanishing(event, outcome.point.means)):
+                if len(vanished := event.vanishing(outcome.point.means)):
                     return Verdict(False, vanishes=event.origin.instance(int(vanished[0])))
         return Verdict(None if isinstance(outcome, Stalled) else True)
 
     def reach(self, weights: Mapping[Term, Floats], ratios: Collection[str] = ()) -> float:
         """An upper bound on the weighted sum of the rows."""
         total = sum(float(each @ term.offset) for term, each in weights.items())
-        for block in {block for term in weights for block in term.designs}:
-            direction = sum(
-                term.designs[block].rmatvec(each) for term, each in weights.items() if block in term.designs
-            )
-            if np.any(direction):
-                bounded = self.under(block, ratios)
-                total += bounded.support(np.asarray(direction)) if isinstance(bounded, Curved) else np.inf
-        return total
-
-
-def ratio_names(block: Block) -> tuple[str, ...]:
-    return block.bound_names if isinstance(block, Tabulated | Continuum) else ()
-
-
-def vanishing(event: Event, means: Mapping[Block, Floats]) -> Ints:
-    """The event's rows that have probability zero."""
-    values, sizes = event.offset.copy(), np.abs(event.offset)
-    for block, design in event.designs.items():
-        values += design.matvec(means[block])
-        sizes += design.absolute().matvec(np.abs(means[block]))
-    return np.flatnonzero(values <= NO_PROBABILITY * sizes)
-
-
-def bounds_of(term: Term) -> Bounds:
-    assert isinstance(term.cost, Bounds)
-    return term.cost
-
-
-def taken(term: Term, rows: Ints) -> Term:
-    """Some rows of a hard term, whose origin then serves only for its name."""
-    bounds = bounds_of(term)
-    designs = {block: design.take(rows) for block, design in term.designs.items()}
-    cost = Bounds(bounds.lower[rows], bounds.upper[rows], side=bounds.side)
-    return replace(term, designs=designs, offset=term.offset[rows], cost=cost)
+        moved = ((block, direction) for block, direction in tilts(weights).items() if direction.any())
+        return total + sum(self.under(block, ratios).support(direction) for block, direction in moved)
 
 
 def irreducible(

@@ -6,15 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import NormalMean
-from maxentdsl.problem.families.normal_costs import PrecisionLikelihood
-from maxentdsl.problem.families.positive import DirichletLikelihood, GammaLikelihood, RateLikelihood
-from maxentdsl.problem.terms import Bounds, Problem, Term
-from maxentdsl.solve.diagnose.trials import Trials, bounds_of
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.terms import Problem, Term, bounds_of
+from maxentdsl.solve.diagnose.trials import Trials
 
 MARGIN = 1e-4  # how far inside the domain the rows are asked to be, relative to the likelihood's start
 ROUNDING = 1e-11
@@ -22,18 +19,12 @@ ROUNDING = 1e-11
 
 def domains(problem: Problem) -> dict[Term, Floats]:
     """Terms that keep each parameter that must be positive at least a margin above 0, with those margins."""
-    return dict(filter(None, map(_domain, problem.terms)))
+    found = ((term, cost, cost.positive(term.size)) for term, cost in problem.observed.items())
+    return dict(_domain(term, cost, *positive) for term, cost, positive in found if positive)
 
 
-def _domain(term: Term) -> tuple[Term, Floats] | None:
-    if isinstance(term.cost, PrecisionLikelihood):
-        _, picks, side = term.cost.recession()
-    elif isinstance(term.cost, RateLikelihood | GammaLikelihood | DirichletLikelihood):
-        picks, side = sparse.eye_array(term.size, format="csr"), 1
-    else:
-        return None
-    rows = picks.indices
-    margins = MARGIN * term.cost.start()[rows]
+def _domain(term: Term, cost: Likelihood, rows: Ints, side: int) -> tuple[Term, Floats]:
+    margins = MARGIN * cost.start()[rows]
     origin = replace(term.origin, label=lambda row: term.origin.label(int(rows[row])))
     designs = {block: design.take(rows) for block, design in term.designs.items()}
     bounds = Bounds(np.zeros(len(rows)), np.full(len(rows), np.inf), side=side)
@@ -46,10 +37,8 @@ def holds_without(
     """Whether a checked Farkas ray, with the margins taken away, still leaves some parameter at 0 or below."""
     weights, bound, size = {}, 0.0, 0.0
     for term, each in ray.items():
-        # The ray's forces on Normal means are known to cancel.
-        designs = {
-            block: design for block, design in term.designs.items() if not isinstance(block, NormalMean | Process)
-        }
+        # The ray is known not to tilt any Normal mean.
+        designs = {block: design for block, design in term.designs.items() if not block.mean_only}
         offset, bounds = term.offset + margins.get(term, 0), bounds_of(term)
         leaned_on = np.where(each > 0, bounds.lower, np.where(np.isfinite(bounds.upper), bounds.upper, 0))
         weights[replace(term, designs=designs, offset=offset)] = each

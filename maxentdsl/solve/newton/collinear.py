@@ -13,8 +13,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.numerics.rank import of_gram
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.stacked import Dense, LinearMap
-from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.qp.saddle import plus
 
 SUSPECT = 1e-8  # the share of a column's squared length below which the rest of it is recomputed

@@ -11,8 +11,8 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.numerics.rank import Whitening, of_gram
 from maxentdsl.problem.blocks.protocol import Curved
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.stacked import Dense, LinearMap
-from maxentdsl.problem.terms import Curvature
 from maxentdsl.solve.newton.matrix_free import WideModel
 from maxentdsl.solve.newton.model import Hessian, Model
 from maxentdsl.solve.newton.system import Iterate, System

@@ -38,7 +38,8 @@ def solve_on(
         return None
     whole = certify(problem, outcome.point, type(model))
     if whole.error <= min(max(CLOSE, 10 * outcome.certificate.error), tolerance):
-        return replace(outcome, certificate=whole, restricted={}, warnings=())  # outliers, which theta itself removes
+        # The dropped outcomes were outliers, which theta itself removes.
+        return replace(outcome, certificate=whole, restricted={}, witness={}, warnings=())
     here = measure(model, step)
     excess = (outcome.certificate.objective - here.objective) / max(1.0, abs(here.objective))
     if not (excess <= 10 * here.gap + CLOSE and excess + here.gap <= tolerance):
@@ -48,7 +49,7 @@ def solve_on(
         f"{_rows_on_edge(model, step)}: the target is on the boundary of what is reachable, "
         f"so some outcomes of {names} get probability exactly 0"
     )
-    return replace(outcome, warnings=(warning, *outcome.warnings))
+    return replace(outcome, witness=model.point().multipliers, warnings=(warning, *outcome.warnings))
 
 
 def _rows_on_edge(model: Model, step: Step) -> str:

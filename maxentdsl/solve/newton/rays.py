@@ -15,11 +15,13 @@ from maxentdsl.numerics.rank import Whitening
 from maxentdsl.problem.blocks.conjugate.base import Conjugate
 from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.protocol import Curved
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.costs.penalties import Linear, Quadratic
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.newton.model import Model
-from maxentdsl.solve.newton.stopping import misses_of, worst_of_groups
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.outcome import Divergent, Point, Refuted
 from maxentdsl.solve.qp.interior_point import solve_qp
@@ -102,7 +104,7 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
         if misses.any():
             if bounds.penalty is None or bounds.penalty.coefficients()[1].any():
                 return None
-            (price, _, barrier), worst = bounds.penalty.coefficients(), worst_of_groups(bounds, misses)
+            (price, _, barrier), worst = bounds.penalty.coefficients(), bounds.worst(misses)
             slope += float(price @ worst)
             easing |= bool(barrier @ worst > 0)
     rising = []
@@ -213,7 +215,7 @@ def _through_zero(bounds: Bounds) -> Bounds:
 
 
 def _beyond_rounding(bounds: Bounds, moves: Floats, sizes: Floats) -> Floats:
-    misses = misses_of(bounds, moves)
+    misses = bounds.misses(moves)
     return np.where(misses > CANCELLED * sizes.reshape(len(misses), bounds.side**2).max(axis=1), misses, 0)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block, Curved
-from maxentdsl.problem.terms import Bounds, Problem
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton.matrix_free import WideModel
 from maxentdsl.solve.newton.model import Model, Step
 from maxentdsl.solve.newton.system import System
@@ -92,25 +93,9 @@ def divergences(model: Model) -> dict[Block, float]:
     return found
 
 
-def misses_of(bounds: Bounds, values: Floats) -> Floats:
-    """How far each row, or each matrix's least eigenvalue, is outside its bounds."""
-    if bounds.side == 1:
-        return np.maximum(np.maximum(bounds.lower - values, values - bounds.upper), 0)
-    matrices = values.reshape(-1, bounds.side, bounds.side)
-    return np.asarray(np.maximum(-np.linalg.eigvalsh((matrices + matrices.mT) / 2)[:, 0], 0))
-
-
-def worst_of_groups(bounds: Bounds, misses: Floats) -> Floats:
-    if bounds.groups is None or bounds.penalty is None:
-        return misses
-    worst = np.zeros(len(bounds.penalty.strength))
-    np.maximum.at(worst, bounds.groups, misses)
-    return worst
-
-
 def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
     """The cost, the sum of absolute residuals but for hard equalities, and each row's miss if it is hard."""
-    misses = misses_of(bounds, values)
+    misses = bounds.misses(values)
     if bounds.side == 1:
         room = values - np.where(multipliers > 0, bounds.lower, np.where(multipliers < 0, bounds.upper, values))
         leans, loads = multipliers * np.where(np.abs(room) <= noise, 0, room), np.abs(multipliers)
@@ -119,14 +104,14 @@ def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) 
         noise = noise.reshape(-1, entries).sum(axis=1)
         leans = (multipliers * values).reshape(-1, entries).sum(axis=1)
         loads = multipliers.reshape(-1, entries)[:, :: bounds.side + 1].sum(axis=1)
-        leans[misses_of(bounds, multipliers) > 1e-12 * np.abs(loads)] = np.inf
+        leans[bounds.misses(multipliers) > 1e-12 * np.abs(loads)] = np.inf
     misses[misses <= noise] = 0
     if bounds.penalty is None:
         inequal = (bounds.lower != bounds.upper)[:: bounds.side**2]
         return 0.0, float(np.abs(leans[inequal]).sum()), np.repeat(misses, bounds.side**2)
     if bounds.groups is not None:
         leans, loads = (np.bincount(bounds.groups, each).astype(float) for each in (leans, loads))
-    costs = bounds.penalty.value(worst_of_groups(bounds, misses))
+    costs = bounds.penalty.value(bounds.worst(misses))
     residuals = costs + bounds.penalty.conjugate(loads) + leans
     return float(costs.sum()), float(np.abs(residuals).sum()), np.zeros(len(values))
 

@@ -9,8 +9,11 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, consecutive, join
 from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.likelihood import Likelihood
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.operators.stacked import LinearMap, Piece, assemble
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
 from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp.sides import Limits

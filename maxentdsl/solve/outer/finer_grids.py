@@ -12,11 +12,11 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.blocks.continuum import Continuum, Gridded
-from maxentdsl.problem.blocks.protocol import Block, Curved
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Bounds, Problem, Term
+from maxentdsl.problem.terms import Problem, Term, bounds_of, tilts
 from maxentdsl.solve.newton.method import newton
-from maxentdsl.solve.newton.stopping import misses_of
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.outer.grid_extent import LEAST_STREAK, Chart, Review, first_chart, pruned, review, sharpened
 from maxentdsl.solve.outer.peaks import Survey, reaching
@@ -32,11 +32,11 @@ PATIENCE = 3  # rounds that may stall, or fall short of the goal but within the 
 ROUNDING = 1e-13  # of a ray's terms
 
 
-def refine(problem: Problem, attempt: Attempt, settings: Settings) -> Outcome:
+def refine(problem: Problem, attempt: Attempt, settings: Settings, start: Point | None = None) -> Outcome:
     """`attempt` solves the problem on given grids. A Solved outcome has each Continuum's grid in `restricted`."""
     charts = _first_charts(problem)
     if not charts:
-        return attempt(problem, None)
+        return attempt(problem, start)
     try:
         if settings.solver not in ("auto", "newton"):  # a cone solver is too slow and too rough to find the grids
             outcome, charts = _scout(problem, charts, settings)
@@ -75,13 +75,13 @@ def _tabulated(problem: Problem, charts: Charts) -> Substitution:
 @np.errstate(all="ignore")
 def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settings) -> tuple[Outcome, Charts]:
     start: Point | None = None
-    scales = {block: chart.table.deviations(np.zeros(block.size)) for block, chart in charts.items()}
+    scales: dict[Block, Floats] = {b: chart.table.deviations(np.zeros(b.size)) for b, chart in charts.items()}
     stalls, near_misses, reason = 0, 0, "every grid is refuted, but no proof holds for the whole domain"
     for _ in range(ROUNDS):
         if time.monotonic() > settings.deadline:
             return Stalled(Point(), "the time limit was reached"), charts
         tabulated = _tabulated(problem, charts)
-        outcome = tabulated.lift(attempt(tabulated.problem, start and _lowered(start, tabulated)))
+        outcome = tabulated.lift(attempt(tabulated.problem, start and tabulated.lower(start)))
         match outcome:
             case Divergent():
                 return outcome, charts
@@ -108,7 +108,7 @@ def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settin
                 error = max(each.error for each in reviews.values())
                 near_misses += error <= settings.tolerance
                 if error <= min(settings.tolerance, GOAL if near_misses < PATIENCE else np.inf):
-                    return _concluded(outcome, reviews, scales, settings), charts
+                    return _concluded(outcome, dict(reviews.items()), scales, settings), charts
                 following = {block: each.chart for block, each in reviews.items()}
                 charts = {b: following[b] if reviews[b].error > GOAL / 10 else c for b, c in charts.items()}
                 start, stalls = _calmed(point, tables, charts), 0
@@ -117,16 +117,16 @@ def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settin
 
 
 def _concluded(
-    solved: Solved, reviews: Mapping[Continuum, Review], scales: Mapping[Continuum, Floats], settings: Settings
+    solved: Solved, reviews: Mapping[Block, Review], scales: Mapping[Block, Floats], settings: Settings
 ) -> Outcome:
     """The solution, if its hard rows also hold on the wide grids, by a measure that a far speck of mass cannot fool."""
     point, violation = solved.point, max(solved.certificate.violation, *(each.error for each in reviews.values()))
     for term, values in solved.values.items():
-        if isinstance(term.cost, Bounds) and term.cost.penalty is None and term.cost.side == 1:
+        if term.cost.hard and (bounds := bounds_of(term)).side == 1:
             scale = np.zeros(term.size)
             for block, design in term.designs.items():
                 size = np.abs(point.means[block])
-                if isinstance(block, Continuum) and (wide := reviews[block].wide):
+                if block in reviews and (wide := reviews[block].wide):
                     theta = reviews[block].theta
                     values = values + design.matvec(wide.tilt(theta).mean - point.means[block])
                     size = wide.deviations(theta) + 1e-6 * (scales[block] + np.abs(wide.tilt(theta).mean))
@@ -134,7 +134,7 @@ def _concluded(
                 else:
                     scale += design.absolute().matvec(1 + size)
             if any(block in reviews for block in term.designs):
-                violation = np.max(misses_of(term.cost, values) / np.where(scale > 0, scale, 1), initial=violation)
+                violation = np.max(bounds.misses(values) / np.where(scale > 0, scale, 1), initial=violation)
     if violation > settings.tolerance:
         # With a multiplier held at the edge of those that give a density, a constraint is still unmet.
         held = [each.chart for block, each in reviews.items() if not np.array_equal(each.theta, point.thetas[block])]
@@ -151,12 +151,6 @@ def _table_of(solved: Solved, block: Continuum) -> Gridded:
     return table
 
 
-def _lowered(point: Point, tabulated: Substitution) -> Point:
-    blocks = {old: new for new, old in tabulated.blocks.items()}
-    terms = {old: new for new, old in tabulated.terms.items()}
-    return Substitution(tabulated.problem, blocks, terms).lift_point(point)
-
-
 def _no_maximiser(chart: Chart) -> Divergent:
     return Divergent(
         f"`{chart.block.name}` has no best distribution: every truncated domain has one, but as the cut moves out, "
@@ -166,8 +160,7 @@ def _no_maximiser(chart: Chart) -> Divergent:
 
 
 def _direction(rows: Rows, block: Block) -> Floats:
-    parts = (term.designs[block].rmatvec(values) for term, values in rows.items() if block in term.designs)
-    return sum(parts, np.zeros(block.size))
+    return tilts(rows).get(block, np.zeros(block.size))
 
 
 def _without_leader(rows: Rows, block: Continuum, features: Floats) -> Rows | None:
@@ -175,7 +168,7 @@ def _without_leader(rows: Rows, block: Continuum, features: Floats) -> Rows | No
     best: tuple[float, Term, int] | None = None
     for term, values in rows.items():
         spare = isinstance(term.cost, Bounds) and term.cost.side == 1
-        if spare and block in term.designs and all(isinstance(each, Continuum | Curved) for each in term.designs):
+        if spare and block in term.designs and not any(each.mean_only for each in term.designs):
             with np.errstate(over="ignore", invalid="ignore"):
                 gains = np.nan_to_num(values * term.designs[block].matvec(np.nan_to_num(features)))
             if gains.max(initial=0) > (best[0] if best else 0):
@@ -211,7 +204,7 @@ def _check_ray(ray: Rows, charts: Charts) -> Refuted | Charts:
     following: Charts | None = None
     rows: Rows | None = ray
     while rows is not None and any(values.any() for values in rows.values()):
-        rest, size = _fixed_part(rows)
+        rest, size = _fixed_part(rows, charts)
         directions = {block: _direction(rows, block) for block in surveys}
         peaks = {block: survey.peaks(directions[block]) for block, survey in surveys.items()}
         on_grid = {block: charts[block].table.support(directions[block]) for block in surveys}
@@ -237,13 +230,13 @@ def _check_ray(ray: Rows, charts: Charts) -> Refuted | Charts:
     return following or Refuted(ray)
 
 
-def _fixed_part(ray: Rows) -> tuple[float, float]:
+def _fixed_part(ray: Rows, charts: Charts) -> tuple[float, float]:
     """The most that ray . (rows - bounds) can be without the continua, and the size of its terms."""
     parts = []
     for term, values in ray.items():
-        assert isinstance(term.cost, Bounds)
-        bounds = np.where(values > 0, term.cost.lower, term.cost.upper) if term.cost.side == 1 else 0
+        cost = bounds_of(term)
+        bounds = np.where(values > 0, cost.lower, cost.upper) if cost.side == 1 else 0
         parts += [values * term.offset, -values * np.where(values != 0, bounds, 0)]
-    blocks = {block for term in ray for block in term.designs if isinstance(block, Curved)}
-    terms = np.concatenate([*parts, [block.support(_direction(ray, block)) for block in blocks]])
+    supports = [block.support(theta) for block, theta in tilts(ray).items() if not (block.mean_only or block in charts)]
+    terms = np.concatenate([*parts, supports])
     return float(terms.sum()), float(np.abs(terms).sum())

@@ -126,8 +126,7 @@ def _adapted(density: Density, grid: Grid, support: Floats | None = None, window
     """A rule on the window, adapted to the density times the features inside `support`."""
 
     def sample(points: Floats) -> Sample:
-        outcomes = density.outcomes(points)
-        sample = density.sample(outcomes, outcomes.features.dense)
+        sample = density.with_features(points)
         if support is None:
             return sample
         return replace(sample, logs=np.where(within(support, places_of(density.block, points)), sample.logs, -np.inf))

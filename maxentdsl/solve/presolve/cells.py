@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, sample_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.operators.indicators import Indicators, joint_codes
@@ -20,9 +21,9 @@ GAIN = 2  # the least number of outcomes to a cell for which collapsing pays
 SPAN = 600  # of the log priors, within which no weight underflows beside the largest
 
 
-def collapse(block: Tabulated) -> Tabulated:
+def collapse(block: Block) -> Block:
     """The block on cells, or the block itself where a sample suggests that it has few repeats."""
-    if block.outcomes < 4 * SAMPLE:
+    if not isinstance(block, Tabulated) or block.outcomes < 4 * SAMPLE:
         return block
     keys = np.concatenate(block.shards.map(_sample_keys, SAMPLE / block.outcomes))
     counts = np.unique(keys, return_counts=True)[1]

@@ -10,18 +10,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from maxentdsl.arrays import Ints
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.terms import Bounds, Likelihood, Problem, Reward, Term
+from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
+from maxentdsl.solve.outcome import Point
 
 
 @record
 class Part:
-    """The value of a row of the whole is the sum of the rows that come from it."""
+    """Each row of the whole is in one part, but for the rows of a reward, which are sums over the parts."""
 
     problem: Problem
     sources: Mapping[Term, tuple[Term, Ints | slice]]  # the term and rows from which each term comes
+
+    def lower(self, start: Point) -> Point:
+        known = start.multipliers
+        multipliers = {term: known[source][rows] for term, (source, rows) in self.sources.items() if source in known}
+        return replace(start, multipliers=multipliers)
+
+    def lift(self, own: Mapping[Term, Floats], whole: dict[Term, Floats]) -> None:
+        """Writes a number for each of this part's rows among those of the whole."""
+        for term, values in own.items():
+            source, rows = self.sources[term]
+            whole.setdefault(source, np.zeros(source.size))[rows] = values
 
 
 def split(problem: Problem) -> list[Part]:
@@ -38,8 +50,8 @@ def split(problem: Problem) -> list[Part]:
 
     owners = {}
     for term in problem.terms:
-        if not isinstance(term.cost, Reward):
-            owners[term], links = _links(term, number)
+        if (units := term.cost.units(term.size)) is not None:
+            owners[term], links = _links(term, units, number)
             for first, second in links:
                 roots[root(first)] = root(second)
     part_of = np.array([root(k) for k in range(len(roots))])
@@ -54,49 +66,29 @@ def split(problem: Problem) -> list[Part]:
             members.setdefault(int(part_of[number[block]]), []).append(block)
         if len(members) == 1:
             sources[next(iter(members))][term] = term, slice(None)
-        elif isinstance(term.cost, Reward):
+        elif term not in owners:
             for k, (part, own) in enumerate(members.items()):
-                share = replace(
-                    term, designs={block: term.designs[block] for block in own}, offset=term.offset * (k == 0)
-                )
-                sources[part][share] = term, slice(None)
+                sources[part][replace(_of_blocks(term, own), offset=term.offset * (k == 0))] = term, slice(None)
         else:
             parts = part_of[owners[term]]
             for part, own in members.items():
                 if len(rows := np.flatnonzero(parts == part)):
-                    sources[part][_take(term, own, rows)] = term, rows
+                    sources[part][_of_blocks(term, own).take(rows)] = term, rows
     return [Part(Problem(tuple(blocks[part]), tuple(sources[part])), sources[part]) for part in blocks]
 
 
-def _links(term: Term, number: Mapping[Block, int]) -> tuple[Ints, list[tuple[int, int]]]:
+def _of_blocks(term: Term, blocks: list[Block]) -> Term:
+    return replace(term, designs={block: term.designs[block] for block in blocks})
+
+
+def _links(term: Term, unit: Ints, number: Mapping[Block, int]) -> tuple[Ints, list[tuple[int, int]]]:
     """A block for each row, and the pairs of blocks that the term joins."""
     indices = [number[block] for block in term.designs] or [0]
-    if isinstance(term.cost, Likelihood) or len(indices) == 1:
+    if len(indices) == 1 or not unit.any():
         return np.full(term.size, indices[0]), [(indices[0], other) for other in indices[1:]]
-    assert isinstance(term.cost, Bounds)
-    unit: Ints = np.arange(term.size) // term.cost.side**2
-    if term.cost.groups is not None:
-        unit = term.cost.groups[unit]
     owner, links = np.full(term.size, -1), []
     for index, design in zip(indices, term.designs.values(), strict=True):
         touched = unit[design.mix.indptr[1:] > design.mix.indptr[:-1]]
         links += [(index, other) for other in np.unique(owner[touched]).tolist() if other >= 0]
         owner[touched] = index
     return np.where(owner < 0, indices[0], owner)[unit], links
-
-
-def _take(term: Term, blocks: list[Block], rows: Ints) -> Term:
-    bounds, origin = term.cost, term.origin
-    assert isinstance(bounds, Bounds)
-    slacks, groups = rows[:: bounds.side**2] // bounds.side**2, None
-    if bounds.groups is not None:
-        slacks, groups = np.unique(bounds.groups[slacks], return_inverse=True)
-    penalty = bounds.penalty and replace(bounds.penalty, strength=bounds.penalty.strength[slacks])
-    return Term(
-        replace(
-            origin, label=lambda row: origin.label(int(rows[row])), remark=lambda row: origin.remark(int(rows[row]))
-        ),
-        {block: term.designs[block].take(rows) for block in blocks},
-        term.offset[rows],
-        Bounds(bounds.lower[rows], bounds.upper[rows], penalty, groups, bounds.side),
-    )

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, consecutive, join
-from maxentdsl.problem.terms import Curvature
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 from maxentdsl.solve.qp.active_set import ROUNDING, Guess, last_guess, settle
 from maxentdsl.solve.qp.cones import Orthant, Semidefinite

@@ -12,7 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.numerics.rank import Whitening, of_rows, orthonormal
-from maxentdsl.problem.terms import Curvature
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.solve.qp.program import QP
 
 FEW = 100  # compliant rows that are kept as rows, rather than squared into H

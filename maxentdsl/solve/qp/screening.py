@@ -14,9 +14,10 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.numerics.rank import Whitening
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import Linear
+from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.stacked import Dense
-from maxentdsl.problem.terms import Bounds, Curvature
 from maxentdsl.solve.qp.active_set import Guess
 from maxentdsl.solve.qp.program import QP, Answer, QPSolver
 from maxentdsl.solve.qp.saddle import plus

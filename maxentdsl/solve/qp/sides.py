@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask, consecutive, join
-from maxentdsl.problem.terms import Bounds
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.records import record
 
 HARD = -1  # in place of a slack's index; arrays over slacks are padded so that it finds a zero

@@ -18,8 +18,10 @@ from scipy.linalg import get_lapack_funcs
 
 from maxentdsl.problem.blocks.process import MAX_ENTRIES, MAX_FULL_RANK, Process
 from maxentdsl.problem.blocks.protocol import NormalMean
+from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.fit import Settings
-from maxentdsl.problem.terms import Bounds, Problem, Reward
+from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton.rays import refute
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.outcome import Point, Refuted, Solved, Stalled

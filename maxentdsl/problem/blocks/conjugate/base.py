@@ -30,8 +30,6 @@ class Conjugate(Curved):
     family: ClassVar[type[Family]]
     attributes: ClassVar[tuple[str, ...]]
     max_dimension: ClassVar[int] = 2_000  # the Hessian is dense
-    weight: ClassVar[int | None] = None  # the moment whose natural parameter is added weight, if `conic_at` exists
-    fixed_cone: ClassVar[Cone] = "smooth"  # the cone of `conic_at`
 
     def __init__(self, name: str, observations: Floats, strength: float) -> None:
         self.name, self.dimension = name, observations.shape[1]

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Cone, ConicForm, Curved, Tilt
+from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, ConicForm, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
 from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
+from maxentdsl.problem.blocks.tabulated.scales import feature_scales
 from maxentdsl.problem.operators.features import Features, Sums
 from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel
@@ -99,22 +100,25 @@ class Tabulated(Curved):
         return "exp"
 
     @property
+    def entries(self) -> int:
+        return self.outcomes * self.size
+
+    @property
     def bound_names(self) -> tuple[str, ...]:
         return self._summary.bounds
 
     def without(self, names: Collection[str]) -> Tabulated:
-        """The block without the ratio bounds of these names."""
         return replace(self, shards=self.shards.derive(Outcomes.without, frozenset(names)))
 
     def bounds_fault(self) -> str | None:
-        """Why the ratio bounds alone are impossible, if they are."""
         return self._fault
 
     @cached_property
     def _fault(self) -> str | None:
         return ratio_bounds.fault(self._live, self._summary.log_total) if self.bound_names else None
 
-    def _tilted(self, theta: Floats) -> _Tilted:
+    def _tilted(self, theta: Floats, start: float | None = None) -> _Tilted:
+        """`start` is a guess at nu."""
         for known in self._latest[:]:
             if np.array_equal(known.theta, theta):
                 return known
@@ -122,7 +126,8 @@ class Tabulated(Curved):
         with np.errstate(all="ignore"):
             if self.bound_names:
                 scored = self._live.derive(ratio_bounds.score, theta)
-                start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
+                if start is None:
+                    start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
                 nu = (
                     ratio_bounds.normaliser(scored, start, log_total)
                     if np.isfinite(start) and not self._fault
@@ -157,6 +162,25 @@ class Tabulated(Curved):
         """A'', for a block that has sparse features."""
         at = self._tilted(theta)
         return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
+
+    def audit(self, fit: BlockFit) -> Audit:
+        """One pass over the outcomes. The fit's normaliser must be the one that makes their probabilities sum to 1."""
+        faces, claimed = faces_of(fit.state), -float(fit.state["log_normaliser"])
+        block = replace(self, faces=faces) if faces else self
+        at = block._tilted(fit.theta, claimed)
+        mean, log_total = at.tilt.mean, self._summary.log_total
+        scales = cache(lambda: feature_scales(at.scored, at.nu, log_total, mean, self.outcomes))
+
+        def residual(over: Tabulated, theta: Floats, negligible: float) -> float:
+            """Where theta is the fit's but for rounding, it is half the variance of the change in the scores."""
+            change = theta - fit.theta
+            if over is block and np.abs(change) @ (np.abs(mean) + scales()) <= negligible:
+                return float(np.abs(change) @ scales()) ** 2 / 2
+            return abs(over.tilt(theta).value - at.tilt.value - float(change @ mean))
+
+        error = at.mass * abs(at.nu - claimed) + abs(log_total - float(fit.state["log_prior_total"]))
+        divergence, whole = float(fit.theta @ mean) - at.tilt.value, partial(residual, self) if faces else None
+        return Audit(mean, divergence, partial(residual, block), scales, error, whole)
 
     def support(self, direction: Floats) -> float:
         if self._fault:
