@@ -13,8 +13,9 @@ import maxentdsl
 # LinearSVC penalises its bias like a weight, so both sides take a column of ones in place of one.
 LINEAR = """
 data train
+param C = 1
 prior w ~ Normal(0, 1)
-constraint margin: E[t.y * dot(w, t.x)] >= 1 for t in train soft linear(1)
+constraint margin: E[t.y * dot(w, t.x)] >= 1 for t in train soft linear(C)
 report answer = E[w]
 """
 RBF = """
@@ -39,6 +40,7 @@ report answer = E[w]
 """
 GAMMA = 1 / (2 * 4**2)  # rbf(4), as scikit-learn spells it
 CANDIDATES = 5
+PATH = np.geomspace(0.01, 10, 20)  # of C
 
 
 class Cases(NamedTuple):
@@ -65,8 +67,13 @@ def choices(rows: int) -> Cases:
     return Cases(x, np.where(utility == utility.max(axis=1, keepdims=True), 1.0, -1.0).ravel())
 
 
-def hinge_score(data: Cases, w: np.ndarray) -> Score:
-    return Score(w @ w / 2 + np.maximum(1 - data.y * (data.x @ w), 0).sum())
+def hinge_score(data: Cases, w: np.ndarray, price: float = 1) -> Score:
+    return Score(w @ w / 2 + price * np.maximum(1 - data.y * (data.x @ w), 0).sum())
+
+
+def path_score(data: Cases, path: list[np.ndarray]) -> Score:
+    """Each objective is divided by its C, so that all count alike."""
+    return Score(sum(hinge_score(data, w, price).objective / price for w, price in zip(path, PATH, strict=True)))
 
 
 def kernel_score(data: Cases, answer: np.ndarray) -> Score:
@@ -87,6 +94,22 @@ def choice_score(data: Cases, w: np.ndarray) -> Score:
 def ours(spec: str, data: Cases):
     train = {**data._asdict(), "group": np.arange(len(data.y)) // CANDIDATES}
     return lambda: maxentdsl.compile(spec, data={"train": train}).solve().reports["answer"]
+
+
+def warm_path(data: Cases):
+    def run() -> list[np.ndarray]:
+        program, solution, path = maxentdsl.compile(LINEAR, data={"train": data._asdict()}), None, []
+        for price in PATH:
+            solution = program.solve(params={"C": price}, start=solution)
+            path.append(solution.reports["answer"])
+        return path
+
+    return run
+
+
+def fresh_path(data: Cases):
+    fresh = partial(maxentdsl.compile, LINEAR, data={"train": data._asdict()})
+    return lambda: [fresh(params={"C": price}).solve().reports["answer"] for price in PATH]
 
 
 def linear_svc(data: Cases):
@@ -125,6 +148,17 @@ JOBS = [
         partial(ours, LINEAR),
         {"LinearSVC": linear_svc},
         target=6,
+    ),
+    Job(
+        "path",
+        "the same for 20 values of C from 0.01 to 10, each solve the next one's `start`",
+        20_000,
+        partial(cases, 50),
+        path_score,
+        warm_path,
+        {"20 fresh compiles and solves": fresh_path},
+        target=2,
+        grows=False,
     ),
     Job(
         "rbf",

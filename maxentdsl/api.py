@@ -10,16 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from maxentdsl import archive
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
-from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, require_in_memory, settings_of
-from maxentdsl.results import archive
+from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, named, params_of, require_in_memory, settings_of
 from maxentdsl.results.outputs import predictions
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution
 from maxentdsl.results.text import printable
 from maxentdsl.results.values import reportable, to_python
-from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.syntax import read_spec, spec_source
 from maxentdsl.tables import like, open_table
@@ -28,13 +27,12 @@ PathLike = str | os.PathLike[str]
 
 
 class Solution:
-    """A certified optimum."""
+    """A certified answer. `status` says what is certified."""
 
-    def __init__(self, result: SolvedSpec, inputs: Inputs, protected: list[Path]) -> None:
-        self._solved, self._inputs, self._protected = result, inputs, protected
-        fit = result.fit
+    def __init__(self, result: SolvedSpec, protected: list[Path]) -> None:
+        self._solved, self._protected, fit = result, protected, result.fit
         self.objective, self.gap, self.violation = fit.objective, fit.gap, fit.violation
-        self.cone, self.solver = fit.cone, fit.solver
+        self.status, self.cone, self.solver = fit.status, fit.cone, fit.solver
 
     @cached_property
     def reports(self) -> dict[str, Any]:
@@ -67,7 +65,7 @@ class Solution:
     def save(self, path: PathLike) -> None:
         if is_partitioned(self._solved.compiled):
             raise undistributed("`save`")
-        archive.save(self._solved, self._inputs, Path(os.path.expanduser(path)), self._protected)
+        archive.save(self._solved, Path(os.path.expanduser(path)), self._protected)
 
     def __repr__(self) -> str:
         return "\n".join([describe_solution(self._solved), *(f"warning: {printable(text)}" for text in self.warnings)])
@@ -84,10 +82,24 @@ class Program:
     def __init__(self, job: Job) -> None:
         self._job = job
 
-    def solve(self, solver: str = "auto", *, tol: float = 1e-6, time_limit: float | None = None) -> Solution:
-        """Raises `Infeasible`, `Unbounded` or `Inaccurate` unless the certificate holds to `tol`."""
-        job = self._job
-        return Solution(job.solve(settings_of(solver, tol, time_limit)), job.inputs, job.protected)
+    def solve(
+        self,
+        solver: str = "auto",
+        *,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        params: Mapping[str, Any] | None = None,
+        start: Solution | None = None,
+    ) -> Solution:
+        """Raises `Infeasible`, `Unbounded` or `Inaccurate` unless the certificate holds to `tol`.
+
+        `params` hold for this solve alone, and nothing is read or parsed again. `start` is an earlier solution.
+        """
+        if not isinstance(start, Solution | None):
+            raise SpecError(f"`start` must be a Solution, and this is {type(start).__name__}")
+        settings, values = settings_of(solver, tol, time_limit), params_of(params)
+        job = self._job.with_params(values) if values else self._job
+        return Solution(job.solve(settings, start._solved.estimate if start else None), job.protected)
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` whose optimal value is the objective."""
@@ -129,4 +141,7 @@ def load(
 
 def load_solution(path: PathLike, *, functions: Functions | None = None) -> Solution:
     """A solution that `save` wrote. Python functions are not saved, so a spec that uses some needs them again."""
-    return Solution(*archive.load(Path(os.path.expanduser(path)), functions or {}), [])
+    solved, doubts = archive.load(Path(os.path.expanduser(path)), named("functions", functions))
+    for text in doubts:
+        warnings.warn(text, stacklevel=2)
+    return Solution(solved, [])

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from maxentdsl import archive
 from maxentdsl.cluster import connected
 from maxentdsl.console import Progress, Reply
 from maxentdsl.errors import SpecError
 from maxentdsl.job import Job, inputs_of, is_partitioned, settings_of
-from maxentdsl.results import archive
 from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named
 from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import SolvedSpec
@@ -92,7 +92,7 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     check_targets(tables, others, job.protected)
     solved = progress.wait("solving", lambda: job.solve(settings))
     reply.warnings, _ = progress.wait("reporting", lambda: (solved.warnings, solved.constraints))
-    reply.status = "optimal"
+    reply.status = solved.fit.status
     if reply.as_json:
         reply.fields = to_json(solution_fields(solved))
     else:
@@ -106,7 +106,7 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
             write_table(path, *output_table(solved, name), job.protected)
     if options.save:
         progress.say(f"writing {options.save}")
-        archive.save(solved, job.inputs, Path(options.save), job.protected)
+        archive.save(solved, Path(options.save), job.protected)
     if options.html:
         from maxentdsl.results.page import page
 
@@ -164,9 +164,10 @@ def predict(options: argparse.Namespace, reply: Reply, progress: Progress) -> No
     saved = Path(options.saved)
     if options.out is not None:
         check_target(options.out, [saved, Path(options.data)])
-    solved, _ = progress.wait(f"reading {saved}", lambda: archive.load(saved, {}))
+    solved, reply.warnings = progress.wait(f"reading {saved}", lambda: archive.load(saved, {}))
     table = progress.wait(f"reading {options.data}", lambda: open_table(options.data, options.data))
-    columns, reply.warnings = progress.wait("predicting", lambda: predictions(solved, table))
+    columns, cautions = progress.wait("predicting", lambda: predictions(solved, table))
+    reply.warnings += cautions
     if options.out:
         write_table(options.out, build(columns, table), table, [saved])
         reply.text = f"wrote {options.out}"

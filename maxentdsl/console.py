@@ -17,7 +17,7 @@ from typing import Any, TextIO, TypeVar
 from maxentdsl.errors import WARNING, Infeasible, MaxentError
 from maxentdsl.results.text import printable
 
-EXIT = {"optimal": 0, "ok": 0, "error": 2, "infeasible": 3, "unbounded": 3, "inaccurate": 4}
+EXIT = {"error": 2, "infeasible": 3, "unbounded": 3, "inaccurate": 4}  # any other status is a success
 TICK, NOTICEABLE = 0.1, 1.0  # seconds
 Result = TypeVar("Result")
 
@@ -44,7 +44,7 @@ class Reply:
 
     def emit(self) -> int:
         """Prints the reply, and gives the exit code."""
-        code, notes = EXIT[self.status], [WARNING + text for text in self.warnings]
+        code, notes = EXIT.get(self.status, 0), [WARNING + text for text in self.warnings]
         output: str | bytes = ""
         if self.as_json:
             fields = {"status": self.status, "warnings": self.warnings, **self.fields}

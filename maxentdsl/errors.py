@@ -53,7 +53,7 @@ class Span:
 
 
 class MaxentError(Exception):
-    """Any outcome but `optimal`. `status` is the word that the command line prints."""
+    """Any outcome that is not a solution. `status` is the word that the command line prints."""
 
     status = "error"
 

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
-from maxentdsl.errors import WARNING, BlockError, MaxentError, Source, SpecError
+from maxentdsl.errors import WARNING, BlockError, Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.numerics.quadrature.adaptive import integrals_until
 from maxentdsl.problem.fit import Settings
 from maxentdsl.records import record
-from maxentdsl.results.solved import SolvedSpec, solved
+from maxentdsl.results.estimate import Estimate
+from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, lower, read
+from maxentdsl.semantics.evaluate.softmax import FINEST
 from maxentdsl.semantics.statements.reading import Inputs
+from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.values.outline import Outline
-from maxentdsl.syntax import parse
+from maxentdsl.solve import solve
+from maxentdsl.syntax import parse, tree
 from maxentdsl.tables import Table, open_table
 
 SOLVERS = ("auto", "newton", "clarabel", "scs")
@@ -30,36 +35,61 @@ Functions = Mapping[str, Callable[..., Any]]
 
 @record
 class Job:
+    """Frozen: it can be solved any number of times, and `with_params` gives another."""
+
     source: Source
     inputs: Inputs
     compiled: Compiled
-    protected: list[Path]  # the files that it read, which no output may replace
+    path: Path | None = None  # of the spec
 
     @staticmethod
     def of(source: Source, inputs: Inputs, path: Path | None = None) -> Job:
-        opened: list[Table] = []
+        return Job(source, inputs, compiled_from(parse(source), inputs), path)
 
-        def table(name: str, path: str | None) -> Table:
-            opened.append(inputs.table(name, path))
-            return opened[-1]
+    def with_params(self, params: Mapping[str, Array]) -> Job:
+        inputs = replace(self.inputs, params={**self.inputs.params, **params})
+        return replace(self, inputs=inputs, compiled=compiled_from(self.compiled.spec.statements, inputs))
 
-        try:
-            compiled = lower(read(parse(source), replace(inputs, table=table)))
-        except MaxentError as error:  # a skipped title or a doubtful row may be the true cause
-            for text in dict.fromkeys(text for each in opened for text in each.warnings_so_far):
-                error.add_note(f"{WARNING}{text}")
-            raise
-        files = [path, *(each.table.path for each in compiled.spec.sources.values())]
-        return Job(source, inputs, compiled, list(filter(None, files)))
+    @property
+    def protected(self) -> list[Path]:
+        """The files that it read, which no output may replace."""
+        return list(filter(None, [self.path, *(each.table.path for each in self.compiled.spec.sources.values())]))
 
-    def solve(self, settings: Settings) -> SolvedSpec:
+    def fitted(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
+        """Solves on finer quadratures of the Softmax models on intervals, until their normalisers settle."""
+        compiled = self.compiled
         if settings.solver not in ("auto", "newton"):
-            require_in_memory(self.compiled, f"the solver `{settings.solver}`")
-        with at_declaration(self.compiled):
-            result = solved(self.source, self.compiled, settings)
+            require_in_memory(compiled, f"the solver `{settings.solver}`")
+        while True:
+            with at_declaration(compiled):
+                fit = solve(compiled.assembly.problem, settings, start.point(compiled) if start else None)
+            result = SolvedSpec(self.source, self.inputs, compiled, settings, fit)
+            if not result.unsettled():
+                return result
+            if compiled.resolution == FINEST:
+                raise Inaccurate("the normaliser of a Softmax does not settle on finer and wider grids: it may diverge")
+            compiled = lower(compiled.spec, compiled.resolution + 1)
+
+    def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
+        result = self.fitted(settings, start)
         with integrals_until(settings.deadline):
             _ = result.reports  # a fault in a report is a fault of the solve
         return result
+
+
+def compiled_from(statements: Sequence[tree.Statement], inputs: Inputs) -> Compiled:
+    opened: list[Table] = []
+
+    def table(name: str, path: str | None) -> Table:
+        opened.append(inputs.table(name, path))
+        return opened[-1]
+
+    try:
+        return lower(read(statements, replace(inputs, table=table)))
+    except MaxentError as error:  # a skipped title or a doubtful row may be the true cause
+        for text in dict.fromkeys(text for each in opened for text in each.warnings_so_far):
+            error.add_note(f"{WARNING}{text}")
+        raise
 
 
 @contextmanager
@@ -94,6 +124,17 @@ def settings_of(solver: str, tol: float, time_limit: float | None) -> Settings:
     return Settings(solver, tol, float("inf") if time_limit is None else time.monotonic() + time_limit)
 
 
+def named(keyword: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        hint = f'Write `{keyword}={{"name": ...}}`, with the names that the spec uses.'
+        raise SpecError(f"`{keyword}` must be a dict, and this is {type(given).__name__}", hint=hint)
+    return dict(given or {})
+
+
+def params_of(params: Mapping[str, Any] | None) -> dict[str, Array]:
+    return {name: from_python(name, value) for name, value in named("params", params).items()}
+
+
 def inputs_of(
     folder: Path,
     data: Mapping[str, Any] | None,
@@ -102,17 +143,13 @@ def inputs_of(
     cluster: object = None,
 ) -> Inputs:
     """With a `cluster` or a Dask data frame, a table that comes in parts stays in them."""
-    for keyword, value in {"data": data, "params": params, "functions": functions}.items():
-        if not isinstance(value, Mapping | None):
-            hint = f'Write `{keyword}={{"name": ...}}`, with the names that the spec uses.'
-            raise SpecError(f"`{keyword}` must be a dict, and this is {type(value).__name__}", hint=hint)
-    given = dict(data or {})
+    given, values, functions = named("data", data), params_of(params), named("functions", functions)
     client = shared_client(cluster) if cluster is not None or any(map(is_dask_frame, given.values())) else None
 
+    @cache
     def table(name: str, path: str | None) -> Table:
         source, title = (given[name], name) if path is None else (folder / os.path.expanduser(path), path)
         partitioned = is_dask_frame(source) or cluster is not None
         return open_partitioned(source, title, client) if partitioned else open_table(source, title)
 
-    values = {name: from_python(name, value) for name, value in (params or {}).items()}
-    return Inputs(table, list(given), values, dict(functions or {}))
+    return Inputs(table, list(given), values, functions)

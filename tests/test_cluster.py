@@ -263,7 +263,7 @@ def test_a_worker_killed_in_mid_solve(client, parts):
         if len(steps) == 2:
             psutil.Process(pids[holder]).kill()
 
-    found = maxentdsl.Solution(job.solve(Settings(progress=progress)), job.inputs, [])
+    found = maxentdsl.Solution(job.solve(Settings(progress=progress)), [])
     assert len(steps) > 2
     assert_same(found, solved(RAKE, people()))
     client.wait_for_workers(2)

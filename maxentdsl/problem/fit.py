@@ -35,6 +35,7 @@ class Fit:
     iterations: int
     polish: int = 0  # Newton steps taken after a cone solver
     warnings: tuple[str, ...] = ()
+    status: str = "optimal"  # what is certified
 
 
 @dataclass(frozen=True)

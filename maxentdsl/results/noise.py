@@ -14,7 +14,6 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
-from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 
 ROUNDING = 1e-9  # of a row's scale, or of the strongest multiplier's tilt
@@ -50,7 +49,7 @@ def without_noise(solved: SolvedSpec) -> list[ConstraintResult]:
 def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
     """For each constraint, the typical size of what its instances sum; then the same for the extreme size."""
     assembly = solved.compiled.assembly
-    terms = [term for term in assembly.problem.terms if isinstance(term.cost, Bounds)]
+    terms = assembly.problem.bounded
     sizes = dict(moment_sizes(solved))
     for which in (0, 1):
         rows = {term: np.zeros(term.size) for term in terms}

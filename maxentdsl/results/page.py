@@ -76,7 +76,7 @@ def fragment(solved: SolvedSpec) -> str:
 
 def sections(solved: SolvedSpec) -> Iterator[str]:
     fit = solved.fit
-    yield f"<h1>{escaped(title(solved))} <span>optimal</span></h1>"
+    yield f"<h1>{escaped(title(solved))} <span>{escaped(fit.status)}</span></h1>"
     certificate = {
         "objective": f"{fit.objective + 0.0:.8g}",
         "gap": f"{fit.gap:.1e}",

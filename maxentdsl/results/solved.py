@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
+from maxentdsl.errors import MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
 from maxentdsl.results.dropped import dropped_warning
+from maxentdsl.results.estimate import Estimate
 from maxentdsl.results.values import reportable
-from maxentdsl.semantics.compiler import Compiled, lower, statement_at
+from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.evaluate.scope import Context, Scope
-from maxentdsl.semantics.evaluate.softmax import AGREEMENT, FINEST, Softmax
+from maxentdsl.semantics.evaluate.softmax import AGREEMENT, Softmax
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import marginal_shards
@@ -27,13 +29,14 @@ from maxentdsl.semantics.posterior.summaries import effective_size
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.statements.coverage import uncovered_levels
 from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.array import Array, number
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet
 from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.unknowns import Finite, Variable
-from maxentdsl.solve import covariance, solve
+from maxentdsl.solve import covariance
 from maxentdsl.syntax import parse_expression
 
 LARGEST_LOG = 600  # of a total of weights
@@ -57,8 +60,11 @@ class ConstraintResult:
 @record
 class SolvedSpec:
     source: Source
+    inputs: Inputs
     compiled: Compiled
+    settings: Settings
     fit: Fit
+    saved_multipliers: Mapping[str, Floats] = field(default_factory=dict)  # a file's, where several are optimal
 
     @cached_property
     def context(self) -> Context:
@@ -70,7 +76,7 @@ class SolvedSpec:
             )
             for each in self.compiled.constraints
             if not each.relation.bounds_ratio
-            for values in [self.multipliers(each)]
+            for values in [self.estimate.multipliers[each.relation.name]]
         }
         resolution = self.compiled.resolution
         return replace(
@@ -86,13 +92,10 @@ class SolvedSpec:
         """After the last statement."""
         return self.context.scope(len(self.compiled.spec.statements))
 
-    def multipliers(self, constraint: Lowered) -> Floats:
-        total = np.zeros(constraint.instances.labels.size)
-        for draft, instances, weights in constraint.shares:
-            total += np.bincount(
-                instances, weights * self.compiled.assembly.gathered(draft, self.fit.multipliers), len(total)
-            )
-        return total
+    @cached_property
+    def estimate(self) -> Estimate:
+        found = Estimate.of(self.compiled, self.fit)
+        return replace(found, multipliers={**found.multipliers, **self.saved_multipliers})
 
     @cached_property
     def reports(self) -> dict[str, Array | Frame | Row]:
@@ -123,9 +126,8 @@ class SolvedSpec:
             prior = meet([Expectations(self.context.priors).resolved(relation.subject), values])[0]
         before, low, high, after = (instances.flat(each).astype(float) for each in (prior, lower, upper, values))
         labels = [relation.subject_text] if instances.scalar else instances.labels.texts
-        return ConstraintResult(
-            relation.name, relation.span.line, labels, before, low, high, after, self.multipliers(constraint)
-        )
+        multipliers = self.estimate.multipliers[relation.name]
+        return ConstraintResult(relation.name, relation.span.line, labels, before, low, high, after, multipliers)
 
     def ratio_result(self, constraint: Lowered) -> ConstraintResult:
         """The least and the largest ratio, against the loosest bounds."""
@@ -199,13 +201,3 @@ class SolvedSpec:
             isinstance(model, Softmax) and model.domain and model.disagreement(resolution, self.scope()) > AGREEMENT
             for model in models
         )
-
-
-def solved(source: Source, compiled: Compiled, settings: Settings) -> SolvedSpec:
-    while True:
-        result = SolvedSpec(source, compiled, solve(compiled.assembly.problem, settings))
-        if not result.unsettled():
-            return result
-        if compiled.resolution == FINEST:
-            raise Inaccurate("the normaliser of a Softmax does not settle on finer and wider grids: it may diverge")
-        compiled = lower(compiled.spec, compiled.resolution + 1)

@@ -32,7 +32,7 @@ def effort(solved: SolvedSpec) -> str:
 def verdict(solved: SolvedSpec) -> str:
     fit = solved.fit
     return (
-        f"optimal: objective {fit.objective + 0.0:.8g}, gap {fit.gap:.1e}, violation {fit.violation:.1e}"
+        f"{fit.status}: objective {fit.objective + 0.0:.8g}, gap {fit.gap:.1e}, violation {fit.violation:.1e}"
         f" ({fit.cone} problem; {effort(solved)})"
     )
 

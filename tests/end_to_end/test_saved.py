@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import maxentdsl
+from maxentdsl import job
 
 SAVED = Path(__file__).parent / "saved"
 NEW = {"x": np.array([0.5, 2.0])}
@@ -35,14 +37,14 @@ def ridge(x):
 
 
 EXPECTED = {
-    "v1_rows": lambda x: 3 * 2.0**x / 11,
-    "v1_continuum": stats.gamma(2, scale=1.5).pdf,
-    "v1_normal": ridge,
-    "v1_process": lambda x: rbf(x, X) @ np.linalg.solve(rbf(X, X) + np.eye(3) / 4, Y),
-    "v1_margins": lambda x: (rbf(x, X[:1]) - rbf(x, X[1:2]))[:, 0] / (1 - np.exp(-0.5)),
-    "v1_gaussian": lambda x: stats.multivariate_normal([1, 0], [[2, 1], [1, 3]]).pdf(np.c_[x, x]),
-    "v1_conjugate": lambda x: x * (0.5 + 2 + 3 + 4) / 4,
-    "v1_softmax": lambda x: stats.norm(X.mean(), X.std()).pdf(x),
+    "rows": lambda x: 3 * 2.0**x / 11,
+    "continuum": stats.gamma(2, scale=1.5).pdf,
+    "normal": ridge,
+    "process": lambda x: rbf(x, X) @ np.linalg.solve(rbf(X, X) + np.eye(3) / 4, Y),
+    "margins": lambda x: (rbf(x, X[:1]) - rbf(x, X[1:2]))[:, 0] / (1 - np.exp(-0.5)),
+    "gaussian": lambda x: stats.multivariate_normal([1, 0], [[2, 1], [1, 3]]).pdf(np.c_[x, x]),
+    "conjugate": lambda x: x * (0.5 + 2 + 3 + 4) / 4,
+    "softmax": lambda x: stats.norm(X.mean(), X.std()).pdf(x),
 }
 REGRESSION = """
 data train
@@ -55,10 +57,16 @@ predict band(r) = [y(r) + side for side in [-1, 1]]
 """
 
 
-@pytest.mark.parametrize("name", sorted({*EXPECTED, *(path.stem for path in SAVED.glob("*.medz"))}))
-def test_a_released_file_opens(name):
+@pytest.mark.parametrize(
+    "name", sorted({*(f"v1_{name}" for name in EXPECTED), *(path.stem for path in SAVED.glob("*.medz"))})
+)
+def test_a_released_file_opens_and_can_be_saved_again(name, tmp_path):
     solution = maxentdsl.load_solution(SAVED / f"{name}.medz")
-    assert_allclose(solution.predict(NEW)["value"], EXPECTED[name](NEW["x"]), rtol=1e-6, atol=1e-9)
+    solution.save(tmp_path / "again.medz")
+    for each in (solution, maxentdsl.load_solution(tmp_path / "again.medz")):
+        assert_allclose(each.predict(NEW)["value"], EXPECTED[name[3:]](NEW["x"]), rtol=1e-6, atol=1e-9)
+        assert each.status == "optimal"
+        assert not [text for text in each.warnings if ".medz" in text]
 
 
 @pytest.fixture
@@ -126,3 +134,73 @@ def test_no_damage_goes_unnoticed(model):
             except maxentdsl.DataError:
                 continue
             assert_allclose(solution.predict({"x": [10.0], "g": ["b"]})["y"], [expected])
+
+
+def reopened(solution, tmp_path, **options):
+    solution.save(tmp_path / "saved.medz")
+    return maxentdsl.load_solution(tmp_path / "saved.medz", **options)
+
+
+def test_a_file_does_not_depend_on_the_layout_of_blocks(tmp_path, monkeypatch):
+    """The same problem, with its blocks and terms in another order."""
+    text = """
+    prior w[k] ~ Normal(0, 1) for k in 1..40
+    prior b ~ Flat
+    observe k ~ Normal(mean = w[k] + b, sd = 1) for k in 1..40
+    random x in 1..3
+    constraint c: P[x == 1] == 0.5
+    """
+    maxentdsl.compile(text).solve().save(tmp_path / "saved.medz")
+    lower = job.lower
+
+    def reordered(*arguments):
+        compiled = lower(*arguments)
+        problem = compiled.assembly.problem
+        problem = replace(problem, blocks=problem.blocks[::-1], terms=problem.terms[::-1])
+        return replace(compiled, assembly=replace(compiled.assembly, problem=problem))
+
+    monkeypatch.setattr(job, "lower", reordered)
+    solution = maxentdsl.load_solution(tmp_path / "saved.medz")
+    assert_allclose(solution.evaluate("[E[b], E[w[1]], multiplier(c)]"), [20.5, -19.5 / 2, np.log(2)])
+
+
+def test_of_several_optima_the_saved_one_comes_back(tmp_path):
+    """Any b in [0, 1] is a median of 0 and 1, and a repeated constraint may share its multiplier in any way."""
+    text = """
+    prior b ~ Flat
+    constraint near: E[b] == k for k in [0, 1] soft linear(1)
+    random x in 1..3
+    constraint twice: P[x == 1] == 0.5 for k in [1, 2]
+    """
+    solution = maxentdsl.compile(text).solve()
+    solved, shares = solution._solved, np.log(2) * np.array([0.25, 0.75])
+    blocks = {
+        key: replace(each, mean=np.array([0.125])) if key.name == "b" else each
+        for key, each in solved.fit.blocks.items()
+    }
+    solution._solved = replace(solved, fit=replace(solved.fit, blocks=blocks), saved_multipliers={"twice": shares})
+    again = reopened(solution, tmp_path)
+    assert again.evaluate("E[b]") == 0.125
+    assert_allclose(again.evaluate("multiplier(twice)"), shares)
+
+
+def test_the_status_is_data(tmp_path):
+    solution = maxentdsl.compile("random x in 1..3").solve()
+    solution._solved = replace(solution._solved, fit=replace(solution._solved.fit, status="local"))
+    again = reopened(solution, tmp_path)
+    assert again.status == "local"
+    assert repr(again).startswith("local: ")
+    assert "<span>local</span>" in again._repr_html_()
+
+
+def test_other_python_functions_are_refused(tmp_path):
+    solution = maxentdsl.compile("random x in 1..4\nconstraint: E[f(x)] == 1.5", functions={"f": np.sqrt}).solve()
+    with pytest.raises(maxentdsl.SpecError, match="other definitions of f"):
+        reopened(solution, tmp_path, functions={"f": np.square})
+
+
+def test_a_corrected_answer_is_announced(tmp_path):
+    solution = maxentdsl.compile("prior w ~ Normal(0, 1)\nconstraint: E[w] == 2").solve()
+    solution._solved = replace(solution._solved, fit=replace(solution._solved.fit, objective=3.0))
+    with pytest.warns(UserWarning, match="saved with the objective 3, and now has 2"):
+        assert reopened(solution, tmp_path).objective == pytest.approx(2)

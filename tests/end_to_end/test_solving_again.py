@@ -1,0 +1,88 @@
+"""`program.solve(params=..., start=...)`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.svm import SVC
+
+import maxentdsl
+from maxentdsl import job
+
+RIDGE = """
+data t
+param spread = 1
+param noise = 2 * spread
+prior w ~ Normal(0, spread)
+observe r.y ~ Normal(mean = w * r.x, sd = noise) for r in t
+report slope = E[w]
+"""
+SVM = """
+data t
+param C = 1
+prior f ~ {prior}
+prior b ~ Flat
+constraint margin: E[r.y * ({score} + b)] >= 1 for r in t soft linear(C)
+report scores = [E[{score} + b] for r in t]
+"""
+DIE = "param sides = 6\nparam mean = 2\nrandom x in 1..sides\nconstraint c: E[x] == mean"
+
+
+def test_params_hold_for_one_solve_and_nothing_is_read_again(tmp_path, monkeypatch):
+    (table := tmp_path / "t.csv").write_text("x,y\n1,3\n2,1\n")
+    program = maxentdsl.compile(RIDGE, data={"t": table}, params={"spread": 3})
+    first = program.solve()
+    table.unlink()
+    monkeypatch.delattr(job, "parse")
+    assert program.solve(params={"noise": 3}, start=first).reports["slope"] == pytest.approx(5 / (5 + 1))
+    for solution in (first, program.solve(), program.solve(params={"spread": 7})):
+        assert solution.reports["slope"] == pytest.approx(5 / (5 + 4))
+        assert solution.status == "optimal"
+
+
+def test_a_solution_is_saved_with_its_own_params(tmp_path):
+    maxentdsl.compile(DIE).solve(params={"sides": 2, "mean": 1.25}).save(tmp_path / "a.medz")
+    assert_allclose(maxentdsl.load_solution(tmp_path / "a.medz").probabilities("x"), [0.75, 0.25])
+
+
+@pytest.mark.parametrize(
+    ("prior", "score", "kernel"), [("Normal(0, 1)", "dot(f, r.x)", "linear"), ("GP(rbf(1))", "f(r.x)", "rbf")]
+)
+def test_a_path_from_starts_finds_each_optimum(prior, score, kernel):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60, 3))
+    y = np.sign(x[:, 0] + random.normal(size=60))
+    program, solution = maxentdsl.compile(SVM.format(prior=prior, score=score), data={"t": {"x": x, "y": y}}), None
+    for price in (0.5, 5, 1):
+        solution = program.solve(params={"C": price}, start=solution)
+        peer = SVC(C=price, kernel=kernel, gamma=0.5, tol=1e-9).fit(x, y)
+        assert_allclose(solution.reports["scores"], peer.decision_function(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "clarabel"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "random x in 1..6\nconstraint c: E[x] == 6",
+        "random x in 1..6\nconstraint c: E[x / 1e9] == 5.9 / 1e9",
+        "prior x ~ Normal(0, 1)\nconstraint c: E[x] >= k for k in 1..2",
+    ],
+)
+def test_a_start_that_does_not_fit_does_no_harm(other, solver):
+    start = maxentdsl.compile(other).solve()
+    solution = maxentdsl.compile(DIE).solve(solver, params={"sides": 2, "mean": 1.25}, start=start)
+    assert_allclose(solution.probabilities("x"), [0.75, 0.25], rtol=1e-6)
+
+
+def test_a_start_at_the_optimum_saves_steps():
+    program = maxentdsl.compile(DIE)
+    first = program.solve()
+    assert program.solve(start=first)._solved.fit.iterations <= 1 < first._solved.fit.iterations
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"params": {"side": 2}}, "Did you mean `sides`"), ({"params": [2]}, "a dict"), ({"start": 2}, "a Solution")],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(maxentdsl.SpecError, match=message):
+        maxentdsl.compile(DIE).solve(**arguments)
