@@ -12,7 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.blocks.tabulated.block import log_ratio
+from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 

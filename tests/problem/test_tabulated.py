@@ -6,7 +6,8 @@ import scipy.sparse
 from scipy.special import logsumexp, softmax
 
 from maxentdsl.problem.blocks.tabulated import covariance
-from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_ratio
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.solve.presolve.cells import collapse

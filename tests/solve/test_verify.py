@@ -14,7 +14,8 @@ import maxentdsl
 from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.blocks.process import KernelSpace, Process
 from maxentdsl.problem.blocks.protocol import BlockFit, NormalMean
-from maxentdsl.problem.blocks.tabulated.block import Face, Tabulated
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.blocks.tabulated.fitted import Face
 from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.families.normal_costs import LocationLikelihood

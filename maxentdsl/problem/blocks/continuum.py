@@ -18,7 +18,8 @@ from maxentdsl.numerics.quadrature.adaptive import Diverges, Grid, Quadrature, R
 from maxentdsl.numerics.quadrature.estimates import Sample
 from maxentdsl.numerics.quadrature.panels import EPSILON, Finite, Line, lines_of, some_point
 from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit, Cone
-from maxentdsl.problem.blocks.tabulated.block import Face, Tabulated, faces_of, log_ratio, log_sum_exp
+from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_sum_exp
+from maxentdsl.problem.blocks.tabulated.fitted import Face, faces_of, log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record

@@ -10,7 +10,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.continuum import Continuum, fitted_log_density, fitted_nodes, prior_fit
-from maxentdsl.problem.blocks.tabulated.block import exp_of_sum, log_ratio
+from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
@@ -39,19 +39,12 @@ class Law:
 
     @cached_property
     def probabilities(self) -> Floats:
-        masses = self.masses_of(self.joint.table)
-        masses /= masses.sum()
-        return masses
-
-    def masses_of(self, table: tuple[Outcomes, object]) -> Floats:
-        """They miss a sum of 1 by the rounding of the logs, which would spoil the mean of a feature far from 0."""
-        return exp_of_sum(self.log_tilt(table[0]), table[0].log_prior)
+        return self.shards.map(np.asarray)[0]
 
     @cached_property
     def shards(self) -> Shards[Floats]:
         """The probabilities, in the parts of a partitioned table."""
-        masses = self.joint.tables.derive(self.masses_of).kept()
-        return masses.derive(np.divide, sum(masses.map(np.sum)))
+        return self.joint.tabulated.rebuilt(self.theta, self.state).probabilities
 
     def ratio_range(self, name: str) -> tuple[float, float, float, float]:
         """The least and the largest ratio, and the loosest of the bounds of this name."""

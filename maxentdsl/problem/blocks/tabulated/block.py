@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,27 +15,14 @@ from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, ConicForm, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
 from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
+from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_sum, faces_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
-from maxentdsl.problem.blocks.tabulated.scales import feature_scales
-from maxentdsl.problem.operators.features import Features, Sums
+from maxentdsl.problem.operators.features import Sums
 from maxentdsl.records import record
-from maxentdsl.threads import chunks, in_parallel
 
 FACE_MASS = 1e-6  # the most probability that may be dropped with a face
 FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
-
-
-@record
-class Face:
-    """The outcomes with direction . f >= threshold. All others have probability zero."""
-
-    direction: Floats
-    threshold: float
-
-    def excludes(self, features: Features) -> Floats:
-        """-inf for an outcome off the face, and 0 for one on it."""
-        return np.where(features.scores(self.direction) < self.threshold, -np.inf, 0.0)
 
 
 @dataclass(frozen=True)
@@ -69,6 +56,7 @@ class Tabulated(Curved):
     faces: tuple[Face, ...] = ()
     log_total: float | None = None  # of the prior's mass, if the outcomes hold only a part of it
     _latest: list[_Tilted] = field(default_factory=list, init=False, repr=False)  # a factor follows its tilt
+    _rebuilt: list[FittedTable] = field(default_factory=list, init=False, repr=False)  # and reports an audit
 
     @cached_property
     def _summary(self) -> _Summary:
@@ -117,8 +105,7 @@ class Tabulated(Curved):
     def _fault(self) -> str | None:
         return ratio_bounds.fault(self._live, self._summary.log_total) if self.bound_names else None
 
-    def _tilted(self, theta: Floats, start: float | None = None) -> _Tilted:
-        """`start` is a guess at nu."""
+    def _tilted(self, theta: Floats) -> _Tilted:
         for known in self._latest[:]:
             if np.array_equal(known.theta, theta):
                 return known
@@ -126,8 +113,7 @@ class Tabulated(Curved):
         with np.errstate(all="ignore"):
             if self.bound_names:
                 scored = self._live.derive(ratio_bounds.score, theta)
-                if start is None:
-                    start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
+                start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
                 nu = (
                     ratio_bounds.normaliser(scored, start, log_total)
                     if np.isfinite(start) and not self._fault
@@ -163,24 +149,27 @@ class Tabulated(Curved):
         at = self._tilted(theta)
         return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
 
+    def rebuilt(self, theta: Floats, state: Mapping[str, Floats]) -> FittedTable:
+        """The probabilities that are certified are the very ones that are reported."""
+        known = next((each for each in self._rebuilt if each.theta is theta and each.state is state), None)
+        self._rebuilt[:] = [known := known or FittedTable.of(self.shards, theta, state)]
+        return known
+
     def audit(self, fit: BlockFit) -> Audit:
-        """One pass over the outcomes. The fit's normaliser must be the one that makes their probabilities sum to 1."""
-        faces, claimed = faces_of(fit.state), -float(fit.state["log_normaliser"])
-        block = replace(self, faces=faces) if faces else self
-        at = block._tilted(fit.theta, claimed)
-        mean, log_total = at.tilt.mean, self._summary.log_total
-        scales = cache(lambda: feature_scales(at.scored, at.nu, log_total, mean, self.outcomes))
+        table, log_total = self.rebuilt(fit.theta, fit.state), self._summary.log_total
+        faces, mean = faces_of(fit.state), table.mean
+        divergence = table.mean_log_ratio + (log_total if self.normalise else 0.0)
 
-        def residual(over: Tabulated, theta: Floats, negligible: float) -> float:
+        def residual(over: tuple[Face, ...], theta: Floats, negligible: float) -> float:
             """Where theta is the fit's but for rounding, it is half the variance of the change in the scores."""
-            change = theta - fit.theta
-            if over is block and np.abs(change) @ (np.abs(mean) + scales()) <= negligible:
-                return float(np.abs(change) @ scales()) ** 2 / 2
-            return abs(over.tilt(theta).value - at.tilt.value - float(change @ mean))
+            change = np.abs(theta - fit.theta)
+            if over is faces and change @ (np.abs(mean) + table.scales) <= negligible:
+                return float(change @ table.scales) ** 2 / 2
+            return abs(divergence + replace(self, faces=over).tilt(theta).value - float(theta @ mean))
 
-        error = at.mass * abs(at.nu - claimed) + abs(log_total - float(fit.state["log_prior_total"]))
-        divergence, whole = float(fit.theta @ mean) - at.tilt.value, partial(residual, self) if faces else None
-        return Audit(mean, divergence, partial(residual, block), scales, error, whole)
+        error = abs(table.total - 1) + abs(log_total - float(fit.state["log_prior_total"]))
+        whole = partial(residual, ()) if faces else None
+        return Audit(mean, divergence, partial(residual, faces), lambda: table.scales, error, whole)
 
     def support(self, direction: Floats) -> float:
         if self._fault:
@@ -250,35 +239,6 @@ class Tabulated(Curved):
             "face_directions": np.array([face.direction for face in self.faces]).reshape(len(self.faces), self.size),
             "face_thresholds": np.array([face.threshold for face in self.faces]),
         }
-
-
-def faces_of(state: Mapping[str, Floats]) -> tuple[Face, ...]:
-    return tuple(map(Face, state["face_directions"], map(float, state["face_thresholds"])))
-
-
-def log_ratio(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) -> Floats:
-    """log p - log_prior for any outcomes, in the domain or not. The ratio that bounds refer to is the prior's total
-    times greater."""
-    logs = outcomes.features.scores(theta)
-    logs -= state["log_normaliser"]
-    if outcomes.bounds:
-        np.clip(logs, *outcomes.log_limits, out=logs)
-    for face in faces_of(state):
-        logs += face.excludes(outcomes.features)
-    logs -= state["log_prior_total"]
-    return logs
-
-
-def exp_of_sum(first: Floats, second: Floats, shift: float = 0.0) -> Floats:
-    """exp(first + second + shift), and 0 wherever `second` is -inf."""
-    result = np.zeros(len(first))
-
-    def fill(chunk: slice) -> None:
-        logs, live = first[chunk] + second[chunk] + shift, second[chunk] > -np.inf
-        np.exp(logs, out=result[chunk], where=True if live.all() else live)
-
-    in_parallel(fill, chunks(len(result), 4))
-    return result
 
 
 def log_sum_exp(logs: Floats) -> float:
