@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
 from maxentdsl.semantics.evaluate.models import Parametric
 from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.statements.constraints import Lowered
@@ -42,7 +41,16 @@ STATISTICS = {
     "a": "log(y)",
     "b": "log(1 - y)",
 }
-MISS_COSTS = {Linear: "{0} * miss", Quadratic: "miss^2 / (2 * {0}^2)", Exponential: "{0} * miss - 1 - log({0} * miss)"}
+# For each softening of strength c: the cost of a miss, the size of the multiplier, and how c bounds that size.
+SOFTENINGS = {
+    "linear": ("{c} * miss for each miss of {name}", "{c} at a miss, and never more", "<="),
+    "quadratic": ("miss^2 / (2 * {c}^2) for each miss of {name}", "miss / {c}^2", ""),
+    "exponential": (
+        "{c} * miss - 1 - log({c} * miss) for each miss of {name} over 1 / {c}",
+        "{c} - 1 / miss at a miss over 1 / {c}, and else 0",
+        "<",
+    ),
+}
 
 
 @dataclass
@@ -122,21 +130,19 @@ def of_constraint(statement: tree.Constraint, lowered: Lowered, algebra: Algebra
     sides, random = [stripper.text(node, local) for node in nodes], [bool(algebra.involved(n, local)) for n in nodes]
     within = written(statement.within) if statement.within else None
     strength = atom(written(statement.softening.strength)) if statement.softening else ""
+    softening = statement.softening.kind.name if statement.softening else ""
+    cost, at_miss, cap = (text.format(c=strength, name=relation.name) for text in SOFTENINGS.get(softening, ("",) * 3))
     multiplier = subscripted(f"lambda_{tag}", local)
 
     def add(name: str, sign: str, quantity: str, gain: str | None) -> None:
         """A multiplier, its sign, the quantity that it tilts by, and what it gains in the dual."""
         result.exponent.append(Monomial(name, parsed(quantity), clauses, rank))
         size = {">=": name, "<=": f"-{name}"}.get(sign, f"abs({name})")
-        terms = {
-            Quadratic: [f"-{summed(f'({strength} * {name})^2', clauses, rank)} / 2"],
-            Exponential: [
-                summed(f"log(1 {'+' if sign == '<=' else '-'} {size.lstrip('-')} / {strength})", clauses, rank)
-            ],
-        }
         result.dual += [summed(gain, clauses, rank)] if gain else []
-        result.dual += next((found for kind, found in terms.items() if kind is relation.penalty), [])
-        cap = "<=" if relation.penalty is Linear else "<" if relation.penalty is Exponential else ""
+        if softening == "quadratic":
+            result.dual.append(f"-{summed(f'({strength} * {name})^2', clauses, rank)} / 2")
+        elif softening == "exponential":
+            result.dual.append(summed(f"log(1 {'+' if sign == '<=' else '-'} {name} / {strength})", clauses, rank))
         capped = {">=": f"0 <= {name} {cap} {strength}", "<=": f"-{strength} {cap} {name} <= 0"}
         condition = capped.get(sign, f"{size} {cap} {strength}") if cap else f"{name} {sign} 0" * (sign != "==")
         result.conditions += [each(condition, clauses)] if condition else []
@@ -162,15 +168,9 @@ def of_constraint(statement: tree.Constraint, lowered: Lowered, algebra: Algebra
             add(multiplier, operator, conditioned(difference(*sides), stripper, local), None)
         result.dual += [f"-{summed(product(within, f'abs({multiplier})'), clauses, rank)}"] if within else []
         meaning = {">=": "0 or more", "<=": "0 or less", "==": "of either sign"}[operator]
-        meaning += "; 0 where there is room to spare" if operator != "==" or within else ""
-    if relation.penalty:
-        cost, free = MISS_COSTS[relation.penalty].format(strength), f" over 1 / {strength}"
-        result.cost = [f"sum({cost} for each miss of {relation.name}{free * (relation.penalty is Exponential)})"]
-        meaning += {
-            Linear: f"; of size {strength} at a miss, and never more",
-            Quadratic: f"; of size miss / {strength}^2",
-            Exponential: f"; of size {strength} - 1 / miss at a miss over 1 / {strength}, and else 0",
-        }[relation.penalty]
+        meaning += "; 0 where the constraint is slack" if operator != "==" or within else ""
+    if softening:
+        result.cost, meaning = [f"sum({cost})"], f"{meaning}; of size {at_miss}"
     count = lowered.instances.labels.size
     shape = "" if lowered.instances.kept is None else ", one for each pair, and 0 below the diagonal"
     result.remarks = [f"lambda_{tag} ({count:,}{shape}): {meaning}"]

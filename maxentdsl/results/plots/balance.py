@@ -49,17 +49,18 @@ def mean_squares(features: Features, masses: Floats) -> Floats:
 
 def balance(solved: SolvedSpec) -> Iterator[Plot]:
     tables = {joint.block: joint.tabulated for joint in solved.compiled.assembly.layout.joints.values() if joint.finite}
-    terms = [
-        term
+    bounds = {
+        term: term.cost
         for term in solved.compiled.assembly.problem.terms
         if isinstance(term.cost, Bounds) and term.cost.side == 1 and term.cost.groups is None
         if term.designs and all(block in tables for block in term.designs)
-    ]
+    }
+    terms = list(bounds)
     if sum(term.size for term in terms) < 2:
         return
     blocks = {block for term in terms for block in term.designs}
     priors: Priors = {block: PriorMoments(tables[block]) for block in blocks}
-    before, after, rough = np.hstack([misses(term, priors, solved.fit.values[term]) for term in terms])
+    before, after, rough = np.hstack([misses(term, bounds[term], priors, solved.fit.values[term]) for term in terms])
     shown = np.sort(np.argsort(-np.abs(before) / np.where(rough > 0, rough, np.inf), kind="stable")[:MOST_ROWS])
     starts = np.cumsum([0, *(term.size for term in terms)])
     owners = np.searchsorted(starts, shown, side="right") - 1
@@ -88,15 +89,14 @@ def balance(solved: SolvedSpec) -> Iterator[Plot]:
     yield Plot("Balance", caption + more, draw, max(4.0, 1.1 + 0.22 * len(shown)))
 
 
-def misses(term: Term, priors: Priors, after: Floats) -> Floats:
+def misses(term: Term, bounds: Bounds, priors: Priors, after: Floats) -> Floats:
     """Before and after, and a rough scale to rank them by, which leaves out the covariances: they can be too many."""
-    assert isinstance(term.cost, Bounds)
     before, rough = term.offset, np.zeros(term.size)
     for block, design in term.designs.items():
         before = before + design.matvec(priors[block].means)
         rough += design.absolute().matvec(priors[block].deviations)
     values = np.array([before, after])
-    return np.vstack([values - np.clip(values, term.cost.lower, term.cost.upper), rough])
+    return np.vstack([values - np.clip(values, bounds.lower, bounds.upper), rough])
 
 
 def deviation(term: Term, row: int, priors: Priors) -> float:

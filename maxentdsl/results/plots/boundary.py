@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.records import record
 from maxentdsl.results.plots.canvas import BLUE, COLOURS, GREY, INK, Plot, label
-from maxentdsl.results.plots.cases import Cases, Function, Inputs, spans
+from maxentdsl.results.plots.cases import Cases, Function, InputColumns, spans
 
 SIDE = 90  # points of the grid
 MARKERS = "os^DvP<X"
@@ -47,7 +47,7 @@ class Classifier:
             title, draw = "Scores", lambda axes: self.along_score(axes, inputs, scores)
         return Plot(f"{title} of {self.name}", caption + ringed + self.cases.note, draw, 4.4)
 
-    def plane(self, axes: Axes, inputs: Inputs, sides: list[Floats], grid: Floats) -> None:
+    def plane(self, axes: Axes, inputs: InputColumns, sides: list[Floats], grid: Floats) -> None:
         leads = [-grid, grid] if grid.ndim == 2 else [lead(grid, k) for k in range(grid.shape[-1])]
         colours = [GREY, BLUE] if len(self.classes) == 1 else COLOURS
         for k, each in enumerate(leads):
@@ -60,7 +60,7 @@ class Classifier:
         self.points(axes, *inputs.values.T)
         axes.set(xlabel=label(inputs.names[0]), ylabel=label(inputs.names[1]))
 
-    def along_score(self, axes: Axes, inputs: Inputs, scores: Floats) -> None:
+    def along_score(self, axes: Axes, inputs: InputColumns, scores: Floats) -> None:
         name, margins = self.score_text, [-self.margin, self.margin]
         if scores.ndim > 1:
             leads = np.column_stack([lead(scores, k) for k in range(scores.shape[1])])
@@ -87,7 +87,7 @@ def lead(scores: Floats, k: int) -> Floats:
     return np.asarray(scores[..., k] - np.delete(scores, k, axis=-1).max(axis=-1))
 
 
-def across(inputs: Inputs, scores: Floats, cases: Cases) -> tuple[Floats, str]:
+def across(inputs: InputColumns, scores: Floats, cases: Cases) -> tuple[Floats, str]:
     """A second coordinate: the first principal component of the standardised inputs, with the score regressed out."""
     if len(inputs.names) == 1:
         return inputs.values[:, 0], inputs.names[0]

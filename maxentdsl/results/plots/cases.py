@@ -39,7 +39,7 @@ class Watched(Frame):
 
 
 @record
-class Inputs:
+class InputColumns:
     """The numeric columns that a function reads, side by side; a column of vectors gives several."""
 
     columns: dict[str, Array]
@@ -96,7 +96,7 @@ class Cases:
         replace(self, scope=self.scope.within({}, {self.variable: replace(row, frame=frame)})).array(function)
         return {name: row.cell(name).on((self.axis,)) for name in frame.read}
 
-    def inputs(self, function: Function) -> Inputs:
+    def inputs(self, function: Function) -> InputColumns:
         columns = {name: array for name, array in self.read_by(function).items() if array.levels is None}
         names = [
             f"{name}[{k + 1}]" if array.dims else name
@@ -104,9 +104,9 @@ class Cases:
             for k in range(array.data[0].size)
         ]
         values = [floats(array).reshape(self.axis.size, -1) for array in columns.values()]
-        return Inputs(columns, names, np.hstack([np.zeros((self.axis.size, 0)), *values]))
+        return InputColumns(columns, names, np.hstack([np.zeros((self.axis.size, 0)), *values]))
 
-    def moved(self, inputs: Inputs, points: Floats) -> Cases:
+    def moved(self, inputs: InputColumns, points: Floats) -> Cases:
         """Copies of the first case, with these values of the inputs."""
         axis, start, extra = Axis(len(points)), 0, {}
         for name, array in inputs.columns.items():
@@ -119,7 +119,7 @@ class Cases:
         names = {self.variable: replace(first.row, extra=extra)} if self.variable else {}
         return replace(first, scope=first.scope.within({}, names))
 
-    def over(self, function: Function, inputs: Inputs, sides: Sequence[Floats]) -> Floats | None:
+    def over(self, function: Function, inputs: InputColumns, sides: Sequence[Floats]) -> Floats | None:
         """The function on a grid with these sides; None if more than the inputs sets its values at the cases."""
         grid = np.stack(np.meshgrid(*sides), axis=-1)
         try:
@@ -138,7 +138,7 @@ def floats(array: Array) -> Floats:
     return np.where(array.faults.codes != 0 if array.faults else False, np.nan, array.data).astype(float)
 
 
-def spans(inputs: Inputs, size: int, margin: float) -> list[Floats] | None:
+def spans(inputs: InputColumns, size: int, margin: float) -> list[Floats] | None:
     """Points across each input's range, if every input has one."""
     if not np.isfinite(inputs.values).all() or not (ranges := np.ptp(inputs.values, axis=0)).all():
         return None

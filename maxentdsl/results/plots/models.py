@@ -14,7 +14,7 @@ from maxentdsl.problem.families.counts import Bernoulli
 from maxentdsl.records import record
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
-from maxentdsl.results.plots.cases import Cases, Inputs, floats, spans
+from maxentdsl.results.plots.cases import Cases, InputColumns, floats, spans
 from maxentdsl.results.plots.classifiers import MOST_CLASSES, class_names
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
@@ -36,11 +36,11 @@ def models(solved: SolvedSpec) -> Iterator[Plot]:
         if isinstance(statement, tree.Observe):
             with suppress(MaxentError):  # outcomes that are rows, or a Conjugate model: nothing to draw
                 cases = Cases.of(solved, statement)
-                yield from Observed(statement, cases).plots() if cases.total > 1 else ()
+                yield from ObservedModel(statement, cases).plots() if cases.total > 1 else ()
 
 
 @record
-class Observed:
+class ObservedModel:
     statement: tree.Observe
     cases: Cases
 
@@ -168,7 +168,7 @@ def bin_edges(y: Floats) -> Floats:
     return np.asarray(y.min() - 0.5 + width * np.arange(np.ptp(y) // width + 2))
 
 
-def own_units(y: Floats, text: str, columns: Inputs) -> tuple[str, Callable[[Floats], Floats]]:
+def own_units(y: Floats, text: str, columns: InputColumns) -> tuple[str, Callable[[Floats], Floats]]:
     """If a response is only a column shifted and scaled: that column's name, and the way back to it."""
     for name, column in zip(columns.names, columns.values.T, strict=True):
         if np.ptp(y) > 0 and np.ptp(column) > 0:

@@ -113,7 +113,7 @@ def require_all_members(unknown: Unknown, chosen: Ints) -> None:
         raise SpecError(f"this prior must be given for every member of `{unknown.name}` in one statement")
 
 
-class Prior(Thing):
+class DeclaredPrior(Thing):
     """What may follow `prior x ~`, besides a model."""
 
     noun = "a prior"

@@ -15,7 +15,7 @@ from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser
 from maxentdsl.semantics.affine.rows import Affine, Rows, sound
-from maxentdsl.semantics.kinds.declaring import Members, Prior, on_whole_space, require_all_members
+from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.kinds.gaussian import GaussianKind, NormalPrior, quadratic_factors, unwhitened
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind
@@ -30,7 +30,7 @@ from maxentdsl.syntax.formulas import atom, subscripted
 MANY = 32  # members of a family in one part, beyond which they share a block
 
 
-class FlatPrior(Prior):
+class FlatPrior(DeclaredPrior):
     def declare(self, unknown: Unknown, members: Members, chosen: Ints, span: Span) -> None:
         if not on_whole_space(unknown):
             hint = "With no prior a domain is uniform; to bound a Flat unknown, constrain its mean."

@@ -11,7 +11,7 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.models import Batch, Parametric
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
-from maxentdsl.semantics.kinds.declaring import Members, Prior, domain_of, on_whole_space, require_all_members
+from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior, domain_of, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.normal import declare_normal
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind, add_log_prior
 from maxentdsl.semantics.statements.reading import Reading
@@ -37,7 +37,7 @@ def declare_prior(statement: tree.Prior, scope: Scope, reading: Reading) -> None
     if unknown.kind.has_prior or any(np.isin(chosen, density.members).any() for density in unknown.densities):
         raise SpecError(f"`{name}` has a prior already")
     with located(node.span):
-        if isinstance(prior, Prior):
+        if isinstance(prior, DeclaredPrior):
             if declared and prior.own_domain:
                 raise SpecError(f"this prior declares `{name}` itself", hint="Remove its `random` line.")
             prior.declare(unknown, members, chosen, node.span)
