@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from maxentdsl.errors import MaxentError
-from maxentdsl.problem.costs.bounds import Bounds
-from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.results.text import TextTable, counted
@@ -99,9 +97,7 @@ def gridded(layout: Layout) -> bool:
 
 def method_lines(problem: Problem, layout: Layout) -> Iterator[str]:
     curved = bool(layout.joints) or any(isinstance(home, CurvedHome) for home in layout.homes.values())
-    observed = any(isinstance(term.cost, Likelihood) for term in problem.terms)
-    bounded = any(isinstance(term.cost, Bounds) for term in problem.terms)
-    parts = split(problem)
+    observed, bounded, parts = bool(problem.observed), bool(problem.bounded), split(problem)
     if curved or observed:
         side = (
             "the dual and the likelihoods together" if curved and observed else "the dual" if curved else "the primal"

@@ -18,7 +18,7 @@ from maxentdsl.semantics.evaluate.evaluator import scalar
 from maxentdsl.semantics.evaluate.handles import Member
 from maxentdsl.semantics.evaluate.models import FamilyName, Model
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior, as_ragged
+from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.layout.homes import CurvedHome, Home
 from maxentdsl.semantics.values.array import Array, Labels, number, union

@@ -15,7 +15,7 @@ from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser
 from maxentdsl.semantics.affine.rows import Affine, Rows, sound
-from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior, on_whole_space, require_all_members
+from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.kinds.gaussian import GaussianKind, NormalPrior, quadratic_factors, unwhitened
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind

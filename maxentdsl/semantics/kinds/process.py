@@ -21,7 +21,7 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate, scalar
 from maxentdsl.semantics.evaluate.handles import Member
 from maxentdsl.semantics.evaluate.kernels import Kernels
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior
+from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.layout.homes import FitOf, Home, Loadings
 from maxentdsl.semantics.values.array import Array, number, union

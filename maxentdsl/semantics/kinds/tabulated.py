@@ -12,7 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, Span, SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior
+from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.values.array import Array, show, union
 from maxentdsl.semantics.values.frames import Row, field_of

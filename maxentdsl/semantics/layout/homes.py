@@ -106,4 +106,4 @@ class CurvedHome(Home):
         return BlockFit(cast(Curved, block).tilt(zero).mean, zero, 0.0)
 
     def deviations(self, block: Block, fit: BlockFit) -> Floats:
-        return np.asarray(np.linalg.norm(cast(Curved, block).factor(fit.theta), axis=0))
+        return cast(Curved, block).scales(fit.theta)

@@ -17,7 +17,6 @@ from maxentdsl.arrays import Floats, Mask, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.costs.bounds import Bounds
-from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
@@ -155,10 +154,10 @@ def coupled(values: dict[Law, Floats], fitted: Fitted) -> list[Term]:
 def compliances(term: Term, multipliers: Floats) -> tuple[Mask, Floats]:
     """The rows whose multipliers respond, and the miss of each for a unit of its multiplier."""
     cost = term.cost
-    if isinstance(cost, Likelihood) or (isinstance(cost, Bounds) and (cost.groups is not None or cost.side > 1)):
-        raise SpecError(f"`se` cannot take account of {term.origin.name}")
-    if not isinstance(cost, Bounds):
+    if cost.units(term.size) is None:  # a reward
         return np.zeros(term.size, bool), np.zeros(term.size)
+    if not isinstance(cost, Bounds) or cost.groups is not None or cost.side > 1:
+        raise SpecError(f"`se` cannot take account of {term.origin.name}")
     size = np.abs(multipliers)
     active = (cost.lower == cost.upper) | (size > 0)
     if cost.penalty is None:

@@ -11,7 +11,7 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.models import Batch, Parametric
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
-from maxentdsl.semantics.kinds.declaring import Members, DeclaredPrior, domain_of, on_whole_space, require_all_members
+from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, domain_of, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.normal import declare_normal
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind, add_log_prior
 from maxentdsl.semantics.statements.reading import Reading
