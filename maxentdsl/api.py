@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maxentdsl import archive
 from maxentdsl.arrays import Floats
@@ -22,6 +22,9 @@ from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.syntax import read_spec, spec_source
 from maxentdsl.tables import like, open_table
+
+if TYPE_CHECKING:
+    from maxentdsl.export import Export
 
 PathLike = str | os.PathLike[str]
 
@@ -101,12 +104,16 @@ class Program:
         job = self._job.with_params(values) if values else self._job
         return Solution(job.solve(settings, start._solved.estimate if start else None), job.protected)
 
+    def export(self) -> Export:
+        """The cvxpy program, with the means to add to it."""
+        from maxentdsl.export import Export
+
+        require_in_memory(self._job.compiled, "`export` or `to_cvxpy`")
+        return Export(self._job.compiled)
+
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` whose optimal value is the objective."""
-        from maxentdsl.solve import to_cvxpy
-
-        require_in_memory(self._job.compiled, "`to_cvxpy`")
-        return to_cvxpy(self._job.compiled.assembly.problem)
+        return self.export().problem
 
 
 def compile(

@@ -10,7 +10,8 @@ import maxentdsl
 
 HERE = Path(__file__).parent
 SPECS = sorted([*HERE.glob("specs/*.med"), *(HERE.parent.parent / "examples").glob("*.med")])
-SCS_SECONDS = 1
+# These do not reach the optimum unaided, in the iterations allowed here, and the output must say so.
+STOPS_SHORT = {"clarabel": {"gaussian_likelihood"}, "scs": {"gaussian_likelihood", "ising", "exponential_ratio"}}
 
 pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 
@@ -33,20 +34,17 @@ def assert_same(found, reference):
         assert numbers(found.reports[name]) == pytest.approx(numbers(report), rel=1e-4, abs=1e-5), name
 
 
-def test_clarabel(path):
+@pytest.mark.parametrize("solver", STOPS_SHORT)
+def test_a_cone_solver_is_right_by_itself_or_says_that_it_was_not(path, solver, monkeypatch):
     program, reference = solved(path)
-    found = program.solve("clarabel")
-    assert found.solver == "clarabel"
+    monkeypatch.setattr("maxentdsl.solve.conic.backend.SCS_ITERATIONS", 2500)
+    found = program.solve(solver)
     assert_same(found, reference)
-
-
-def test_scs_may_be_inaccurate_but_is_never_wrong(path):
-    program, reference = solved(path)
-    try:
-        found = program.solve("scs", time_limit=SCS_SECONDS)
-    except maxentdsl.Inaccurate:
-        return
-    assert_same(found, reference)
+    helped = [warning for warning in found.warnings if warning not in reference.warnings]
+    if helped and path.stem in STOPS_SHORT[solver]:
+        assert all(warning.endswith("so Newton's method solved this") for warning in helped)
+    else:
+        assert (found.solver, helped) == (solver, [])
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

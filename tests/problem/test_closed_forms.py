@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from maxentdsl.errors import SpecError, Unbounded
+from maxentdsl.problem.blocks.conic import Usage
 from maxentdsl.problem.blocks.conjugate.registry import CONJUGATES, conjugate
 from maxentdsl.problem.blocks.gaussian import Gaussian
 
@@ -65,7 +66,7 @@ def test_gaussian_divergence(name, scale):
     if block.prior:
         expected += np.trace(np.linalg.solve(COV, cov)) / 2 - stats.multivariate_normal(MEAN, COV).logpdf(mean)
     assert theta @ tilt.mean - tilt.value == pytest.approx(expected)
-    form = block.conic(scale)
+    form = block.conic(Usage() if scale is None else Usage(magnitudes=block.moments(0 * scale, np.diag(scale**2))))
     problem = cp.Problem(cp.Minimize(form.cost), [*form.constraints, form.mean == tilt.mean])
     assert problem.solve(solver="CLARABEL") == pytest.approx(expected, abs=1e-6)
 
@@ -94,7 +95,7 @@ def test_the_conic_form_at_a_fixed_weight_has_the_true_dual(family):
     assert problem.solve(solver="CLARABEL") == pytest.approx(tilt.value, abs=1e-6)
     assert_allclose(form.mean.value[1:], tilt.mean[1:], atol=1e-3)
     with pytest.raises(SpecError, match="Flat bias"):
-        block.conic()
+        block.conic(Usage())
     with pytest.raises(Unbounded):
         block.conic_at(-100)
 

@@ -5,6 +5,7 @@ import scipy.optimize
 import scipy.sparse
 from scipy.special import logsumexp, softmax
 
+from maxentdsl.problem.blocks.conic import Usage
 from maxentdsl.problem.blocks.tabulated import covariance
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
@@ -62,7 +63,7 @@ def test_derivatives_match_differences(bounds):
 @pytest.mark.parametrize("bounds", BOUNDS)
 def test_conic_form_has_the_log_partition_function_as_its_conjugate(bounds, normalise):
     block = mixed(bounds, normalise)[0]
-    form = block.conic()
+    form = block.conic(Usage())
     value = cp.Problem(cp.Maximize(THETA @ form.mean - form.cost), form.constraints).solve(solver="CLARABEL")
     assert value == pytest.approx(block.tilt(THETA).value, abs=1e-6)
 

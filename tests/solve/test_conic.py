@@ -25,12 +25,17 @@ from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.classify import cone_of, pinned_weight
-from maxentdsl.solve.conic.backend import solve_conic, to_cvxpy
+from maxentdsl.solve.conic.backend import cone_answer, solve_conic
 from maxentdsl.solve.conic.lowering import lower
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Divergent, Refuted, Stalled
 
 SOLVERS = ["clarabel", "scs"]
+
+
+def to_cvxpy(problem):
+    lowering = lower(problem)
+    return lowering.program(*lowering.as_written()[:2])
 
 
 def tilted(features, theta, log_prior=0.0):
@@ -58,6 +63,7 @@ def test_a_table_reaches_its_divergence(name):
     problem, divergence = tables()[name]
     assert to_cvxpy(problem).solve() == pytest.approx(divergence, abs=1e-6)
     for solver in SOLVERS:
+        assert cone_answer(problem, solver).objective == pytest.approx(divergence, abs=1e-6)
         solved = solve_conic(problem, Settings(solver))
         assert solved.certificate.objective == pytest.approx(divergence, abs=1e-8)
         assert (solved.solver, solved.polish <= 3) == (solver, True)
@@ -66,13 +72,27 @@ def test_a_table_reaches_its_divergence(name):
 @pytest.mark.parametrize("seed", range(16))
 def test_every_kind_of_bound_gives_the_objective_and_our_multipliers(seed):
     problem = mixed_bounds(seed)
-    lowering = lower(problem)
-    assert lowering.program.solve() == pytest.approx(reference_objective(problem), rel=1e-6, abs=1e-6)
-    point, (w, b) = lowering.point(), problem.blocks
-    for block, force in ((w, point.means[w]), (b, 0)):
+    answer, objective = cone_answer(problem, SOLVERS[seed % 2]), reference_objective(problem)
+    assert [answer.objective, to_cvxpy(problem).solve()] == pytest.approx([objective] * 2, rel=1e-6, abs=1e-6)
+    point, (w, b) = answer.point, problem.blocks
+    for block, theta in ((w, point.means[w]), (b, 0)):
         terms = [each for each in problem.terms if block in each.designs]
-        pulls = [each.designs[block].rmatvec(point.multipliers.get(each, np.ones(each.size))) for each in terms]
-        np.testing.assert_allclose(sum(pulls), force, atol=1e-4 * (1 + np.abs(pulls).max()))
+        multipliers = point.multipliers | {each: np.ones(each.size) for each in problem.rewards}
+        parts = [each.designs[block].rmatvec(multipliers[each]) for each in terms]
+        np.testing.assert_allclose(sum(parts), theta, atol=1e-4 * (1 + np.abs(parts).max()))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_solvers_own_multiplier_is_the_tilt(solver):
+    problem, _ = tables()["dollars"]
+    (found,) = cone_answer(problem, solver).point.multipliers.values()
+    assert found == pytest.approx([2e-5, -2e-10], rel=1e-3)
+
+
+def test_a_huge_value_does_not_hide_the_others():
+    values = np.array([0.5, 2, 9, 30, 55, 900, 4e9])
+    problem, divergence = tilted(values[None], np.array([-0.02]))
+    assert to_cvxpy(problem).solve() == pytest.approx(divergence, abs=1e-6)
 
 
 def test_shares_that_do_not_add_up_stay_infeasible():

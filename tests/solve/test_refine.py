@@ -7,6 +7,7 @@ import scipy.sparse
 from scipy import integrate, optimize, special, stats
 
 from maxentdsl.errors import MaxentError, SpecError
+from maxentdsl.problem.blocks.conic import Usage
 from maxentdsl.problem.blocks.continuum import Continuum, Finite, Line, fitted_log_density, fitted_nodes, prior_fit
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, RatioBound
 from maxentdsl.problem.costs.bounds import Bounds
@@ -354,6 +355,6 @@ def test_an_event_too_rare_for_floats_does_not_move_the_grid():
 def test_the_final_grid_suits_a_cone_solver(name):
     domain, features, targets, entropy = ENTROPIES[name]
     table = on_grids(problem_of(continuum(domain, features), targets), Settings()).blocks[0]
-    form, whitening = table.conic(), np.linalg.inv(table.factor(table.start()).T)
+    form, whitening = table.conic(Usage()), np.linalg.inv(table.factor(table.start()).T)
     program = cp.Problem(cp.Minimize(form.cost), [*form.constraints, whitening @ (form.mean - np.array(targets)) == 0])
     assert -program.solve(solver="CLARABEL") == pytest.approx(entropy, abs=1e-6)

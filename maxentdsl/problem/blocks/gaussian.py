@@ -19,7 +19,8 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import cholesky, congruence, invert_lower, log_diagonal
-from maxentdsl.problem.blocks.protocol import Cone, ConicForm, Curved, Tilt
+from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
+from maxentdsl.problem.blocks.protocol import Cone, Curved, Tilt
 from maxentdsl.records import record
 
 MAX_DIMENSION = 120  # the Hessian has about d^4 / 4 entries
@@ -124,17 +125,22 @@ class Gaussian(Curved):
             return np.inf
         return float((slopes[~level] ** 2 / curvatures[~level]).sum()) / 2
 
-    def conic(self, scale: Floats | None = None) -> ConicForm:
-        """The variable is E[z z'] for z = (1, (x - m) / scale), whose determinant is that of the scaled covariance.
+    def _scale(self, usage: Usage) -> Floats:
+        """Standard deviations as the bounds on the squares suggest them, or else as the prior does."""
+        i, j = np.triu_indices(self.dimension)
+        squares = np.broadcast_to(usage.magnitudes, self.size)[self.dimension :][i == j]
+        return np.asarray(np.sqrt(np.where(squares > 0, squares, np.diag(self.prior[1]) if self.prior else 1.0)))
 
-        `scale` should be near each coordinate's standard deviation; by default it is the prior's, or 1.
-        """
+    def gauge(self, usage: Usage) -> Gauge:
+        typical = Gaussian(self.name, self.dimension, (self._base.centre, np.diag(self._scale(usage) ** 2)))
+        return Curved.gauge(typical, usage)
+
+    def conic(self, usage: Usage) -> ConicForm:
+        """The variable is E[z z'] for z = (1, (x - m) / scale), whose determinant is that of the scaled covariance."""
         import cvxpy as cp
 
-        d, base = self.dimension, self._base
-        if scale is None:
-            scale = np.sqrt(np.diag(self.prior[1])) if self.prior else np.ones(d)
-        second = cp.Variable((d + 1, d + 1), symmetric=True)
+        d, base, scale = self.dimension, self._base, self._scale(usage)
+        second = cp.Variable((d + 1, d + 1), f"{self.name}.moments", symmetric=True)
         lift = np.diag(np.append(1.0, scale))
         lift[1:, 0] = base.centre
         i, j = np.triu_indices(d + 1)

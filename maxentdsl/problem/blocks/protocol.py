@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from maxentdsl.arrays import Conic, Floats
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import SpecError
+from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.records import record
 
 Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
@@ -99,6 +102,14 @@ class Block(ABC):
         """Why they alone are impossible, if they are."""
         return None
 
+    def conic(self, usage: Usage) -> ConicForm:
+        """The block in cvxpy, with variables named after it."""
+        raise SpecError(f"`{self.name}` has no conic form")
+
+    def gauge(self, usage: Usage) -> Gauge:
+        """How far the moments can move, by which the rows are scaled for a cone solver."""
+        return Gauge(np.zeros(self.size), sparse.eye_array(self.size, format="csr"))
+
 
 @record
 class NormalMean(Block):
@@ -120,6 +131,22 @@ class NormalMean(Block):
             return Audit(mean, 0.0, lambda theta, _: 0.0)
         return Audit(mean, float(mean @ mean) / 2, lambda theta, _: float(np.sum((mean - theta) ** 2)) / 2)
 
+    def conic(self, usage: Usage) -> ConicForm:
+        import cvxpy as cp
+
+        if not self.size:
+            return ConicForm(np.zeros(0), 0.0, [])
+        units, variable = self.gauge(usage).directions, cp.Variable(self.size, f"{self.name}.scaled")
+        # cvxpy gives no value to a variable that the program does not mention.
+        cost = 0 * cp.sum(variable) if self.flat else cp.quad_form(variable, units @ units, assume_PSD=True) / 2
+        return ConicForm(cp.multiply(units.diagonal(), variable), cost, [])
+
+    def gauge(self, usage: Usage) -> Gauge:
+        """A unit moves the rows by about 1, and is at most the prior's standard deviation."""
+        sizes = np.broadcast_to(usage.coefficients, self.size)
+        units = 1 / (np.where(sizes > 0, sizes, 1) if self.flat else np.maximum(sizes, 1))
+        return Gauge(np.zeros(self.size), sparse.diags_array(units, format="csr"))
+
 
 @dataclass(frozen=True)
 class Tilt:
@@ -127,15 +154,6 @@ class Tilt:
 
     value: float
     mean: Floats
-
-
-@dataclass(frozen=True)
-class ConicForm:
-    """KL as a convex function of the moments: minimising `cost` under `constraints` at fixed `mean` gives it."""
-
-    mean: Conic
-    cost: Conic
-    constraints: list[Conic]
 
 
 class Curved(Block):
@@ -168,8 +186,9 @@ class Curved(Block):
 
         return Audit(tilt.mean, divergence, residual, lambda: self.scales(fit.theta))
 
-    @abstractmethod
-    def conic(self) -> ConicForm: ...
+    def gauge(self, usage: Usage) -> Gauge:
+        theta = self.start()
+        return Gauge(self.tilt(theta).mean, sparse.csr_array(self.factor(theta).T))
 
     def face(self, theta: Floats, step: Floats, energy: float = np.inf) -> Curved | None:
         """The block without the outcomes that Newton's steps are driving to probability 0, if there are any.

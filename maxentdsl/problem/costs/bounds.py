@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Conic, Floats, Ints
 from maxentdsl.numerics.tolerances import DEFINITE
 from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.costs.conic import CostForm, at_least, semidefinite
 from maxentdsl.problem.costs.penalties import Penalty
 from maxentdsl.problem.costs.protocol import Assessment, Cost
 from maxentdsl.problem.operators.curvature import Curvature
@@ -113,3 +115,21 @@ class Bounds(Cost):
             return Curvature(stiffness * ((multipliers != 0) | (self.lower == self.upper)))
         loads = np.bincount(self.groups, multipliers)[self.groups]  # tied rows share their slack's curvature
         return Curvature(stiffness[self.groups] * multipliers / np.where(loads > 0, loads, 1))
+
+    def conic_form(self, rows: Conic, spread: Floats) -> CostForm:
+        """Each row is divided by its spread, and each slack is measured in its rows' mean spread."""
+        import cvxpy as cp
+
+        value, constraints, relaxation = 0.0, list[Conic](), 0.0
+        if self.penalty:
+            count, slacks = len(self.lower) // self.side**2, len(self.penalty.strength)
+            owners = sparse.eye_array(slacks, format="csr")[np.arange(count) if self.groups is None else self.groups]
+            owners = sparse.kron(owners, np.eye(self.side).reshape(-1, 1), format="csr")  # onto a matrix's diagonal
+            slack = cp.multiply(owners.T @ spread / np.maximum(owners.sum(axis=0), 1), cp.Variable(slacks, "slack"))
+            (value, constraints), relaxation = self.penalty.conic(slack), owners @ slack
+        if self.side > 1:
+            return CostForm(value, constraints, [semidefinite(rows + relaxation, self.side, spread)])
+        equal = (self.lower == self.upper) & (self.penalty is None)
+        conditions = at_least(rows + relaxation, np.where(equal, np.nan, self.lower), 1 / spread)
+        conditions += at_least(rows - relaxation, np.where(equal, np.nan, self.upper), -1 / spread)
+        return CostForm(value, constraints, conditions, np.where(equal, self.lower, np.nan))

@@ -7,6 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
+from maxentdsl.problem.costs.conic import CostForm
 from maxentdsl.problem.costs.protocol import Assessment, Cost
 from maxentdsl.problem.operators.curvature import Curvature
 
@@ -40,6 +41,9 @@ class Likelihood(Cost):
     def positive(self, size: int) -> tuple[Ints, int] | None:
         """The rows that the domain keeps positive, if any, and the side of the definite matrices that they form."""
         return None
+
+    def conic_form(self, rows: Conic, spread: Floats) -> CostForm:
+        return CostForm(*self.conic(rows))
 
     def dual(self, expanded: Floats, proposed: Floats) -> Floats:
         return -self.derivatives(expanded)[0]

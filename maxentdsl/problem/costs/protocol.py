@@ -9,8 +9,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Conic, Floats, Ints
 from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.costs.conic import CostForm
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 
@@ -46,6 +47,10 @@ class Cost(ABC):
         """Rows near these that the cost is content with. Their distance is the problem's own scale."""
         return rows
 
+    @abstractmethod
+    def conic_form(self, rows: Conic, spread: Floats) -> CostForm:
+        """The cost in cvxpy. `spread` is how far each row can move."""
+
     def units(self, size: int) -> Ints | None:
         """A number for each row, shared by rows that cannot be parted; None if the cost is linear and joins nothing."""
         return np.zeros(size, np.intp)
@@ -71,3 +76,6 @@ class Reward(Cost):
 
     def units(self, size: int) -> None:
         return None
+
+    def conic_form(self, rows: Conic, spread: Floats) -> CostForm:
+        return CostForm(-rows.sum())

@@ -44,9 +44,11 @@ def program_sizes(assembly: Assembly) -> dict[str, Any] | None:
     from maxentdsl.solve.conic.lowering import lower
 
     try:
-        program = lower(on_grids(reduced(assembly.problem).problem, Settings(deadline=0.0))).program
+        lowering = lower(on_grids(reduced(assembly.problem).problem, Settings(deadline=0.0)))
     except MaxentError:
         return None
+    costs = lowering.conditioned()
+    program = lowering.program(costs.value, costs.constraints)
     if not program.variables():
         return None
     data = program.get_problem_data("CLARABEL", canon_backend="SCIPY")[0]

@@ -14,18 +14,16 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.errors import SpecError
-from maxentdsl.problem.costs.likelihood import Likelihood
-from maxentdsl.problem.costs.protocol import Reward
+from maxentdsl.arrays import join
+from maxentdsl.numerics.tolerances import CONE_OBJECTIVE
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
+from maxentdsl.records import record
 from maxentdsl.solve.classify import cone_of
-from maxentdsl.solve.conic.bounds import Rows, lower_bounds
 from maxentdsl.solve.conic.lowering import CLARABEL_OPTIONS, ConeProgram, lower
+from maxentdsl.solve.conic.rows import Conditioned, ConicRows
 from maxentdsl.solve.newton.method import newton
-from maxentdsl.solve.outcome import Divergent, Outcome, Solved
-from maxentdsl.solve.outer.finer_grids import on_grids
-from maxentdsl.solve.presolve.chain import reduced
+from maxentdsl.solve.outcome import Divergent, Outcome, Point, Solved
 from maxentdsl.solve.qp.program import QP, Answer, NoAnswer
 
 SCS_OPTIONS = {"eps_abs": 1e-8, "eps_rel": 1e-8}
@@ -34,42 +32,54 @@ SCS_WORK = 100_000_000  # iterations times variables: a big program gets few, an
 LONGEST_RUN = 1e9  # seconds, in place of no limit
 
 
-def to_cvxpy(problem: Problem) -> ConeProgram:
-    """All parts together. A continuous variable is tabulated on the grid that its solution needs."""
-    try:
-        return lower(on_grids(reduced(problem).problem, Settings())).program
-    except SpecError as error:
-        error.hint = error.hint or "`solve()` can still solve it, by Newton's method or a sequence of cvxpy QPs."
-        raise
+@record
+class ConeAnswer:
+    """What a cone solver found by itself."""
+
+    point: Point
+    objective: float
+    iterations: int
+
+
+def cone_answer(problem: Problem, solver: str, deadline: float = np.inf) -> ConeAnswer | str:
+    """The answer, or why there is none."""
+    lowering = lower(problem)
+    costs = lowering.conditioned()
+    program = lowering.program(costs.value, costs.constraints)
+    failure = _run(program, solver, deadline)
+    return failure or ConeAnswer(lowering.point(costs), program.value, program.solver_stats.num_iters or 0)
 
 
 def solve_conic(problem: Problem, settings: Settings) -> Outcome:
-    """A problem of NormalMean and Curved blocks, by SCS if the settings name it and otherwise by Clarabel.
+    """By SCS if the settings name it, or else by Clarabel. A warning says if Newton's method did more than polish.
 
-    Where the solver finds no optimum, its word is not taken: Newton's method looks for a proof, or for the optimum.
+    A solver's claim that there is no optimum is not trusted: Newton's method looks for a proof, or for the optimum.
     """
     solver = "scs" if settings.solver == "scs" else "clarabel"
     if cone_of(problem) == "smooth":
         outcome = newton(problem, settings, solve_qp=partial(solve_qp, solver=solver))
         return replace(outcome, solver=solver) if isinstance(outcome, Solved) else outcome
     unaided = cache(partial(newton, problem, settings))
-    # Far along a ray a reward and a likelihood cancel to the last digit, so only the way there shows that it is one.
-    opposed = all(any(isinstance(term.cost, kind) for term in problem.terms) for kind in (Reward, Likelihood))
-    if opposed and isinstance(unaided(), Divergent):
+    # Far along a ray a reward and a likelihood cancel in rounding, so only iterates that start nearer can detect it.
+    if problem.rewards and problem.observed and isinstance(unaided(), Divergent):
         return unaided()
     settings.progress(f"solving the cone program with {solver}")
-    lowering = lower(problem)
-    failure = _run(lowering.program, solver, settings.deadline)
-    if failure is None:
-        outcome = newton(problem, settings, lowering.point())
-        if isinstance(outcome, Solved):
-            stats = lowering.program.solver_stats
-            return replace(outcome, solver=solver, iterations=outcome.iterations + (stats.num_iters or 0))
-        failure = "gave an answer that could not be certified"
-    outcome = unaided()
-    if isinstance(outcome, Solved):
-        return replace(outcome, warnings=(*outcome.warnings, f"{solver} {failure}, so Newton's method solved this"))
-    return outcome
+    answer = cone_answer(problem, solver, settings.deadline)
+    if isinstance(answer, str):
+        return _taken_over(unaided(), f"{solver} {answer}")
+    outcome = newton(problem, settings, answer.point)
+    if not isinstance(outcome, Solved):
+        return _taken_over(unaided(), f"{solver} gave an answer that could not be certified")
+    outcome = replace(outcome, solver=solver, iterations=outcome.iterations + answer.iterations)
+    if abs(answer.objective - outcome.certificate.objective) <= CONE_OBJECTIVE * max(1, abs(answer.objective)):
+        return outcome
+    return _taken_over(outcome, f"{solver} stopped short of the optimum")
+
+
+def _taken_over(outcome: Outcome, cause: str) -> Outcome:
+    if not isinstance(outcome, Solved):
+        return outcome
+    return replace(outcome, warnings=(*outcome.warnings, f"{cause}, so Newton's method solved this"))
 
 
 def solve_qp(qp: QP, solver: str) -> Answer | NoAnswer:
@@ -79,21 +89,16 @@ def solve_qp(qp: QP, solver: str) -> Answer | NoAnswer:
     sizes = np.sqrt(np.where(curvature > 0, curvature, (matrix**2).sum(axis=0) / max(len(matrix), 1)))
     units = sparse.diags_array(1 / np.where(sizes > 0, sizes, 1))
     variable, directions = cp.Variable(len(sizes)), sparse.csr_array(matrix @ units)
-    bounds = lower_bounds(
-        [
-            (
-                Rows(
-                    directions[rows] @ variable + qp.values[rows], qp.values[rows], directions[rows], qp.magnitude[rows]
-                ),
-                each,
-            )
-            for each, rows in zip(qp.limits.bounds, qp.limits.slices, strict=True)
-            if len(each.lower)
-        ]
-    )
-    cost = cp.quad_form(variable, units @ hessian @ units, assume_PSD=True) / 2 + (units @ qp.gradient) @ variable
-    failure = _run(ConeProgram(cp.Minimize(cost + bounds.cost), bounds.constraints), solver, qp.deadline)
-    return NoAnswer(f"{solver} {failure}") if failure else Answer(units @ variable.value, bounds.multipliers())
+    batches, forms = [], []
+    for bounds, at in zip(qp.limits.bounds, qp.limits.slices, strict=True):
+        if len(bounds.lower):
+            rows = ConicRows(directions[at] @ variable + qp.values[at], qp.values[at], directions[at], qp.magnitude[at])
+            batches.append(rows)
+            forms.append(bounds.conic_form(rows.expression, rows.spread))
+    costs = Conditioned(batches, forms)
+    model = cp.quad_form(variable, units @ hessian @ units, assume_PSD=True) / 2 + (units @ qp.gradient) @ variable
+    failure = _run(ConeProgram(cp.Minimize(model + costs.value), costs.constraints), solver, qp.deadline)
+    return NoAnswer(f"{solver} {failure}") if failure else Answer(units @ variable.value, join(costs.multipliers()))
 
 
 def _run(program: ConeProgram, solver: str, deadline: float) -> str | None:

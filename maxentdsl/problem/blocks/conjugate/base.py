@@ -19,7 +19,8 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError, Unbounded, did_you_mean
 from maxentdsl.numerics.special import polygamma
-from maxentdsl.problem.blocks.protocol import Cone, ConicForm, Curved, Tilt
+from maxentdsl.problem.blocks.conic import ConicForm, Usage
+from maxentdsl.problem.blocks.protocol import Cone, Curved, Tilt
 from maxentdsl.problem.families.base import Family, listed
 from maxentdsl.problem.families.cones import not_conic
 
@@ -86,7 +87,9 @@ class Conjugate(Curved):
     @abstractmethod
     def _posterior_mean(self, sums: Floats, name: str) -> Floats: ...
 
-    def conic(self) -> ConicForm:
+    def conic(self, usage: Usage) -> ConicForm:
+        if usage.added_weight is not None:
+            return self.conic_at(usage.added_weight)
         unless = ", unless a Flat bias fixes its total weight," if self.weight is not None else ""
         raise not_conic(f"the Conjugate model `{self.name}`{unless}")
 

@@ -16,8 +16,8 @@ import numpy as np
 from maxentdsl.arrays import Conic, Floats
 from maxentdsl.numerics.matrices import cholesky, congruence, invert_lower, log_diagonal
 from maxentdsl.numerics.special import digamma, gammaln
+from maxentdsl.problem.blocks.conic import ConicForm
 from maxentdsl.problem.blocks.conjugate.base import Conjugate, trigamma_excess, with_ones
-from maxentdsl.problem.blocks.protocol import ConicForm
 from maxentdsl.problem.families.normal import Normal
 
 
@@ -125,7 +125,7 @@ class ConjugateNormal(Conjugate):
         import cvxpy as cp
 
         d = self.dimension
-        n, form = self._fixed_weight(added_weight, d - 1), cp.Variable((d + 1, d + 1), symmetric=True)
+        n, form = self._fixed_weight(added_weight, d - 1), cp.Variable((d + 1, d + 1), self.name, symmetric=True)
         mean: Conic = cp.multiply(-self.stretch / 2, form[self.pairs])
         constant = n * (d + 1) * (math.log(n) - 1) / 2 - self._weight_term(n) + self._prior_log_normaliser
         return ConicForm(mean, -self.prior @ mean - n * cp.log_det(form) / 2 + constant, [])

@@ -8,8 +8,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.numerics.special import digamma, gammaln, polygamma, xlogy
+from maxentdsl.problem.blocks.conic import ConicForm
 from maxentdsl.problem.blocks.conjugate.base import Conjugate, trigamma_excess, with_ones
-from maxentdsl.problem.blocks.protocol import ConicForm
 from maxentdsl.problem.families.counts import Poisson
 from maxentdsl.problem.families.positive import Exponential
 
@@ -99,7 +99,7 @@ class ConjugateExponential(Conjugate):
     def conic_at(self, added_weight: float) -> ConicForm:
         import cvxpy as cp
 
-        n, rates = self._fixed_weight(added_weight, 0), cp.Variable(self.dimension)
+        n, rates = self._fixed_weight(added_weight, 0), cp.Variable(self.dimension, self.name)
         constant = self.dimension * (n * math.log(n) - n - math.lgamma(n)) + self._prior_log_normaliser
         cost = self.prior[1:] @ rates - n * cp.sum(cp.log(rates)) + constant
         return ConicForm(cp.hstack([np.zeros(1), -rates]), cost, [])

@@ -12,8 +12,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, ConicForm, Curved, Tilt
+from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
+from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
+from maxentdsl.problem.blocks.tabulated.conic import conic_form, evened
 from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_sum, faces_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
@@ -178,36 +180,12 @@ class Tabulated(Curved):
             return ratio_bounds.greatest_mean(self._live.derive(ratio_bounds.score, direction), self._summary.log_total)
         return max(self._live.map(_greatest_score, direction))
 
-    def conic(self) -> ConicForm:
-        import cvxpy as cp
-
-        log_total = self._summary.log_total
+    def conic(self, usage: Usage) -> ConicForm:
         shards = [shard for shard in self._live.map(_possible) if len(shard.log_prior)]
-        centre = self._prior_mean
-        mean, cost, total, constraints = centre, 0.0, 0.0, []
-        for shard in shards:
-            p, log_prior = cp.Variable(len(shard.log_prior)), shard.log_prior - log_total
-            dense, sparse = shard.features.dense, shard.features.sparse
-            parts = [(dense - centre[: len(dense), None]) @ p] if len(dense) else []
-            parts += [sparse.tocsr() @ p] if sparse is not None and sparse.shape[0] else []
-            mean = mean + cp.hstack(parts) if parts else cp.Constant(centre)
-            # An explicit bound on p log p keeps the cost finite where a solver leaves p just below zero.
-            p_log_p = cp.Variable(p.size)
-            constraints.append(cp.ExpCone(-p_log_p, p, np.ones(p.size)))
-            cost = cost + cp.sum(p_log_p) - (log_prior if self.normalise else shard.log_prior) @ p
-            total = total + cp.sum(p)
-            lower, upper = shard.limits
-            least, most = np.exp(log_prior) * lower, np.exp(np.minimum(log_prior + shard.log_limits[1], 0))
-            most = np.where(upper < 0, upper, most)
-            constraints += [p[least > 0] >= least[least > 0]] if np.any(least > 0) else []
-            constraints += [p[most < 1] <= most[most < 1]] if np.any(most < 1) else []
-        return ConicForm(mean, cost, [total == 1, *constraints])
+        return conic_form(self.name, shards, self._summary.log_total, self.normalise)
 
-    @cached_property
-    def _prior_mean(self) -> Floats:
-        """Of the dense features, and 0 for the sparse ones."""
-        merged = Sums.merge(self._live.derive(_score_and_sum, np.zeros(self.size)).map(_second), self.size)
-        return np.where(np.arange(self.size) < self._summary.dense, merged.features / merged.total, 0.0)
+    def gauge(self, usage: Usage) -> Gauge:
+        return Curved.gauge(replace(self, shards=self.shards.derive(evened), log_total=None), usage)
 
     def face(self, theta: Floats, step: Floats, energy: float = np.inf) -> Tabulated | None:
         """The block without the outcomes that Newton's method is driving to zero, if it is doing so.
