@@ -12,12 +12,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.numerics.tolerances import CANCELLED, GRAM_RANK
 from maxentdsl.records import record
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
-FLAT = 1e-13  # the curvature below which a direction has none
-TOLERATED = 1e-9  # a slope along a flat direction that is the data's rounding
 PRODUCTS = 5000  # the most for one quadratic, beside three for each variable
 OUTSIDE = 10  # iterations that may go on outside the box, before they are projected into it
 
@@ -36,12 +35,13 @@ class Exhausted(Exception):
 
 @record
 class Ray:
-    """A direction along which the quadratic falls for ever, or one that the caller finds `telling`."""
+    """A direction along which the quadratic falls for ever, or one that the caller `accepts` as a ray."""
 
     direction: Floats
 
 
 def rationed(times: Operator, deadline: float) -> Operator:
+    """The same operator, which raises Exhausted after too many products or at the deadline."""
     count = 0
 
     def product(vector: Floats) -> Floats:
@@ -61,7 +61,7 @@ def conjugate_gradients(
     size, outside = residual @ residual, 0
     while size > tolerance**2 and outside < OUTSIDE:
         product = times(direction)
-        if not (curvature := direction @ product) > FLAT * (direction @ direction):
+        if not (curvature := direction @ product) > GRAM_RANK * (direction @ direction):
             return x, direction
         x += size / curvature * direction
         residual -= size / curvature * product
@@ -77,7 +77,7 @@ def flat_part(times: Operator, vector: Floats) -> Floats:
 
 
 def minimise(
-    times: Operator, slope: Floats, box: Box, tolerance: float, telling: Callable[[Floats], object]
+    times: Operator, slope: Floats, box: Box, tolerance: float, accepts: Callable[[Floats], object]
 ) -> Floats | Ray:
     """The least x' A x / 2 + slope . x in a box about 0: conjugate gradients on a face, then a projected search."""
     lower, upper, twins = box
@@ -87,7 +87,7 @@ def minimise(
         free[twins] &= (x[twins] > lower[twins]) | (x[twins] <= lower[twins])[::-1]
         if np.linalg.norm(slope * free) <= tolerance:
             return x
-        on_face, low, high = restricted(times, free), lower - x, upper - x
+        on_face, low, high = _restricted(times, free), lower - x, upper - x
         inside = _within(low, high) if boxed else lambda _: True
         step, flat = conjugate_gradients(on_face, -slope * free, tolerance / 2, inside)
         if flat is not None:
@@ -96,14 +96,14 @@ def minimise(
             flat[np.abs(flat) < 1e-10] = 0
             if not np.isfinite(fall := -float(slope @ flat)):
                 raise Exhausted
-            if abs(fall) <= TOLERATED:
+            if abs(fall) <= CANCELLED:
                 slope = slope + fall * flat
                 continue
             flat *= np.sign(fall)
-            room = np.where(flat > 0, high, low)[flat != 0] / flat[flat != 0]
-            if room.min() == np.inf or telling(flat):
+            lengths = np.where(flat > 0, high, low)[flat != 0] / flat[flat != 0]
+            if lengths.min() == np.inf or accepts(flat):
                 return Ray(flat)
-            step = flat * room[room < np.inf].max() if room.min() > 0 else step
+            step = flat * lengths[lengths < np.inf].max() if lengths.min() > 0 else step
         while True:
             reached = np.clip(x + step, lower, upper)
             step, move = step / 4, reached - x
@@ -113,7 +113,7 @@ def minimise(
                 break
 
 
-def restricted(times: Operator, chosen: Mask) -> Operator:
+def _restricted(times: Operator, chosen: Mask) -> Operator:
     """For vectors that are 0 but where chosen."""
     return times if chosen.all() else lambda vector: times(vector) * chosen
 

@@ -9,10 +9,9 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from maxentdsl.arrays import Floats, Ints, Mask
+from maxentdsl.numerics.tolerances import GRAM_RANK, ROW_RANK, SOLVE_ROUNDING
 from maxentdsl.records import record
 
-ROW_TOLERANCE = 1e-11  # a row of length 1 that is nearer than this to the others' span depends on them
-GRAM_TOLERANCE = 1e-13  # the same for a squared distance, where only G is known
 LARGE = 150  # the rank from which QR is worth avoiding
 
 
@@ -76,10 +75,10 @@ class Whitening:
 
     @cached_property
     def _rank(self) -> Rank:
-        """What has a prior is magnified by its unit, and lifted just above the tolerance."""
+        """Coordinates with a prior are scaled up, so that they pivot first, and are kept above the tolerance."""
         scaled = self.hessian * self.units
         scaled *= self.units[:, None]
-        scaled[~self.flat, ~self.flat] += 2 * GRAM_TOLERANCE * np.sqrt(len(scaled))
+        scaled[~self.flat, ~self.flat] += 2 * GRAM_RANK * np.sqrt(len(scaled))
         return of_gram(scaled)
 
     @cached_property
@@ -88,9 +87,9 @@ class Whitening:
             return np.asarray(np.arange(len(self.flat))[:, None] == np.flatnonzero(self.hessian <= 0), dtype=float)
         return self.units[:, None] * self._rank.null()
 
-    def whiten(self, forces: Floats) -> Floats:
-        """forces @ T."""
-        scaled = forces * self.units
+    def whiten(self, gradients: Floats) -> Floats:
+        """gradients @ T."""
+        scaled = gradients * self.units
         return scaled[..., self.hessian > 0] if self.hessian.ndim == 1 else self._rank.lower_solve(scaled.T).T
 
     def expand(self, white: Floats) -> Floats:
@@ -102,7 +101,7 @@ class Whitening:
         return self.units * step
 
 
-def of_gram(gram: Floats, tolerance: float = GRAM_TOLERANCE) -> Rank:
+def of_gram(gram: Floats, tolerance: float = GRAM_RANK) -> Rank:
     """By pivoted Cholesky. The diagonal should be about 1."""
     if not gram.size:
         return _cut(gram, np.arange(0), 0)
@@ -118,10 +117,10 @@ def of_rows(rows: Floats) -> tuple[Rank, Floats | None]:
     if min(rows.shape) > LARGE and len(rows) <= 2 * rows.shape[1]:
         rank = of_gram(rows @ rows.T)
         missed = rows[rank.others] - rank.weights.T @ rows[rank.basic]
-        if rank.upper.diagonal().min(initial=1) > 1e-4 and np.abs(missed).max(initial=0) < ROW_TOLERANCE:
+        if rank.upper.diagonal().min(initial=1) > 1e-4 and np.abs(missed).max(initial=0) < ROW_RANK:
             return rank, None
     basis, factor, order = qr(rows.T, mode="economic", pivoting=True, check_finite=False)
-    count = int(np.count_nonzero(np.abs(factor.diagonal()) > ROW_TOLERANCE))
+    count = int(np.count_nonzero(np.abs(factor.diagonal()) > ROW_RANK))
     return _cut(factor, order, count), basis[:, :count]
 
 
@@ -132,7 +131,7 @@ def orthonormal(columns: Floats) -> Floats:
 def _cut(factor: Floats, order: Ints, rank: int) -> Rank:
     upper = np.asfortranarray(factor[:rank, :rank])
     weights = _triangular(upper, factor[:rank, rank:])
-    weights[np.abs(weights) < 1e-13] = 0  # rounding, which a change of units would magnify
+    weights[np.abs(weights) < SOLVE_ROUNDING] = 0  # rounding, which a change of units would magnify
     return Rank(order[:rank], order[rank:], upper, weights)
 
 

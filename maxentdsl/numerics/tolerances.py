@@ -15,3 +15,19 @@ SPECK = 100  # a spread is at most this many mean absolute deviations, which a f
 CONE_ROUNDING = 1e-12  # of a row's magnitude: a smaller spread or miss is rounding, and must not be scaled up
 DEPENDENT_EQUALITY = 1e-11  # the share of its spread below which other equalities explain one, to rounding
 CONE_OBJECTIVE = 1e-5  # a cone solver whose objective is further off than this has left Newton more than a polish
+
+# Ranks
+ROW_RANK = 1e-11  # a row of length 1 this near to the others' span depends on them; typed targets have 12 digits
+GRAM_RANK = 1e-13  # the same for a squared distance, where only the Gram matrix is known
+COLUMN_RANK = 1e-13  # the same for a column of data, which holds the rounding of a few operations
+ROW_FLOOR = 1e-4  # a row's scale is at least this share of its magnitude, so that its rounding stays under ROW_RANK
+TRUSTED_PIVOT = 1e-8  # the least share of a variance that a Gram matrix resolves to eight digits
+TRUSTED_SINGLE_PIVOT = 1e-3  # and to four digits, in single precision
+MEAN_ERROR = 1e-10  # a spread below this share of the mean may be the error of a mean over many outcomes
+
+# Newton's method
+NEWTON_TARGET = 1e-9  # the error to aim at: far enough under the default tolerance for reports to have their digits
+SOLVE_ROUNDING = 1e-13  # what a factorisation and its solves leave in a row, over the size of its terms
+AT_PRICE = 1e-12  # multipliers whose sum is this near to a price have reached it
+CANCELLED = 1e-9  # along a ray, a sum this small beside its terms counts as 0; solvers find rays to about that
+RAY_MARGIN = 1e-11  # by how much a Farkas ray must fail, so that a target that is out by rounding is not refuted

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maxentdsl.numerics.tolerances import CANCELLED
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import cholesky, congruence, invert_lower, log_diagonal
@@ -40,6 +41,7 @@ class Gaussian(Curved):
     name: str
     dimension: int
     prior: tuple[Floats, Floats] | None = None  # mean and covariance
+    attains_support = False
     moment_condition = "a density needs a positive definite covariance, and these moments allow none"
 
     def __post_init__(self) -> None:
@@ -130,6 +132,15 @@ class Gaussian(Curved):
         i, j = np.triu_indices(self.dimension)
         squares = np.broadcast_to(usage.magnitudes, self.size)[self.dimension :][i == j]
         return np.asarray(np.sqrt(np.where(squares > 0, squares, np.diag(self.prior[1]) if self.prior else 1.0)))
+
+    def may_run_away(self, direction: Floats) -> tuple[Floats, float]:
+        """The covariance may grow. Where the slope is 0, KL falls like a logarithm."""
+        d = self.dimension
+        growth = self._quadratic(direction)[1]
+        growth[np.diag_indices(d)] /= 2
+        definite = np.linalg.eigvalsh(growth)[0] >= -10 * CANCELLED * np.abs(growth).max()
+        slope = float(np.sum(self._base.precision * growth)) / 2 if definite else np.inf
+        return np.append(np.zeros(d), direction[d:]), slope
 
     def gauge(self, usage: Usage) -> Gauge:
         typical = Gaussian(self.name, self.dimension, (self._base.centre, np.diag(self._scale(usage) ** 2)))

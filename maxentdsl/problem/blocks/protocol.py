@@ -13,6 +13,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
+from maxentdsl.problem.operators.hessian import FactoredHessian, Hessian
 from maxentdsl.records import record
 
 Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
@@ -162,6 +163,8 @@ class Curved(Block):
     The tilted prior has moments mu = A'(theta), covariance A''(theta) and KL = theta . mu - A(theta).
     """
 
+    attains_support: ClassVar[bool] = True  # False for a density, which has no mass where its features are greatest
+
     def start(self) -> Floats:
         """A natural parameter inside A's domain."""
         return np.zeros(self.size)
@@ -172,6 +175,18 @@ class Curved(Block):
     @abstractmethod
     def factor(self, theta: Floats) -> Floats:
         """A matrix R, with `size` columns, such that A''(theta) = R'R; accurate where A'' is ill-conditioned."""
+
+    @property
+    def cheap_factor(self) -> bool:
+        """If not, steps are found from the products of `hessian`, and `factor` is the last resort."""
+        return True
+
+    def hessian(self, theta: Floats) -> Hessian:
+        return FactoredHessian(self.factor(theta))
+
+    def may_run_away(self, direction: Floats) -> tuple[Floats, float]:
+        """The part of a direction along which the moments are not bounded, and KL's final slope along it."""
+        return np.zeros(self.size), 0.0
 
     def scales(self, theta: Floats) -> Floats:
         """The spread of each feature, against which a miss is measured."""

@@ -1,7 +1,7 @@
 """A' W A where W has a block for each observation, and each design takes one row of its basis for each.
 
 That is a function with several components, such as a GP's, taken at each observation's input. The rows of
-observation i are then the sum over strands s of c_is b_is', so the part of the Gram matrix between two strands is
+observation i are then a sum of outer products c_is b_is', so the part of the Gram matrix between s and t is
 the sum over i of (c_is' W_i c_it) b_is b_it': one dense product, with no sparse algebra.
 """
 
@@ -16,18 +16,18 @@ from maxentdsl.arrays import Floats, consecutive
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.records import record
 
-MOST = 24  # strands, whose pairs are taken one at a time
+MOST = 24  # outer products, whose pairs are taken one at a time
 REPEATS = 4  # observations for each row of a basis, beyond which it pays to add up their weights first
 
 
 @record
-class Strands:
-    coefficients: Floats  # c, by observation, row and strand
-    bases: Sequence[Floats]  # each strand's b, with a column for each observation
+class OuterProducts:
+    coefficients: Floats  # c, by observation, row and s
+    bases: Sequence[Floats]  # each b_s, with a column for each observation
 
     @staticmethod
-    def of(designs: Sequence[Design], count: int) -> Strands | None:
-        """Of designs side by side over `count` observations. Each column of a design with no basis is a strand."""
+    def of(designs: Sequence[Design], count: int) -> OuterProducts | None:
+        """Of designs side by side over `count` observations. A design with no basis has a product for each column."""
         if not 0 < sum(design.mix.shape[1] if design.basis is None else 1 for design in designs) <= MOST:
             return None
         parts, bases = [], []
@@ -43,7 +43,7 @@ class Strands:
                 return None
             parts.append((mix @ np.ones(len(basis)))[:, None])
             bases.append(basis.T.take(at, axis=1))
-        return Strands(np.hstack(parts).reshape(count, -1, len(bases)), bases)
+        return OuterProducts(np.hstack(parts).reshape(count, -1, len(bases)), bases)
 
     def gram(self, blocks: Floats) -> Floats:
         spans = consecutive([len(basis) for basis in self.bases])

@@ -7,18 +7,17 @@ from functools import cache, cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse, consecutive
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.features import Features
-from maxentdsl.problem.operators.observation_gram import Strands
+from maxentdsl.problem.operators.observation_gram import OuterProducts
 from maxentdsl.records import record
-from maxentdsl.threads import chunks, in_parallel, in_shares
+from maxentdsl.threads import chunks, in_shares
 
-BORROWED = 2**21  # entries of a dense matrix whose copy costs more than keeping its tables apart
+LARGE = 2**21  # entries of a dense matrix whose products are worth sharing among threads
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 
 
@@ -38,10 +37,10 @@ class Dense:
         return self.entries.shape
 
     def matvec(self, vector: Floats) -> Floats:
-        return self.entries @ vector
+        return self.entries @ vector if self.entries.size < LARGE else Features(self.entries.T).scores(vector)
 
     def rmatvec(self, vector: Floats) -> Floats:
-        return vector @ self.entries
+        return vector @ self.entries if self.entries.size < LARGE else Features(self.entries.T).sums(vector)
 
     def array(self, rows: Ints | None = None) -> Floats:
         return self.entries if rows is None else self.entries[rows]
@@ -56,7 +55,7 @@ class Dense:
 
     def gram(self, weights: Curvature) -> Floats:
         if weights.blocks.ndim == 1:
-            gram = _scaled_gram([ColumnGroup(slice(None), self.entries)], self.shape[1], weights.blocks)
+            gram = _scaled_gram(self.entries, weights.blocks)
         else:
             gram = self.entries.T @ weights.blocks_times(self.entries)
         if weights.low_rank is not None:
@@ -70,83 +69,6 @@ class Dense:
         for old, new, block in maps:
             entries[:, new] = self.entries[:, old] if block is None else self.entries[:, old] @ block
         return Dense(entries)
-
-
-@record
-class ColumnGroup:
-    """Some columns of a matrix: `entries`, with each row times its factor."""
-
-    columns: slice
-    entries: Floats
-    factors: Floats | None = None
-
-    @property
-    def features(self) -> Features:
-        return Features(self.entries.T)
-
-    def squares(self, rows: slice) -> Floats:
-        """Each column's sum of squares over these rows."""
-        part = self.entries[rows] if self.factors is None else self.entries[rows] * self.factors[rows, None]
-        return np.asarray(np.einsum("ij,ij->j", part, part))
-
-    def scaled(self, vector: Floats) -> Floats:
-        return vector if self.factors is None else vector * self.factors
-
-
-@record
-class Borrowed:
-    """The same operations as Dense, on the designs' own tables of features, which are too big to copy."""
-
-    shape: tuple[int, int]
-    tables: Sequence[ColumnGroup]
-
-    def matvec(self, vector: Floats) -> Floats:
-        first, *others = (table.scaled(table.features.scores(vector[table.columns])) for table in self.tables)
-        return sum(others, first)
-
-    def rmatvec(self, vector: Floats) -> Floats:
-        result = np.zeros(self.shape[1])
-        for table in self.tables:
-            result[table.columns] = table.features.sums(table.scaled(vector))
-        return result
-
-    def array(self, rows: Ints | None = None) -> Floats:
-        chosen = slice(None) if rows is None else rows
-        result = _beside(self.tables, self.shape[0] if rows is None else len(rows), self.shape[1], float)
-        for table in self.tables:
-            factors = 1.0 if table.factors is None else table.factors[chosen, None]
-            np.multiply(table.entries[chosen], factors, out=result[:, table.columns])
-        return result
-
-    @cached_property
-    def absolute(self) -> Borrowed:
-        tables = [
-            ColumnGroup(t.columns, np.abs(t.entries), t.factors if t.factors is None else abs(t.factors))
-            for t in self.tables
-        ]
-        return Borrowed(self.shape, tables)
-
-    @cached_property
-    def column_norms(self) -> Floats:
-        squares = np.zeros(self.shape[1])
-        for table in self.tables:
-            squares[table.columns] = sum(in_parallel(table.squares, chunks(*table.entries.shape)))
-        return np.sqrt(squares)
-
-    def gram(self, weights: Curvature) -> Floats:
-        if weights.blocks.ndim > 1:
-            return Dense(self.array()).gram(weights)
-        gram = _scaled_gram(self.tables, self.shape[1], weights.blocks)
-        if (low_rank := weights.low_rank) is None:
-            return gram
-        reduced = np.zeros((low_rank.shape[0], self.shape[1]))
-        for table in self.tables:
-            mix = low_rank if table.factors is None else low_rank @ sparse.diags_array(table.factors)
-            reduced[:, table.columns] = mix @ table.entries
-        return _less(gram, reduced.T @ reduced)
-
-    def through(self, maps: Sequence[tuple[slice, slice, Floats | None]], width: int) -> Dense:
-        return Dense(self.array()).through(maps, width)
 
 
 @record
@@ -172,7 +94,7 @@ class Factored:
         result = np.zeros((self.shape[0] if rows is None else len(rows), self.shape[1]))
         for piece in self.pieces:
             if rows is None:
-                result[piece.rows, piece.columns] = piece.design.array()
+                result[piece.rows, piece.columns] = _entries(piece.design)
             else:
                 inside = np.flatnonzero((rows >= piece.rows.start) & (rows < piece.rows.stop))
                 result[inside, piece.columns] = piece.design.take(rows[inside] - piece.rows.start).array()
@@ -195,9 +117,9 @@ class Factored:
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different terms."""
         gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
-        if weights.blocks.ndim == 3 and weights.low_rank is None and (strands := self._strands(len(weights.blocks))):
+        if weights.blocks.ndim == 3 and weights.low_rank is None and (products := self._outer_products(len(weights.blocks))):
             columns = np.r_[tuple(piece.columns for piece in self.pieces)]
-            gram[np.ix_(columns, columns)] = strands.gram(weights.blocks)
+            gram[np.ix_(columns, columns)] = products.gram(weights.blocks)
             return gram
         blocks = weights.sparse_blocks()
         for rows, pieces, mix, spans in self._terms:
@@ -224,9 +146,9 @@ class Factored:
         return gram if weights.low_rank is None else _less(gram, removed)
 
     @cached_property
-    def _strands(self) -> Callable[[int], Strands | None]:
+    def _outer_products(self) -> Callable[[int], OuterProducts | None]:
         """For a number of observations. A batch of blocks is the curvature of one likelihood, with all the rows."""
-        return cache(partial(Strands.of, [piece.design for piece in self.pieces]))
+        return cache(partial(OuterProducts.of, [piece.design for piece in self.pieces]))
 
     @cached_property
     def _terms(self) -> list[tuple[slice, list[Piece], Sparse, list[slice]]]:
@@ -249,7 +171,7 @@ class Factored:
         return assemble((self.shape[0], width), pieces)
 
 
-LinearMap: TypeAlias = Dense | Borrowed | Factored
+LinearMap: TypeAlias = Dense | Factored
 
 
 def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
@@ -258,41 +180,27 @@ def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     stored = sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in factored.pieces)
     if shape[0] * shape[1] > max(SMALL, 2 * stored):
         return factored
-    if shape[0] * shape[1] >= BORROWED and all(piece.design.mix.shape[0] == shape[0] for piece in factored.pieces):
-        return Borrowed(shape, [_table(piece) for piece in factored.pieces])
+    if len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1])):
+        return Dense(_entries(pieces[0].design))
     return Dense(factored.array())
 
 
-def _table(piece: Piece) -> ColumnGroup:
-    """With no copy, where each row of the design is a multiple of the same row of its basis."""
-    mix, basis = piece.design.mix, piece.design.basis
-    each = np.arange(mix.shape[0] + 1)
-    square = isinstance(basis, np.ndarray) and len(basis) == mix.shape[0] and basis.flags.forc
-    if not (square and np.array_equal(mix.indptr, each) and np.array_equal(mix.indices, each[:-1])):
-        return ColumnGroup(piece.columns, piece.design.array())
-    return ColumnGroup(piece.columns, np.asarray(basis, dtype=float), None if (mix.data == 1).all() else mix.data)
+def _entries(design: Design) -> Floats:
+    """The design's basis itself, with no copy, where its mix is the identity."""
+    mix, basis, each = design.mix, design.basis, np.arange(design.mix.shape[0] + 1)
+    identity = np.array_equal(mix.indptr, each) and np.array_equal(mix.indices, each[:-1]) and (mix.data == 1).all()
+    if identity and isinstance(basis, np.ndarray) and len(basis) == mix.shape[0] and basis.flags.forc:
+        return np.asarray(basis, dtype=float)
+    return design.array()
 
 
-def _beside(tables: Sequence[ColumnGroup], height: int, width: int, precision: DTypeLike) -> Floats:
-    """Zeros, in the order in which the largest table lies in memory."""
-    by_rows = not tables or max(tables, key=lambda table: table.entries.size).entries.flags.c_contiguous
-    return np.zeros((height, width), precision, "C" if by_rows else "F")
-
-
-def _scaled_gram(tables: Sequence[ColumnGroup], width: int, weights: Floats) -> Floats:
-    """A' diag(weights) A, for weights >= 0. Each chunk's product is in the weights' precision."""
-    roots = np.sqrt(np.maximum(weights, 0), dtype=float)
-    scales = [table.scaled(roots)[:, None] for table in tables]
+def _scaled_gram(entries: Floats, weights: Floats) -> Floats:
+    """A' diag(weights) A, for weights >= 0, in chunks that stay in the cache."""
+    roots, width = np.sqrt(np.maximum(weights, 0))[:, None], entries.shape[1]
 
     def add_up(pieces: Sequence[slice]) -> Floats:
-        buffer = _beside(tables, pieces[0].stop - pieces[0].start if pieces else 0, width, weights.dtype)
-        gram = np.zeros((width, width))
-        for rows in pieces:
-            chunk = buffer[: rows.stop - rows.start]
-            for table, scale in zip(tables, scales, strict=True):
-                np.multiply(table.entries[rows], scale[rows], out=chunk[:, table.columns])
-            gram += chunk.T @ chunk
-        return gram
+        scaled = (entries[rows] * roots[rows] for rows in pieces)
+        return sum((np.dot(chunk.T, chunk) for chunk in scaled), np.zeros((width, width)))
 
     return np.asarray(sum(in_shares(add_up, chunks(len(weights), width))))
 

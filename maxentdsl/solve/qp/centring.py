@@ -14,8 +14,8 @@ from maxentdsl.solve.qp.program import QP
 from maxentdsl.solve.qp.sides import padded
 
 
-def centred(qp: QP, step: Floats, forces: Floats, room: Floats) -> Floats:
-    """The step, moved as far as these multipliers of the sides stay optimal. `room` is the sides' after the step."""
+def centred(qp: QP, step: Floats, duals: Floats, surplus: Floats) -> Floats:
+    """The step, moved as far as these multipliers of the sides stay optimal. `surplus` is the sides' after the step."""
     limits = qp.limits
     if not qp.flat.any() or limits.matrices:
         return step
@@ -24,16 +24,16 @@ def centred(qp: QP, step: Floats, forces: Floats, room: Floats) -> Floats:
         return step
     moves = np.stack([qp.matrix.matvec(direction) for direction in directions.T], axis=1)
     sizes = np.stack([qp.matrix.absolute.matvec(np.abs(direction)) for direction in directions.T], axis=1)
-    binding = forces > 1e-10 * np.maximum(padded(limits.price)[limits.slack], 1e-3 * forces.max(initial=0))
-    saturated = limits.kinked & (limits.load(forces) >= limits.price * (1 - 1e-10))
-    leader = np.append(np.where(saturated, limits.leaders(binding, forces), -1), -1)[limits.slack]
+    binding = duals > 1e-10 * np.maximum(padded(limits.price)[limits.slack], 1e-3 * duals.max(initial=0))
+    saturated = limits.kinked & (limits.load(duals) >= limits.price * (1 - 1e-10))
+    leader = np.append(np.where(saturated, limits.leaders(binding, duals), -1), -1)[limits.slack]
     leads = leader == np.arange(len(leader))
 
-    # What must stay >= 0: each side's room with its slack, and in a saturated leader's place the slack itself.
+    # What must stay >= 0: each side's surplus with its slack, and in a saturated leader's place the slack itself.
     rates = limits.sign[:, None] * moves[limits.row]
     rates = np.where(leads[:, None], 0, rates) - np.where(leader[:, None] >= 0, rates[leader], 0)
-    rest = padded(limits.rest)[limits.slack]
-    spare = np.where(leads, 0, room + rest) - np.where(leader >= 0, room[leader], 0)
+    unloaded = padded(limits.unloaded)[limits.slack]
+    spare = np.where(leads, 0, surplus + unloaded) - np.where(leader >= 0, surplus[leader], 0)
     pinned = binding & ~leads
     scale = sizes.max(axis=0, initial=0) + 1e-300
     pins = np.concatenate([rates[pinned], moves[limits.equalities]]) / scale

@@ -12,14 +12,15 @@ import time
 import numpy as np
 from scipy import sparse
 
+from maxentdsl.numerics.tolerances import SOLVE_ROUNDING
 from maxentdsl.arrays import Floats, consecutive, join
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
-from maxentdsl.solve.qp.active_set import ROUNDING, Guess, last_guess, settle
+from maxentdsl.solve.qp.active_set import PASSES, Guess, last_guess, settle
 from maxentdsl.solve.qp.cones import Orthant, Semidefinite
 from maxentdsl.solve.qp.program import QP, Answer, NoAnswer
 from maxentdsl.solve.qp.saddle import Saddle, plus
-from maxentdsl.solve.qp.screening import screen
+from maxentdsl.solve.qp.screening import is_tall, screen
 from maxentdsl.solve.qp.sides import HARD, padded
 from maxentdsl.threads import blas_for
 
@@ -30,15 +31,15 @@ CENTRE = 1e-11  # the gap at which matrices are centred, since off the central p
 
 
 def solve_qp(qp: QP) -> Answer | NoAnswer:
-    answer = settle(qp, last_guess(qp))
+    """By the active set that the last multipliers imply, else by screening, else by the interior-point method."""
+    tall = is_tall(qp)
+    answer = settle(qp, last_guess(qp), 1 if tall else PASSES)
     if isinstance(answer, Answer) or answer.farkas is not None or not (len(qp.limits.row) or qp.limits.matrices):
         return answer
-    if (guess := screen(qp, _from_afar)) and isinstance(answer := settle(qp, guess), Answer):
-        return answer
-    return _from_afar(qp)
+    return (tall and screen(qp, interior_point)) or interior_point(qp)
 
 
-def _from_afar(qp: QP) -> Answer | NoAnswer:
+def interior_point(qp: QP) -> Answer | NoAnswer:
     """The method jams if it starts much nearer to 0 than the solution is, so it may start again from further out."""
     method = Interior(qp)
     with blas_for(qp.limits.size * len(qp.residual) ** 2):
@@ -49,17 +50,17 @@ def _from_afar(qp: QP) -> Answer | NoAnswer:
 
 
 @record
-class State:
+class PrimalDual:
     """An iterate, a step, or the residuals of the equations that determine these."""
 
     step: Floats
     slacks: Floats
     primal: Floats
     dual: Floats
-    free: Floats  # the equalities' multipliers
+    equal: Floats  # the equalities' multipliers
 
-    def moved(self, by: State, length: float) -> State:
-        return State(*(old + length * new for old, new in zip(vars(self).values(), vars(by).values(), strict=True)))
+    def moved(self, by: PrimalDual, length: float) -> PrimalDual:
+        return PrimalDual(*(old + length * new for old, new in zip(vars(self).values(), vars(by).values(), strict=True)))
 
 
 class Interior:
@@ -82,7 +83,7 @@ class Interior:
         self.vanishing = (self.barrier == 0).astype(float)
         self.degree = float(self.identity @ self.vanishing)
         self.constant = self.pick(qp.values)
-        self.constant[self.sides] = limits.room(qp.values) + ROUNDING * qp.magnitude[limits.row]  # leaves an interior
+        self.constant[self.sides] = limits.surplus(qp.values) + SOLVE_ROUNDING * qp.magnitude[limits.row]  # leaves an interior
 
     def pick(self, rows: Floats) -> Floats:
         """E rows."""
@@ -90,9 +91,9 @@ class Interior:
         matrices = [batch.of(rows).ravel() for batch in limits.matrices]
         return join([limits.sign * rows[limits.row], np.zeros(len(self.positive)), *matrices])
 
-    def multipliers(self, dual: Floats, free: Floats | float = 0.0) -> Floats:
+    def multipliers(self, dual: Floats, equal: Floats | float = 0.0) -> Floats:
         """E' dual, with the equalities' multipliers."""
-        rows = self.limits.to_rows(dual[self.sides], free)
+        rows = self.limits.to_rows(dual[self.sides], equal)
         for batch, entries in zip(self.limits.matrices, self.batches, strict=True):
             rows[batch.rows] = dual[entries]
         return rows
@@ -105,7 +106,7 @@ class Interior:
         """J' dual."""
         return np.asarray(np.bincount(self.owner + 1, dual, len(self.limits.price) + 1)[1:], dtype=float)
 
-    def start(self, boost: float) -> State:
+    def start(self, boost: float) -> PrimalDual:
         """A point well inside the cones, with each entry on its own scale."""
         qp, limits = self.qp, self.limits
         size = len(qp.residual)
@@ -120,14 +121,14 @@ class Interior:
         scale[self.floors] = 0
         members = self.load(np.ones(len(scale)))
         slacks = self.load(scale) / np.maximum(members - (limits.price > 0), 1)
-        slacks += 2 * limits.rest
+        slacks += 2 * limits.unloaded
         slacks *= boost
         primal = boost * scale + self.share(slacks)
         distance = np.maximum(-self.constant * self.identity, 0)[reach > 0] / reach[reach > 0]
         mu = max(1.0, float(distance.max(initial=0) ** 2), float(np.abs(self.gradient) @ units) / self.degree)
         priced = self.share(limits.price / np.maximum(members, 1))
         dual = np.where(priced > 0, priced, boost**2 * mu / primal)
-        return State(np.zeros(size), slacks, primal * self.identity, dual * self.identity, 0 * limits.targets)
+        return PrimalDual(np.zeros(size), slacks, primal * self.identity, dual * self.identity, 0 * limits.targets)
 
     def run(self, boost: float, patient: bool) -> Answer | None:
         qp, limits = self.qp, self.limits
@@ -137,19 +138,19 @@ class Interior:
         for _ in range(ITERATIONS):
             values = qp.matrix.matvec(state.step)
             curved = qp.curve(state.step)
-            residuals = State(
-                curved + self.gradient - qp.matrix.rmatvec(self.multipliers(state.dual, state.free)),
+            residuals = PrimalDual(
+                curved + self.gradient - qp.matrix.rmatvec(self.multipliers(state.dual, state.equal)),
                 limits.price + limits.stiffness * state.slacks - self.load(state.dual),
                 self.pick(values) + self.constant + self.share(state.slacks) - state.primal,
                 state.dual,
-                (values + qp.values)[limits.equalities] - limits.targets + limits.compliance * state.free,
+                (values + qp.values)[limits.equalities] - limits.targets + limits.compliance * state.equal,
             )
             products = state.primal * state.dual
             gap = float(products @ self.vanishing)
             cost = float(state.step @ curved + np.abs(self.gradient @ state.step) + limits.price @ state.slacks)
             cost += float(limits.stiffness @ state.slacks**2)
-            bent = float(np.abs(products - self.barrier) @ (1 - self.vanishing))
-            error = max((gap + bent) / max(cost, 1), left * boost)  # `left` is the first residuals' remaining share
+            off_centre = float(np.abs(products - self.barrier) @ (1 - self.vanishing))
+            error = max((gap + off_centre) / max(cost, 1), left * boost)  # `left` is the first residuals' remaining share
             if not np.isfinite(error) or time.monotonic() > qp.deadline:
                 break
             waited = 0 if error < 0.9 * least else waited + 1
@@ -174,19 +175,19 @@ class Interior:
                 return None
         if least < FINISH:
             excess = np.where(limits.kinked, np.maximum(self.load(best.dual) / limits.price, 1) - 1, 0)
-            return Answer(best.step, self.multipliers(best.dual / (1 + padded(excess)[self.slack]), best.free))
+            return Answer(best.step, self.multipliers(best.dual / (1 + padded(excess)[self.slack]), best.equal))
         return None
 
-    def guess(self, previous: State, state: State) -> Guess:
+    def guess(self, previous: PrimalDual, state: PrimalDual) -> Guess:
         """Of each pair s and f, the one that fell faster is taken to vanish."""
         entries = self.orthant
         binds = state.primal[entries] * previous.dual[entries] < state.dual[entries] * previous.primal[entries]
         saturated = self.limits.kinked.copy()
         saturated[self.positive] &= ~binds[self.floors]
-        forces = self.limits.to_sides(self.multipliers(state.dual))  # net, where a row has two sides
-        return Guess(forces, state.free, binds[self.sides] & (forces > 0), saturated, state.slacks)
+        duals = self.limits.to_sides(self.multipliers(state.dual))  # net, where a row has two sides
+        return Guess(duals, state.equal, binds[self.sides] & (duals > 0), saturated, state.slacks)
 
-    def direction(self, state: State, residuals: State, mu: float, floor: float) -> tuple[State, float]:
+    def direction(self, state: PrimalDual, residuals: PrimalDual, mu: float, floor: float) -> tuple[PrimalDual, float]:
         """The predictor's step as corrected, and how much of it to take."""
         qp, limits = self.qp, self.limits
         orthant = Orthant(state.primal[self.orthant], state.dual[self.orthant], self.barrier[self.orthant])
@@ -197,26 +198,26 @@ class Interior:
         def weigh(vector: Floats) -> Floats:
             return join([cone.weigh(vector[entries]) for entries, cone in cones])
 
-        def shrinkage(step: State) -> float:
+        def shrinkage(step: PrimalDual) -> float:
             return max(cone.shrinkage(step.primal[entries], step.dual[entries]) for entries, cone in cones)
 
-        leaning = weigh(self.share(np.ones(len(limits.price))))  # W J, whose columns do not overlap
-        pivots = limits.stiffness + self.load(leaning)
-        gram = qp.matrix.gram(self.row_weights([cone for _, cone in cones], orthant.weights, leaning, pivots))
+        coupling = weigh(self.share(np.ones(len(limits.price))))  # W J, whose columns do not overlap
+        pivots = limits.stiffness + self.load(coupling)
+        gram = qp.matrix.gram(self.row_weights([cone for _, cone in cones], orthant.weights, coupling, pivots))
         if not np.isfinite(gram).all():
             raise np.linalg.LinAlgError
         saddle = Saddle(qp, plus(gram, qp.hessian), limits.equalities, limits.compliance)
         weighted = weigh(residuals.primal)
 
-        def towards(mu: float, primal: Floats, dual: Floats) -> State:
+        def towards(mu: float, primal: Floats, dual: Floats) -> PrimalDual:
             aim = join([cone.target(mu, primal[entries], dual[entries]) for entries, cone in cones]) - weighted
             slacks = (self.load(aim) - residuals.slacks) / pivots
-            force = qp.matrix.rmatvec(self.multipliers(aim - weigh(self.share(slacks))))
-            step, free = saddle.solve(residuals.step - force, residuals.free)
+            gradient = qp.matrix.rmatvec(self.multipliers(aim - weigh(self.share(slacks))))
+            step, equal = saddle.solve(residuals.step - gradient, residuals.equal)
             moved = self.pick(qp.matrix.matvec(step))
             slacks -= self.load(weigh(moved)) / pivots
             moved += self.share(slacks)
-            return State(step, slacks, moved + residuals.primal, aim - weigh(moved), free)
+            return PrimalDual(step, slacks, moved + residuals.primal, aim - weigh(moved), equal)
 
         nothing = np.zeros(len(self.owner))
         step = towards(floor, nothing, nothing)
@@ -228,15 +229,15 @@ class Interior:
         return step, 1 / max(shrinkage(step) / (0.95 if limits.matrices else 0.995), 1)
 
     def row_weights(
-        self, cones: list[Orthant | Semidefinite], weights: Floats, leaning: Floats, pivots: Floats
+        self, cones: list[Orthant | Semidefinite], weights: Floats, coupling: Floats, pivots: Floats
     ) -> Curvature:
         """E' (W - W J J' W / pivots) E."""
         limits = self.limits
-        if not (limits.shared or limits.matrices):  # a side and its own slack are springs in series
+        if not (limits.shared or limits.matrices):  # then a side's weight and its slack's combine harmonically
             own = limits.stiffness.copy()
             own[self.positive] += weights[self.floors]
-            series = weights[self.sides] * np.append(own / pivots, 1)[limits.slack]
-            return Curvature(np.asarray(np.bincount(limits.row, series, limits.size), dtype=float))
+            combined = weights[self.sides] * np.append(own / pivots, 1)[limits.slack]
+            return Curvature(np.asarray(np.bincount(limits.row, combined, limits.size), dtype=float))
         rows = np.concatenate([limits.row, *(np.arange(m.rows.start, m.rows.stop) for m in limits.matrices)])
         entries = np.r_[self.sides, self.floors.stop : len(self.owner)]
         signs = np.concatenate([limits.sign, np.ones(len(rows) - len(limits.row))])
@@ -244,6 +245,6 @@ class Interior:
         blocks = pick.T @ sparse.block_diag([cone.matrix() for cone in cones], format="csr") @ pick
         owners = np.concatenate([limits.slack, *(np.repeat(m.slack, m.side**2) for m in limits.matrices)])
         soft = owners != HARD
-        reduced = (signs * leaning[entries])[soft] / np.sqrt(pivots[owners[soft]])
+        reduced = (signs * coupling[entries])[soft] / np.sqrt(pivots[owners[soft]])
         low_rank = sparse.csr_array((reduced, (owners[soft], rows[soft])), shape=(len(pivots), limits.size))
         return Curvature(blocks.tocsr(), low_rank)

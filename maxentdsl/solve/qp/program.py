@@ -31,7 +31,7 @@ class QP:
     multipliers: Floats  # the last ones
     position: Floats  # the point from which z is a step, for the flat coordinates
     magnitude: Floats  # the size of what each value sums, which sets its rounding error
-    pull: Floats  # the same for the residual's flat entries
+    gradient_magnitude: Floats  # the same for the flat entries of `residual`
     deadline: float = float("inf")
 
     @property
@@ -66,6 +66,7 @@ class NoAnswer:
     reason: str
     farkas: Floats | None = None  # multipliers that may show the rows to be infeasible
     descent: Floats | None = None  # a step along which the cost may fall for ever
+    retry: bool = True  # whether more curvature might help
 
 
 QPSolver: TypeAlias = Callable[[QP], Answer | NoAnswer]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from maxentdsl.numerics.tolerances import CANCELLED, ROW_FLOOR, SOLVE_ROUNDING
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.numerics.rank import Whitening, of_rows, orthonormal
 from maxentdsl.problem.operators.curvature import Curvature
@@ -17,7 +18,6 @@ from maxentdsl.solve.qp.program import QP
 
 FEW = 100  # compliant rows that are kept as rows, rather than squared into H
 HUGE = 1e3  # how many times their magnitude a coordinate's standard deviation may move the rows
-NOISE = 1e-4  # a row's scale is at least this share of its magnitude, so that its rounding has no rank
 
 
 class Saddle:
@@ -52,54 +52,54 @@ class Saddle:
         sizes = sizes @ np.abs(null)
         lengths = np.sqrt(np.einsum("ij,ij->i", held, held))
         scale = np.where(lengths > 0, lengths, sizes.max(axis=1, initial=0))
-        self.scale = _positive(np.maximum(scale, NOISE * magnitude))
+        self.scale = _positive(np.maximum(scale, ROW_FLOOR * magnitude))
         shrink = _positive((sizes / self.scale[:, None]).max(axis=0, initial=0))
         shrink[:huge] = np.maximum(shrink[:huge], 2)
         self.null = null / shrink
         self.matrix = np.concatenate([held, matrix @ self.null], axis=1) / self.scale[:, None]
         self.rank, self.basis = of_rows(self.matrix)
         self._unreachable = self.rank.null_projection(np.ones(len(matrix)))
-        self._idle = self.rank.null_projection(1 / self.scale)
-        self.floor = 1e-13 * float(np.linalg.norm(magnitude / self.scale))
+        self._redundant = self.rank.null_projection(1 / self.scale)
+        self.floor = SOLVE_ROUNDING * float(np.linalg.norm(magnitude / self.scale))
 
         self.coupling = self.rank.lower_solve(self.matrix[:, self.first_null :])
         priors = np.eye(len(shrink), huge) / np.sqrt(shrink[:huge] ** 2 - 1)
         self.coupled, _ = of_rows(np.concatenate([self.coupling.T, priors], axis=1))
         self.free = orthonormal(self.null @ self.coupled.null())
 
-    def unmet(self, miss: Floats) -> Floats | None:
+    def farkas(self, miss: Floats) -> Floats | None:
         """Multipliers y with A'y = 0 and y . miss < 0, if the rows contradict each other by more than rounding."""
         scaled = miss[self.kept] / self.scale
         left = self._unreachable(scaled)
-        if np.linalg.norm(left) <= 1e-9 * (1 + 1e-3 * np.linalg.norm(scaled)) + self.floor:
+        if np.linalg.norm(left) <= CANCELLED * (1 + 1e-3 * np.linalg.norm(scaled)) + self.floor:
             return None
         ray = np.zeros(len(miss))
-        ray[self.kept] = -np.where(np.abs(left) > 1e-13 * np.abs(scaled).max(), left, 0) / self.scale
+        ray[self.kept] = -np.where(np.abs(left) > SOLVE_ROUNDING * np.abs(scaled).max(), left, 0) / self.scale
         return ray
 
-    def unopposed(self, residual: Floats, pull: Floats) -> Floats | None:
-        """A free direction of descent, if the force along one is more than rounding."""
-        force = residual @ self.free
-        rounding = (1e-12 * pull + 1e-6 * np.abs(residual)) @ np.abs(self.free)
-        return -self.free @ force if (np.abs(force) > rounding).any() else None
+    def descent(self, residual: Floats, magnitude: Floats) -> Floats | None:
+        """A free direction of descent, if the slope along one is more than rounding."""
+        slopes = residual @ self.free
+        rounding = (1e-12 * magnitude + 1e-6 * np.abs(residual)) @ np.abs(self.free)
+        return -self.free @ slopes if (np.abs(slopes) > rounding).any() else None
 
     def solve(self, residual: Floats, miss: Floats) -> tuple[Floats, Floats]:
         """(z, delta)."""
         if self.folded.any():
             residual = residual + self.qp.matrix.rmatvec(self._spread(miss))
-        force = np.zeros(self.matrix.shape[1])
-        force[: self.width] = self.whitening.whiten(residual)[self.held]
-        force[self.first_null :] = residual @ self.null
+        gradient = np.zeros(self.matrix.shape[1])
+        gradient[: self.width] = self.whitening.whiten(residual)[self.held]
+        gradient[self.first_null :] = residual @ self.null
         scaled = miss[self.kept] / self.scale
         scaled -= self._unreachable(scaled)
 
-        # Solve as if H were I on its null space too, then find the shift there that takes this force back.
-        along = self.rank.lower_solve(self.matrix @ force) if self.basis is None else force @ self.basis
+        # Solve as if H were I on its null space too, then find the shift there that cancels that extra curvature.
+        along = self.rank.lower_solve(self.matrix @ gradient) if self.basis is None else gradient @ self.basis
         along -= self.rank.lower_solve(scaled)
-        shift = self.coupled.upper_solve(self.coupled.lower_solve(along @ self.coupling - force[self.first_null :]))
+        shift = self.coupled.upper_solve(self.coupled.lower_solve(along @ self.coupling - gradient[self.first_null :]))
         along -= self.coupling @ shift
         multipliers = self.rank.upper_solve(along)
-        white = (multipliers @ self.matrix if self.basis is None else self.basis @ along) - force
+        white = (multipliers @ self.matrix if self.basis is None else self.basis @ along) - gradient
         held = np.zeros(len(self.held))
         held[self.held] = white[: self.width]
         step = self.whitening.expand(held) + self.null @ (white[self.first_null :] + shift)
@@ -114,9 +114,9 @@ class Saddle:
         return step, delta
 
     def redundant(self, multipliers: Floats) -> Floats:
-        """The part of these multipliers that exerts no force."""
+        """The part of these multipliers that A' takes to 0."""
         part = np.zeros(len(multipliers))
-        part[self.kept] = self._idle(multipliers[self.kept])
+        part[self.kept] = self._redundant(multipliers[self.kept])
         return part
 
     def _spread(self, vector: Floats) -> Floats:

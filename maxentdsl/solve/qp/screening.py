@@ -1,9 +1,8 @@
-"""A guess at the active set of a QP with far more hinges than variables, from much smaller QPs.
+"""A QP with far more hinges than variables, solved by way of a much smaller one.
 
-A smoothed problem, or for hard sides a sample of them, gives a rough step.
-The sides near their bounds there form a working set; of the others, the satisfied ones are dropped and the missed
-ones are summed into one hinge. That is a relaxation, and it is exact when no side ends up across its bound from
-where it was put (Portnoy and Koenker's preprocessing).
+The method of multipliers finds the sides that are near their bounds. Of the others, the satisfied ones are dropped and
+the missed ones become a linear cost. That is exact when no side ends up across its bound from where it was put
+(Portnoy and Koenker's preprocessing). From a warm start, the near sides are known almost at once.
 """
 
 from __future__ import annotations
@@ -11,113 +10,123 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
-from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.numerics.rank import Whitening
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.stacked import Dense
-from maxentdsl.solve.qp.active_set import Guess
+from maxentdsl.solve.qp.active_set import last_guess, settle
+from maxentdsl.solve.qp.centring import centred
 from maxentdsl.solve.qp.program import QP, Answer, QPSolver
 from maxentdsl.solve.qp.saddle import plus
-from maxentdsl.solve.qp.sides import HARD, Limits, padded
+from maxentdsl.solve.qp.sides import Limits
 
-ROUNDS = 12
+ROUNDS = 6
+STEPS = 60
 
 
-def screen(qp: QP, solve_small: QPSolver) -> Guess | None:
+def _working_size(qp: QP) -> int:
+    return 200 + 6 * len(qp.residual)
+
+
+def is_tall(qp: QP) -> bool:
     limits = qp.limits
-    count = len(limits.row)
-    size = 200 + 6 * len(qp.residual)
-    if count < 5 * size or limits.shared or limits.matrices or len(limits.equalities) or not limits.kinked.all():
-        return None
-    soft, price = limits.slack != HARD, padded(limits.price)[limits.slack]
-    working = np.zeros(count, dtype=bool)
-    if soft.all():
-        near = _smoothed(qp, price, size)
-    else:
-        working[np.random.default_rng(0).choice(count, size, replace=False)] = True
-        if (found := _relaxed(qp, working, price * count / size, np.zeros(count), solve_small)) is None:
-            return None
-        near = limits.room(qp.values + qp.matrix.matvec(found[0]))
-        working &= ~soft
+    plain = limits.kinked.all() and not (limits.shared or limits.matrices or len(limits.equalities))
+    return bool(plain and len(limits.row) >= 5 * _working_size(qp))
+
+
+def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
+    limits, size, gradient = qp.limits, _working_size(qp), qp.gradient
+    price, surplus = np.append(limits.price, np.inf)[limits.slack], limits.surplus(qp.values)
+    width = np.partition(np.abs(surplus), size)[size] if qp.multipliers.any() else 2 * np.abs(surplus).mean()
+    rate = np.where(price < np.inf, price, limits.price.mean() if len(limits.price) else 1) / (2 * width or 1)
+    duals = np.where(price < np.inf, price / 2, limits.to_sides(qp.multipliers))
+    step, working = np.zeros(len(gradient)), np.zeros(len(price), dtype=bool)
     for _ in range(ROUNDS):
-        working[np.argpartition(np.where(soft, np.abs(near), near), size)[:size]] = True
-        missed = soft & ~working & (near < 0)
-        if (found := _relaxed(qp, working, price, price * missed, solve_small)) is None:
-            return None
-        step, forces = found
-        room = limits.room(qp.values + qp.matrix.matvec(step))
-        wrong = ~working & np.where(missed, room > 0, room < 0)
-        if not wrong.any():
-            saturated = limits.load(forces) >= limits.price * (1 - 1e-12)
-            return Guess(forces, np.zeros(0), forces > 0, saturated, np.zeros(len(saturated)))
-        if wrong.sum() < size or not soft.any():
-            near = room
-            working |= wrong & soft
-        else:  # the step has run into the space that the dropped sides left open
-            near, size = 0.7 * near + 0.3 * room, min(2 * size, count // 2)
+        step, duals, rate, surplus = _narrow(qp, gradient, step, duals, rate, size * 0.6, 0.4)
+        working[np.argpartition(np.abs(surplus), size)[:size]] = True
+        working |= (duals > 0) & (duals < price) | (surplus < 0) & (price == np.inf)
+        if np.count_nonzero(working) > len(price) / 2:
+            break
+        sides = np.concatenate([np.flatnonzero(working & own) for own in (price == np.inf, price < np.inf)])
+        fixed = np.where(~working & (surplus < 0), price, 0)
+        small = _restricted(qp, sides, price[sides], gradient - qp.matrix.rmatvec(limits.to_rows(fixed)))
+        guess = _narrow(small, small.residual, step, duals[sides], rate[sides], len(step), 0.1)[1]
+        answer = settle(small, last_guess(replace(small, multipliers=guess)))
+        if not isinstance(answer, Answer) and not isinstance(answer := solve_small(small), Answer):
+            break
+        surplus = limits.surplus(qp.values + qp.matrix.matvec(answer.step))
+        crossed = ~working & np.where(fixed > 0, surplus > 0, surplus < 0)
+        if not crossed.any():
+            fixed[sides] = answer.multipliers
+            return Answer(centred(qp, answer.step, fixed, surplus), limits.to_rows(fixed))
+        working[np.flatnonzero(crossed)[:size]] = True
+        size = min(2 * size, len(price) // 2)
     return None
 
 
-def _smoothed(qp: QP, price: Floats, size: int) -> Floats:
-    """The sides' rooms after Newton steps on hinges that are rounded over an ever narrower band, down to `size`."""
-    limits, slope = qp.limits, qp.gradient
-    room = limits.room(qp.values)
-    width = 2 * float(np.abs(room).mean()) or 1.0
-    for _ in range(60):
-        band = np.flatnonzero(np.abs(room) < width)
-        rows = Dense(qp.matrix.array(limits.row[band])) if 3 * len(band) < len(room) else None
-        weights = np.where(np.abs(room) < width, price / (2 * width), 0)
-        if rows:
-            gram = rows.gram(Curvature(weights[band]))
-        else:
-            gram = qp.matrix.gram(Curvature(np.abs(limits.to_rows(limits.sign * weights))))
-        if not np.isfinite(gram).all():
-            break
-        whitening = Whitening(plus(gram, qp.hessian), qp.flat)
-        gradient = slope - qp.matrix.rmatvec(limits.to_rows(price * np.clip(0.5 - room / (2 * width), 0, 1)))
-        step = -whitening.expand(whitening.whiten(gradient))
-        move, curved, length = limits.sign * qp.matrix.matvec(step)[limits.row], qp.curve(step), 1.0
-        while length > 1e-3:
-            forces = price * np.clip(0.5 - (room + length * move) / (2 * width), 0, 1)
-            if (slope + length * curved) @ step - forces @ move < -0.3 * gradient @ step:
-                break
-            length /= 2
-        room, slope = room + length * move, slope + length * curved
-        if length == 1 and np.abs(move[band]).sum() <= 0.5 * width * len(band):
-            if len(band) <= size / 2:
-                break
-            width /= 2.5
-    return room
-
-
-def _relaxed(qp: QP, working: Mask, price: Floats, summed: Floats, solve: QPSolver) -> tuple[Floats, Floats] | None:
-    """The step and the sides' multipliers, with the working sides and one hinge on a weighted sum of others."""
-    limits = qp.limits
-    hard, soft = np.flatnonzero(working & (price == 0)), np.flatnonzero(working & (price > 0))
-    sides: Ints = np.concatenate([hard, soft])
-    room, magnitude, total = limits.room(qp.values), qp.magnitude[limits.row], summed.sum() or 1.0
-    last = qp.matrix.rmatvec(limits.to_rows(summed)) / total
-    prices = np.append(price[soft], total)
-    bounds = [
-        Bounds(np.zeros(size), np.full(size, np.inf), penalty)
-        for size, penalty in ((len(hard), None), (len(prices), Linear(prices)))
-    ]
-    answer = solve(
-        replace(
-            qp,
-            residual=qp.gradient,
-            matrix=Dense(np.vstack([limits.sign[sides, None] * qp.matrix.array(limits.row[sides]), last])),
-            values=np.append(room[sides], summed @ room / total if summed.any() else 1.0),
-            limits=Limits(bounds),
-            multipliers=np.zeros(len(sides) + 1),
-            magnitude=np.append(magnitude[sides], summed @ magnitude / total),
-        )
+def _restricted(qp: QP, sides: Ints, price: Floats, gradient: Floats) -> QP:
+    """The QP with these sides alone, the hard ones first."""
+    limits, hard = qp.limits, np.count_nonzero(price == np.inf)
+    kinds = (hard, None), (len(sides) - hard, Linear(price[hard:]))
+    return replace(
+        qp,
+        residual=gradient,
+        matrix=Dense(limits.sign[sides, None] * qp.matrix.array(limits.row[sides])),
+        values=limits.surplus(qp.values)[sides],
+        limits=Limits([Bounds(np.zeros(count), np.full(count, np.inf), penalty) for count, penalty in kinds]),
+        multipliers=np.zeros(len(sides)),
+        magnitude=qp.magnitude[limits.row[sides]],
     )
-    if not isinstance(answer, Answer):
-        return None
-    forces = summed.copy()
-    forces[sides] = answer.multipliers[:-1]
-    return answer.step, forces
+
+
+def _narrow(
+    qp: QP, gradient: Floats, step: Floats, anchor: Floats, rate: Floats, most: float, changes: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The method of multipliers, by Newton steps, with duals = clip(anchor - rate * surplus, 0, price).
+
+    The band is the sides whose duals are not clipped. When at most a share `changes` of it changes, the anchor moves
+    and the rate grows, until it has at most `most` sides. Returns the step, the duals, the rate and the surplus.
+    """
+    limits, matrix = qp.limits, qp.matrix
+    price, surplus = np.append(limits.price, np.inf)[limits.slack], limits.surplus(qp.values + matrix.matvec(step))
+    damping = 1e-6 * qp.flat * np.where(matrix.column_norms > 0, matrix.column_norms**2, 1) / len(price)
+    duals = np.clip(wanted := anchor - rate * surplus, 0, price)
+    for _ in range(STEPS):
+        band = np.flatnonzero(inside := duals == wanted)
+        if len(band) > max(len(price) / 3, 10 * most):
+            gram = matrix.gram(Curvature(np.bincount(limits.row[band], rate[band], limits.size).astype(float)))
+        else:
+            rows = matrix.array(limits.row[band]) * np.sqrt(rate[band, None])
+            gram = rows.T @ rows
+        smooth = gradient + qp.curve(step)
+        hessian = plus(plus(gram, qp.hessian), damping * rate.max())
+        _, direction, failed = lapack.dposv(hessian, matrix.rmatvec(limits.to_rows(duals)) - smooth)
+        if failed or not np.isfinite(direction).all():
+            break
+        move = limits.sign * matrix.matvec(direction)[limits.row]
+        length = _length(smooth @ direction, direction @ qp.curve(direction), move, wanted, rate * move, price)
+        step, surplus = step + length * direction, surplus + length * move
+        duals = np.clip(wanted := anchor - rate * surplus, 0, price)
+        if length == 1 and np.count_nonzero(inside != (duals == wanted)) <= changes * len(band):
+            if len(band) <= most:
+                break
+            anchor, rate = duals, 3 * rate
+            duals = np.clip(wanted := anchor - rate * surplus, 0, price)
+    return step, duals, rate, surplus
+
+
+def _length(slope: float, curvature: float, move: Floats, wanted: Floats, fall: Floats, price: Floats) -> float:
+    """A t <= 1 near the root of `slope + curvature t - move . clip(wanted - t fall, 0, price)`, which rises with t."""
+    low, high, length, first = 0.0, 1.0, 1.0, move @ np.clip(wanted, 0, price) - slope
+    for _ in range(30):
+        duals = np.clip(unclipped := wanted - length * fall, 0, price)
+        found = slope + curvature * length - move @ duals
+        if abs(found) <= 0.1 * first or (length == 1 and found <= 0):
+            break
+        low, high = (length, high) if found < 0 else (low, length)
+        length -= found / (curvature + (move * fall) @ (duals == unclipped))
+        length = length if low < length < high else (low + high) / 2
+    return float(length)

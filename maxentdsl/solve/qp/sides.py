@@ -1,7 +1,8 @@
 """The Bounds of many terms in flat arrays.
 
 Each finite bound of a scalar row is a `side`, `sign * (row - bound) + slack >= 0`, with a multiplier >= 0.
-A soft side has a slack, its own or its group's, with the cost that `problem.penalties` describes.
+That multiplier is its `dual`, and `sign * (row - bound)` is its `surplus`. A soft side has a slack, its own or its
+group's, with the cost that `costs.penalties` describes. A slack's `load` is the sum of its sides' duals.
 A row with equal bounds, if hard or quadratic, is an `equality` instead: `row - target + compliance * multiplier = 0`.
 """
 
@@ -74,25 +75,25 @@ class Limits:
         self.bound = np.where(which, self.upper[self.row], self.lower[self.row])
         self.slack = slacks[which, self.row]
         self.price, self.stiffness, self.barrier = np.concatenate(costs, axis=1)
-        self.kinked = (self.stiffness == 0) & (self.barrier == 0)
-        self.rest = self.barrier / np.where(self.barrier > 0, self.price, 1)  # each slack under no load
+        self.kinked = (self.stiffness == 0) & (self.barrier == 0)  # the slacks of hinges
+        self.unloaded = self.barrier / np.where(self.barrier > 0, self.price, 1)  # each slack under no load
         self.shared = any(each.groups is not None and each.penalty is not None for each in bounds)
 
-    def room(self, values: Floats) -> Floats:
+    def surplus(self, values: Floats) -> Floats:
         """How far each side is inside its bound, before any slack."""
         return self.sign * (values[self.row] - self.bound)
 
-    def to_rows(self, forces: Floats, free: Floats | float = 0.0) -> Floats:
+    def to_rows(self, duals: Floats, equal: Floats | float = 0.0) -> Floats:
         """The rows' multipliers, from the sides' and the equalities'."""
-        multipliers = np.bincount(self.row, self.sign * forces, self.size).astype(float, copy=False)
-        multipliers[self.equalities] = free
+        multipliers = np.bincount(self.row, self.sign * duals, self.size).astype(float, copy=False)
+        multipliers[self.equalities] = equal
         return multipliers
 
-    def leaders(self, binding: Mask, forces: Floats) -> Ints:
+    def leaders(self, binding: Mask, duals: Floats) -> Ints:
         """For each slack, its binding side with the largest multiplier, or -1."""
         sides = np.flatnonzero(binding & (self.slack != HARD))
         if self.shared:
-            sides = sides[np.argsort(forces[sides])]
+            sides = sides[np.argsort(duals[sides])]
         leaders = np.full(len(self.price), -1)
         np.put(leaders, self.slack[sides], sides)
         return leaders
@@ -100,9 +101,8 @@ class Limits:
     def to_sides(self, multipliers: Floats) -> Floats:
         return np.maximum(self.sign * multipliers[self.row], 0)
 
-    def load(self, forces: Floats) -> Floats:
-        """The sum of the sides' multipliers on each slack."""
-        return np.bincount(self.slack + 1, forces, len(self.price) + 1)[1:].astype(float, copy=False)
+    def load(self, duals: Floats) -> Floats:
+        return np.bincount(self.slack + 1, duals, len(self.price) + 1)[1:].astype(float, copy=False)
 
 
 def padded(values: Floats) -> Floats:

@@ -28,6 +28,7 @@ from maxentdsl.problem.families.cones import not_conic
 class Conjugate(Curved):
     """A subclass works on `sums`, the statistics of the prior's observations plus theta."""
 
+    attains_support = False
     family: ClassVar[type[Family]]
     attributes: ClassVar[tuple[str, ...]]
     max_dimension: ClassVar[int] = 2_000  # the Hessian is dense

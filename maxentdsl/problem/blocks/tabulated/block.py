@@ -11,6 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, Curved, Tilt
@@ -23,6 +24,7 @@ from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
 from maxentdsl.problem.operators.features import Sums
 from maxentdsl.records import record
 
+WIDE = 300  # features, nearly all sparse, from which their covariance is kept sparse
 FACE_MASS = 1e-6  # the most probability that may be dropped with a face
 FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
 
@@ -146,8 +148,13 @@ class Tabulated(Curved):
         factor: Floats = np.sqrt(at.mass) * covariance_factor(self._weighted(at), at.centre, self.dense, self.outcomes)
         return factor
 
-    def sparse_covariance(self, theta: Floats) -> SparseCovariance:
-        """A'', for a block that has sparse features."""
+    @property
+    def cheap_factor(self) -> bool:
+        return self.size < max(WIDE, 10 * self.dense)
+
+    def hessian(self, theta: Floats) -> Hessian:
+        if self.cheap_factor:
+            return super().hessian(theta)
         at = self._tilted(theta)
         return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
 

@@ -14,14 +14,13 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
+from maxentdsl.numerics.tolerances import MEAN_ERROR, ROUNDING, TRUSTED_PIVOT, TRUSTED_SINGLE_PIVOT
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.blocks.tabulated.outcomes import Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
 
-ROUNDING = 16 * np.finfo(float).eps
-CENTRING = 1e-10  # a spread below this share of the mean may be the mean's own error
-PIVOT, SINGLE_PIVOT = 1e-8, 1e-3  # the least share of a variance that a Gram matrix is trusted to resolve
 SINGLE_FROM = 1 << 28  # multiplications in a Gram matrix, from which it is taken in single precision
 PROBE_FROM = 3  # residuals, from which one random combination first tests whether they all vanish
 MAX_ROUNDS = 8
@@ -36,7 +35,7 @@ class Weighted:
 
 
 @record
-class SparseCovariance:
+class SparseCovariance(Hessian):
     """gram - centre centre', for when a factor would be too large.
 
     It is `resolved` unless dense features are nearly, but not quite, collinear, which a Gram matrix cannot show.
@@ -44,7 +43,7 @@ class SparseCovariance:
 
     gram: Sparse
     centre: Floats
-    resolved: bool
+    resolved: bool = True
 
     @staticmethod
     def of(shards: Shards[Weighted], centre: Floats, dense: int, mass: float) -> SparseCovariance:
@@ -52,7 +51,7 @@ class SparseCovariance:
         gram = sum(others, first)
         gram *= mass
         corner = gram[:dense, :dense].toarray()
-        rank = len(_cholesky(corner, np.sqrt(corner.diagonal()), PIVOT)[0])
+        rank = len(_cholesky(corner, np.sqrt(corner.diagonal()), TRUSTED_PIVOT)[0])
         resolved = rank == dense or len(_factor(shards.derive(_dense_part), centre[:dense], dense, False)) <= rank
         return SparseCovariance(gram, np.sqrt(mass) * np.where(np.arange(len(centre)) < dense, 0, centre), resolved)
 
@@ -60,8 +59,10 @@ class SparseCovariance:
         product: Floats = self.gram @ vector - self.centre * (self.centre @ vector)
         return product
 
+    def diagonal(self) -> Floats:
+        return np.asarray(np.maximum(self.gram.diagonal() - self.centre**2, 0))
+
     def variances(self, rows: Sparse) -> Floats:
-        """Of each of these combinations of the features."""
         single = np.diff(rows.indptr).max(initial=0) <= 1
         squares = rows.power(2) @ self.gram.diagonal() if single else (rows @ self.gram * rows).sum(axis=1)
         return np.asarray(np.maximum(squares - (rows @ self.centre) ** 2, 0))
@@ -103,8 +104,8 @@ def _factor(shards: Shards[Weighted], centre: Floats, dense: int, single: bool) 
         gram[lost], gram[:, lost], spread[lost], magnitude[lost] = 0, 0, np.inf, np.abs(centre[lost])
 
     factor, whitening = np.zeros((0, size)), np.zeros((size, 0))
-    residuals, loadings, pivot = np.eye(size), np.eye(size), SINGLE_PIVOT if single else PIVOT
-    noise = CENTRING * np.abs(centre)
+    residuals, loadings, pivot = np.eye(size), np.eye(size), TRUSTED_SINGLE_PIVOT if single else TRUSTED_PIVOT
+    noise = MEAN_ERROR * np.abs(centre)
     for round_ in range(MAX_ROUNDS):
         kept, rest, upper, inverse = _cholesky(gram, np.maximum(spread, noise / np.sqrt(pivot)), pivot)
         if round_ == 0:  # the bases are still identities, and there may be thousands of features
@@ -127,7 +128,7 @@ def _factor(shards: Shards[Weighted], centre: Floats, dense: int, single: bool) 
         if not len(noise) or (len(noise) >= PROBE_FROM and _all_vanish(shards, centre, residuals, noise, whitening)):
             break
         sums, gram, cross = _project(shards, centre, residuals)
-        spread, overlap, pivot = np.sqrt(gram.diagonal()), whitening.T @ cross, PIVOT
+        spread, overlap, pivot = np.sqrt(gram.diagonal()), whitening.T @ cross, TRUSTED_PIVOT
         if single:  # the whitening is then good to about 1e-4, and so is the overlap
             spread = np.hypot(spread, 1e3 * np.linalg.norm(overlap, axis=0))
         gram = gram - np.outer(sums, sums) - overlap.T @ overlap
@@ -153,4 +154,4 @@ def _all_vanish(shards: Shards[Weighted], centre: Floats, residuals: Floats, noi
     mix = np.random.default_rng(0).uniform(1, 2, len(noise)) / np.where(noise > 0, noise, 1.0)
     sums, gram, cross = _project(shards, centre, residuals @ mix[:, None])
     explained = sums[0] ** 2 + np.sum((whitening.T @ cross) ** 2)
-    return bool(gram[0, 0] * (1 + 1e-2 * PIVOT) - explained <= len(noise))
+    return bool(gram[0, 0] * (1 + 1e-2 * TRUSTED_PIVOT) - explained <= len(noise))
