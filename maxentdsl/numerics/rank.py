@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.numerics.tolerances import GRAM_RANK, ROW_RANK, SOLVE_ROUNDING
+from maxentdsl.numerics.tolerances import COLUMN_RANK, GRAM_RANK, ROW_RANK, SOLVE_ROUNDING
 from maxentdsl.records import record
 
 LARGE = 150  # the rank from which QR is worth avoiding
@@ -122,6 +122,12 @@ def of_rows(rows: Floats) -> tuple[Rank, Floats | None]:
     basis, factor, order = qr(rows.T, mode="economic", pivoting=True, check_finite=False)
     count = int(np.count_nonzero(np.abs(factor.diagonal()) > ROW_RANK))
     return _cut(factor, order, count), basis[:, :count]
+
+
+def of_columns(columns: Floats) -> Rank:
+    """By pivoted QR, for columns of length 1."""
+    _, factor, order = qr(columns, mode="raw", pivoting=True, check_finite=False)
+    return _cut(factor, order, int(np.count_nonzero(np.abs(factor.diagonal()) > COLUMN_RANK)))
 
 
 def orthonormal(columns: Floats) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.numerics.tolerances import NO_PROBABILITY
-from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.costs.protocol import Cost, Reward
@@ -95,6 +95,10 @@ class Problem:
     blocks: tuple[Block, ...]
     terms: tuple[Term, ...]
     events: tuple[Event, ...] = ()
+
+    @property
+    def curved(self) -> list[Curved]:
+        return [block for block in self.blocks if isinstance(block, Curved)]
 
     @property
     def bounded(self) -> dict[Term, Bounds]:

@@ -20,7 +20,7 @@ FALLBACK_SECONDS = 20.0
 def attempt(problem: Problem, settings: Settings, start: Point | None = None) -> Outcome:
     """In the outcome, the mean of a `restricted` Process is in the coordinates of its features."""
     if settings.solver in ("auto", "newton") and suits_dual(problem):
-        first = solve_dual(problem, settings)
+        first = solve_dual(problem, settings, start)
         if not isinstance(first, Stalled) or time.monotonic() > settings.deadline:
             return first
     reduction = reduced(problem)

@@ -8,7 +8,6 @@ from maxentdsl.numerics.rank import Whitening
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.problem.terms import Problem, Term
-from maxentdsl.solve.newton.collinear import conditioned_hessian
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.presolve.chain import in_features
 from maxentdsl.solve.presolve.parts import split
@@ -31,12 +30,10 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> Spread | None:
             designs = {each: term.designs[each] for each in blocks if each in term.designs}
             curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
     reduction = in_features(Problem(blocks, tuple(curvatures)))
-    system = System(Problem(reduction.problem.blocks, ()))
-    weighted = [(system.stack([term]), curvatures[original]) for term, original in reduction.terms.items()]
-    hessian, change = conditioned_hessian(system.normal.astype(float), weighted)
-
-    whitening = Whitening(hessian, system.flat)
-    change = np.eye(system.size) if change is None else change
+    system = System(reduction.problem)
+    grams = (system.rows_of(term).gram(curvatures[original]) for term, original in reduction.terms.items())
+    whitening = Whitening(sum(grams, np.diag(system.normal.astype(float))), system.flat)
+    change = system.lift(np.eye(system.size))
     root = whitening.whiten(change)
     loose = np.where(np.abs(whitening.null / whitening.units[:, None]) > ROUNDING, whitening.null, 0)
     return Spread(blocks, root @ root.T, change @ loose)

@@ -65,7 +65,7 @@ def test_a_model_with_no_valid_parameters(spec, constraints, solver):
 
 
 def test_a_stall_in_a_narrow_range_of_valid_parameters_is_no_conflict(monkeypatch):
-    def stalling(problem, settings):
+    def stalling(problem, settings, start=None):
         observed = any(isinstance(term.cost, Likelihood) for term in problem.terms)
         return Stalled(Point(), "stuck") if observed else attempt(problem, settings)
 

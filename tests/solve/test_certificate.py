@@ -5,12 +5,19 @@ from solve.solver_cases import classes, moments, regression, svm, tabulated
 from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.fit import Settings
+from maxentdsl.solve.newton.dense import DenseSolver
 from maxentdsl.solve.newton.method import newton
-from maxentdsl.solve.newton.stopping import certify
+from maxentdsl.solve.newton.stopping import measure_at
+from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.outcome import Point
 
 DIE = np.arange(1.0, 7)
 X, Y = classes(0, 40, 2)
+
+
+def certify(problem, point):
+    with np.errstate(all="ignore"):
+        return measure_at(DenseSolver(System(problem), Settings()), point)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,13 @@
 """The working-set method for kernels of high rank, against scikit-learn and against Clarabel on the kernel's factor."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 import maxentdsl
 from maxentdsl.problem.blocks import process
-from maxentdsl.problem.fit import Settings
 from maxentdsl.solve import backends
-from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.working_set import method as dual
-from maxentdsl.solve.working_set.kernel_dual import Kernelised
 
 HEAD = 'data train\nfeature x(r) = [r[k] for k in labels(train) where k != "y"]\n'
 SVM = """prior f ~ GP(rbf({length}))
@@ -112,7 +107,7 @@ reward E[f([0, 0, 0]) + w[1]] + 3""",
 def test_composed_rows_match_clarabel(monkeypatch, name, whole_steps):
     monkeypatch.setattr(process, "LOW_RANK", 10)
     if not whole_steps:
-        monkeypatch.setattr(dual._Run, "whole_steps", lambda run: (run.rows.rest, 1.0))
+        monkeypatch.setattr(dual.KernelSolver, "whole_steps", lambda solver, _: (solver.rows.origin, 1.0))
     x, z = sample(40, 3)
     compiled = program(COMPOSED[name], x, np.clip(np.round(z), -1, 1) if "classes" in name else np.sign(z))
     reference = compiled.to_cvxpy().solve(solver="CLARABEL")
@@ -158,24 +153,6 @@ def test_saving_keeps_the_scores_and_the_priors_variance(monkeypatch, tmp_path):
     assert loaded.predict(table(x))["score"] == pytest.approx(solution.predict(table(x))["score"], abs=1e-12)
     difference = "Var[f([0, 0, 0, 0, 0]) - f([1, 0, 0, 0, 0])]"
     assert loaded.evaluate(difference) == pytest.approx(2 - 2 * np.exp(-0.5))
-
-
-def test_the_certificate_rejects_a_perturbed_answer():
-    x, z = sample(300, 5)
-    problem = program(SVM.format(length=1, soft="soft linear(1)"), x, np.sign(z))._job.compiled.assembly.problem
-    point, rows = dual.solve_dual(problem, Settings()).point, Kernelised(System(problem))
-    forces = point.multipliers[problem.terms[0]]
-    best = rows.at(forces, np.linalg.solve(rows.axes, point.means[problem.blocks[1]]))
-    assert rows.measure(best).error <= 1e-6
-    first, second = np.flatnonzero((forces > 0.1) & (forces < 0.9) & (z > 0))[:2]
-    balanced = forces + 1e-5 * (np.eye(300)[first] - np.eye(300)[second])
-    for state in (
-        rows.at(balanced, best.shift),
-        rows.at(forces, best.shift + 1e-5),
-        rows.at(0.99999 * forces, best.shift),
-    ):
-        assert rows.measure(state).error > 1e-6
-    assert rows.measure(replace(best, means=best.means * np.nan)).error == np.inf
 
 
 def test_a_working_set_past_the_limit_takes_turns(monkeypatch):

@@ -12,8 +12,10 @@ from solve.solver_cases import between, classes, moments, regression, svm, tabul
 
 import maxentdsl
 from maxentdsl.errors import Inaccurate
+from maxentdsl.problem.blocks import process
 from maxentdsl.problem.blocks.process import KernelSpace, Process
 from maxentdsl.problem.blocks.protocol import BlockFit, NormalMean
+from maxentdsl.problem.blocks.tabulated import block as tables
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.fitted import Face
 from maxentdsl.problem.costs.penalties import Linear
@@ -24,9 +26,15 @@ from maxentdsl.problem.kernels import Rbf
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve import driver, solve
+from maxentdsl.solve.newton import method as newton
+from maxentdsl.solve.newton.dense import DenseSolver
+from maxentdsl.solve.newton.matrix_free import MatrixFreeSolver
+from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
+from maxentdsl.solve.outcome import Certificate
 from maxentdsl.solve.outer import finer_grids
 from maxentdsl.solve.presolve import cells, chain, parts, substitution
 from maxentdsl.solve.verify import Claim, verify
+from maxentdsl.solve.working_set.method import KernelSolver
 
 DIE = np.arange(1.0, 7)
 X, Y = classes(0, 40, 2)
@@ -153,6 +161,64 @@ def test_a_lift_that_scales(monkeypatch, name, field):
         chain.Chain, "lift", lambda self, found: replace(o := last(self, found), point=scaled(o.point, field))
     )
     refused(PROBLEMS[name]())
+
+
+def kernel_svm():
+    f, b = Process("f", KernelSpace(Rbf(0.3), X)), NormalMean("b", 1, flat=True)
+    return Problem((f, b), (term({f: np.diag(Y), b: Y[:, None]}, between(1, np.inf, 40, penalty=Linear(np.ones(40)))),))
+
+
+def raking():
+    levels = np.random.default_rng(0).integers(20, size=(2, 400))
+    features = sparse.vstack([sparse.csr_array(np.eye(20)[:, each]) for each in levels], format="csr")
+    return moments(tabulated(features), np.full(40, 0.05))
+
+
+def zero_step(solve, solver, model):
+    found = solve(solver, model)
+    return Step(
+        0 * model.iterate.means, model.iterate.multipliers, model.iterate.thetas, [0 * e for e in found.etas], 0, 0
+    )
+
+
+def scaled_multiplier(solve, solver, model):
+    found = solve(solver, model)
+    return replace(found, multipliers=1.01 * found.multipliers) if isinstance(found, Step) else found
+
+
+def stale_hessian(solve, solver, model):
+    """The step is that of the first model, and claims to be shorter than it is."""
+    first = vars(solver).setdefault("first_model", model)
+    stale = LocalModel(model.system, model.iterate, first.hessians, model.ridge)
+    stale.derivatives = [
+        (slope, old) for (slope, _), (_, old) in zip(model.derivatives, first.derivatives, strict=True)
+    ]
+    found = solve(solver, stale)
+    return replace(found, curved=1e-12 * found.curved, rest=1e-12 * found.rest) if isinstance(found, Step) else found
+
+
+STEP_CASES = [(DenseSolver, PROBLEMS[name]) for name in ("die", "bounded ratios", "svm", "logistic", "process")]
+STEP_CASES += [(MatrixFreeSolver, raking), (KernelSolver, kernel_svm)]
+
+
+def test_every_step_solver_has_a_case():
+    assert set(StepSolver.__subclasses__()) == {solver for solver, _ in STEP_CASES}
+
+
+@pytest.mark.parametrize("fault", [zero_step, scaled_multiplier, stale_hessian])
+@pytest.mark.parametrize(("solver", "make"), STEP_CASES)
+def test_a_faulty_step_solver_whose_own_tests_pass(monkeypatch, solver, make, fault):
+    monkeypatch.setattr(process, "LOW_RANK", 10)
+    monkeypatch.setattr(tables, "WIDE", 10)
+    right, used, original = solve(make(), Settings("clarabel")).objective, [], solver.solve
+    monkeypatch.setattr(solver, "solve", lambda self, model: used.append(self) or fault(original, self, model))
+    spoil(monkeypatch, newton, "measure", lambda found: Certificate(found.objective, 0, 0, 0, 0))
+    try:
+        assert solve(make(), Settings("newton")).objective == pytest.approx(right, rel=2e-6, abs=2e-6)
+        assert fault is not zero_step
+    except Inaccurate:
+        pass
+    assert used
 
 
 def test_a_lift_that_puts_rows_in_the_wrong_order(monkeypatch):

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxentdsl.numerics.tolerances import CANCELLED
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import cholesky, congruence, invert_lower, log_diagonal
+from maxentdsl.numerics.tolerances import CANCELLED
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.blocks.protocol import Cone, Curved, Tilt
 from maxentdsl.records import record

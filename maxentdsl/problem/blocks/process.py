@@ -8,6 +8,7 @@ input x has the features phi(x) = L^-1 k(P, x), and keeps the prior variance k(x
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -250,6 +251,10 @@ class Process(Block):
             for inputs, phi in ((a[chunk], left), (b[chunk], right)):
                 result[chunk][np.einsum("ij,ij->i", phi, phi) >= (1 - TOLERANCE) * kernel.diagonal(inputs)] = 0.0
         return result
+
+
+def processes(blocks: Iterable[Block]) -> list[Process]:
+    return [block for block in blocks if isinstance(block, Process)]
 
 
 def _chunks(rows: int, width: int) -> list[slice]:

@@ -45,6 +45,9 @@ class Dense:
     def array(self, rows: Ints | None = None) -> Floats:
         return self.entries if rows is None else self.entries[rows]
 
+    def sparse(self) -> Sparse:
+        return sparse.csr_array(self.entries)
+
     @cached_property
     def absolute(self) -> Dense:
         return Dense(np.abs(self.entries))
@@ -100,6 +103,13 @@ class Factored:
                 result[inside, piece.columns] = piece.design.take(rows[inside] - piece.rows.start).array()
         return result
 
+    def sparse(self) -> Sparse:
+        parts = [(piece, piece.design.sparse().tocoo()) for piece in self.pieces]
+        entries = np.hstack(
+            [[own.data, own.row + at.rows.start, own.col + at.columns.start] for at, own in parts] or [[[]] * 3]
+        )
+        return sparse.csr_array((entries[0], tuple(entries[1:].astype(np.intp))), shape=self.shape)
+
     @cached_property
     def absolute(self) -> Factored:
         """An upper bound on the absolute entries."""
@@ -117,7 +127,11 @@ class Factored:
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different terms."""
         gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
-        if weights.blocks.ndim == 3 and weights.low_rank is None and (products := self._outer_products(len(weights.blocks))):
+        if (
+            weights.blocks.ndim == 3
+            and weights.low_rank is None
+            and (products := self._outer_products(len(weights.blocks)))
+        ):
             columns = np.r_[tuple(piece.columns for piece in self.pieces)]
             gram[np.ix_(columns, columns)] = products.gram(weights.blocks)
             return gram

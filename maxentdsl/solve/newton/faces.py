@@ -12,50 +12,57 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.numerics.tolerances import NEWTON_TARGET
 from maxentdsl.problem.blocks.protocol import Curved
 from maxentdsl.problem.terms import Problem
-from maxentdsl.solve.newton.model import Model, Step
-from maxentdsl.solve.newton.stopping import certify, measure
-from maxentdsl.solve.outcome import Outcome, Point, Solved
+from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
+from maxentdsl.solve.newton.stopping import measure, measure_at
+from maxentdsl.solve.outcome import Outcome, Solved
 from maxentdsl.solve.presolve.substitution import substitute
 
-CLOSE = 1e-9
 NAMED = 5  # the most rows that a warning names
 
 
-def faces_ahead(model: Model, step: Step) -> dict[Curved, Curved]:
+def faces_ahead(model: LocalModel, step: Step) -> dict[Curved, Curved]:
     faces = {block: block.face(theta, step.thetas[block] - theta) for block, theta in model.iterate.thetas.items()}
     return {block: face for block, face in faces.items() if face}
 
 
 def solve_on(
-    faces: Mapping[Curved, Curved], model: Model, step: Step, solve: Callable[[Problem], Outcome], tolerance: float
+    faces: Mapping[Curved, Curved],
+    solver: StepSolver,
+    model: LocalModel,
+    step: Step,
+    solve: Callable[[Problem], Outcome],
 ) -> Solved | None:
-    problem = model.system.problem
+    problem, tolerance = model.system.problem, solver.settings.tolerance
     smaller = substitute(problem, faces)
     outcome = smaller.lift(solve(smaller.problem))
     if not isinstance(outcome, Solved):
         return None
-    whole = certify(problem, outcome.point, type(model))
-    if whole.error <= min(max(CLOSE, 10 * outcome.certificate.error), tolerance):
+    whole = measure_at(type(solver)(solver.system, solver.settings), outcome.point)
+    if whole.error <= min(max(NEWTON_TARGET, 10 * outcome.certificate.error), tolerance):
         # The dropped outcomes were outliers, which theta itself removes.
         return replace(outcome, certificate=whole, restricted={}, witness={}, warnings=())
-    here = measure(model, step)
+    here = measure(solver, model, step)
     excess = (outcome.certificate.objective - here.objective) / max(1.0, abs(here.objective))
-    if not (excess <= 10 * here.gap + CLOSE and excess + here.gap <= tolerance):
+    if not (excess <= 10 * here.gap + NEWTON_TARGET and excess + here.gap <= tolerance):
         return None
     names = ", ".join(f"`{block.name}`" for block in faces)
     warning = (
-        f"{_rows_on_edge(model, step)}: the target is on the boundary of what is reachable, "
+        f"{_rows_on_edge(solver, model, step)}: the target is on the boundary of what is reachable, "
         f"so some outcomes of {names} get probability exactly 0"
     )
     return replace(outcome, witness=model.point().multipliers, warnings=(warning, *outcome.warnings))
 
 
-def _rows_on_edge(model: Model, step: Step) -> str:
+def _rows_on_edge(solver: StepSolver, model: LocalModel, step: Step) -> str:
     """The rows whose multipliers run away; of them, only those that have stopped varying, if any have."""
     system = model.system
-    before, now = type(model).at(system, system.begin(Point())).spreads({}), model.spreads({})
+    before, now = (
+        model.spreads({block: solver.hessian(block, block.start()) for block in system.curved}),
+        model.spreads({}),
+    )
     running = np.abs(step.multipliers - model.iterate.multipliers) * before
     edge = running > 1e-3 * running.max(initial=0)
     frozen = edge & (now < 1e-2 * before)

@@ -6,21 +6,17 @@ D(t) - t d'Hd, where D is those parts' Bregman divergence. A length t is accepte
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from maxentdsl.solve.newton.model import Model, Step
+from maxentdsl.numerics.tolerances import ROUNDING
+from maxentdsl.solve.newton.model import LocalModel, Step
 from maxentdsl.solve.newton.system import Iterate
 
 SIGMA = 0.2
-GROWTH = 30.0
-ROUNDING = 1e-14
-FLATTENING = 0.55  # a whole step that gains this share of d'Hd, where a quadratic would gain half, is too short
-LONGER = (1.4, 2.0, 2.8, 4.0)
+GROWTH = 30.0  # the factor by which one step may raise the scores
 
 
-def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
+def search(model: LocalModel, step: Step) -> tuple[Iterate, float] | None:
     """The next iterate and the step's length, unless no length will do."""
     length = refused = _longest(model, step)
     cut = 0.5
@@ -35,35 +31,10 @@ def search(model: Model, step: Step) -> tuple[Iterate, float] | None:
             refused = middle
         else:
             reached, length = further, middle
-    system = model.system
-    if length == 1 and reached.consistent and system.observed and not (system.curved or system.limits.size):
-        return _further(model, step, reached), 1.0
-    if length == 1 and not reached.consistent:
-        expanded = model.system.expanded(reached.means, reached.multipliers, reached.thetas, reached.log_partitions)
-        reached = expanded or reached
-    return reached, length
+    return model.system.made_consistent(reached) if length == 1 and not reached.consistent else reached, length
 
 
-def _further(model: Model, step: Step, reached: Iterate) -> Iterate:
-    """Far from its optimum a likelihood may flatten out along the step, and then a longer one gains more."""
-    system, old = model.system, model.iterate
-
-    def cost(iterate: Iterate) -> float:
-        return sum(iterate.costs) + float(iterate.means @ (iterate.means * system.normal / 2 - system.reward))
-
-    if not 1e-6 * abs(cost(old)) < FLATTENING * step.rest < cost(old) - cost(reached):
-        return reached
-    for length in LONGER:
-        etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
-        costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
-        further = replace(reached, means=old.means + length * step.means, etas=etas, costs=costs)
-        if not cost(further) < cost(reached):
-            break
-        reached = further
-    return reached
-
-
-def _longest(model: Model, step: Step) -> float:
+def _longest(model: LocalModel, step: Step) -> float:
     """Thetas may grow only so fast. Where A is nearly linear, a leap would pass the test and lose all their digits."""
     length = 1.0
     for block, theta in model.iterate.thetas.items():
@@ -73,7 +44,7 @@ def _longest(model: Model, step: Step) -> float:
     return length
 
 
-def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
+def _attempt(model: LocalModel, step: Step, length: float) -> Iterate | None:
     system, old = model.system, model.iterate
     means = old.means + length * step.means
     divergence = float((length * step.means) ** 2 @ system.normal) / 2
@@ -86,13 +57,13 @@ def _attempt(model: Model, step: Step, length: float) -> Iterate | None:
             return None
         log_partitions[block], means[columns] = tilt.value, tilt.mean
         divergence += tilt.value - before - float((thetas[block] - theta) @ old.means[columns])
-        divergence -= ROUNDING * (1 + abs(before) + float(np.abs(theta) @ model.sizes[columns]))
+        divergence -= 3 * ROUNDING * (1 + abs(before) + float(np.abs(theta) @ model.sizes[columns]))
     etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
     costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
     for k, (slope, curvature) in enumerate(model.derivatives):
         divergence += costs[k] - old.costs[k] - length * float(slope @ step.etas[k])
-        divergence -= ROUNDING * (
-            len(slope) + abs(old.costs[k]) + abs(float(old.etas[k] @ curvature.times(old.etas[k])))
+        divergence -= (
+            3 * ROUNDING * (len(slope) + abs(old.costs[k]) + abs(float(old.etas[k] @ curvature.times(old.etas[k]))))
         )
     if not -np.inf < divergence <= (1 - SIGMA) * length * (step.curved + step.rest):
         return None

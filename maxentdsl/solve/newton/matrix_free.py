@@ -1,4 +1,4 @@
-"""Newton steps for a table with many features, nearly all of them sparse, whose Hessian H is never factored.
+"""Newton steps from conjugate gradients, for Curved blocks whose Hessian H is too large to factor.
 
 With rows M, the step of the multipliers minimises the dual's quadratic, whose Hessian is M H M' plus the softenings'
 compliances. A side's multiplier lies between 0 and its price, and an equality's is free.
@@ -6,139 +6,100 @@ compliances. A side's multiplier lies between 0 and its price, and an equality's
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Sparse
-from maxentdsl.numerics import conjugate_gradients as gradients
-from maxentdsl.problem.blocks.protocol import Curved
-from maxentdsl.problem.blocks.tabulated.block import Tabulated
-from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance
-from maxentdsl.solve.newton.model import Model, Step
-from maxentdsl.solve.newton.system import Iterate, System
+from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.numerics import conjugate_gradients as cg
+from maxentdsl.numerics.tolerances import NEWTON_TARGET, ROUNDING, ROW_FLOOR
+from maxentdsl.solve.newton import rays
+from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
+from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.qp.program import NoAnswer
-from maxentdsl.solve.qp.saddle import NOISE
 from maxentdsl.solve.qp.sides import padded
 
-WIDE = 300  # features
-ROUNDING = 4e-15
 
-
-def is_wide(system: System) -> bool:
-    block, limits = next(iter(system.columns), None), system.limits
-    if len(system.columns) != 1 or not isinstance(block, Tabulated) or block.size < max(WIDE, 10 * block.dense):
-        return False
-    plain = all(design.basis is None for term in system.rows for design in term.designs.values())
-    return (
-        plain
-        and bool(limits.size)
-        and not (system.observed or limits.matrices or limits.shared or limits.barrier.any())
-    )
-
-
-class WideModel(Model):
-    def __init__(self, system: System, iterate: Iterate, ridge: float = 0.0) -> None:
-        ((self.block, theta),) = iterate.thetas.items()
-        self.covariance = _covariance(self.block, theta)
-        spreads = np.sqrt(self.covariance.variances(sparse.eye_array(system.size, format="csr")))
-        self._expand(system, iterate, spreads, ridge)
-
-    @classmethod
-    def at(cls, system: System, iterate: Iterate) -> WideModel:
-        return cls(system, iterate)
+class MatrixFreeSolver(StepSolver):
+    @staticmethod
+    def suits(system: System) -> bool:
+        limits = system.limits
+        other = system.mean_only.any() or system.observed or limits.matrices or limits.shared or limits.barrier.any()
+        return bool(limits.size and not other) and not all(block.cheap_factor for block in system.curved)
 
     @cached_property
-    def _rows(self) -> Sparse:
-        empty = {term: sparse.csr_array((term.size, self.system.size)) for term in self.system.rows}
-        parts = [term.designs[self.block].mix if term.designs else empty[term] for term in empty]
-        return sparse.vstack(parts, format="csr")
+    def _matrix(self) -> Sparse:
+        return self.system.matrix.sparse()
 
-    def _times(self, change: Floats) -> Floats:
-        return self.covariance.times(change) + self.extra**2 * change
-
-    def energy(self, block: Curved, change: Floats) -> float:
-        return max(float(change @ self._times(change)), 0.0)
-
-    def spreads(self, faces: Mapping[Curved, Curved]) -> Floats:
-        covariance = _covariance(faces[self.block], self.iterate.thetas[self.block]) if faces else self.covariance
-        return np.asarray(np.sqrt(covariance.variances(self._rows) + self._rows.power(2) @ self.extra**2))
-
-    def _scaled(self, rows: Sparse, spreads: Floats, give: Floats) -> tuple[gradients.Operator, Floats]:
-        """rows H rows' + diag(give) in units that make its diagonal 1, and those units."""
-        scales = np.sqrt(spreads**2 + give)
-        units = 1 / np.where(scales > 0, scales, 1)
-        scaled, give = sparse.diags_array(units) @ rows, give * units**2
+    def _scaled(self, model: LocalModel, row: Ints, sign: Floats, compliance: Floats) -> tuple[cg.Operator, Floats]:
+        """The dual's Hessian over some signed rows, in units that make its diagonal 1; and those units."""
+        variances = model.spreads({}) ** 2 + self._matrix.power(2) @ model.extra_spread**2
+        scales = np.sqrt(np.maximum(variances, (ROW_FLOOR * model.magnitude) ** 2)[row] + compliance)
+        units = 1 / np.where(scales == 0, 1, scales)
+        scaled, compliance = sparse.diags_array(sign * units) @ self._matrix[row], compliance * units**2
         back = scaled.T.tocsr()
-        return lambda vector: scaled @ self._times(back @ vector) + give * vector, units
+        return lambda vector: scaled @ _times(model, back @ vector) + compliance * vector, units
 
-    @cached_property
-    def _scales(self) -> Floats:
-        return np.maximum(self.spreads({}), NOISE * self.magnitude)
-
-    def newton_step(self, deadline: float, refutes: Callable[[Floats], object] = lambda _: None) -> Step | NoAnswer:
-        """It ends early at multipliers that `refutes` accepts as a Farkas ray."""
-        limits, multipliers = self.system.limits, self.iterate.multipliers
-        if not (np.isfinite(self._scales).all() and self.covariance.resolved):
-            return NoAnswer("the features are too nearly collinear for conjugate gradients")
+    def solve(self, model: LocalModel) -> Step | NoAnswer:
+        """It ends early at multipliers that are a Farkas ray."""
+        limits, multipliers, matrix = self.system.limits, model.iterate.multipliers, self._matrix
         sides, count = len(limits.row), len(limits.equalities)
         row, sign = np.r_[limits.row, limits.equalities], np.r_[limits.sign, np.ones(count)]
-        yielding = np.divide(1, limits.stiffness, out=np.zeros(len(limits.price)), where=~limits.kinked)
-        give = np.r_[padded(yielding)[limits.slack], limits.compliance]
+        compliance = np.divide(1, limits.stiffness, out=np.zeros(len(limits.price)), where=~limits.kinked)
+        compliance = np.r_[padded(compliance)[limits.slack], limits.compliance]
         most = np.append(np.where(limits.kinked, limits.price, np.inf), np.inf)[limits.slack]
         lower, upper = np.r_[np.zeros(sides), np.full(count, -np.inf)], np.r_[most, np.full(count, np.inf)]
         start = np.clip(sign * multipliers[row], lower, upper)
-
-        times, units = self._scaled(sparse.diags_array(sign) @ self._rows[row], self._scales[row], give)
-        lag = self._rows.T @ (limits.to_rows(start[:sides], start[sides:]) - multipliers) - self.imbalance
-        values = self.values + self._rows @ self._times(lag)
-        slope = units * (sign * (values[row] - np.r_[limits.bound, limits.targets]) + give * start)
-        low, high = (lower - start) / units, (upper - start) / units
-        distance = float(np.linalg.norm(np.clip(-slope, low, high)))
-        tolerance = max(min(distance, 1e-3) * distance, ROUNDING * float(np.linalg.norm(units * self.magnitude[row])))
-        twins = np.argsort(limits.row, kind="stable")
-        twins = np.array([twins[:-1], twins[1:]])[:, np.diff(limits.row[twins]) == 0]  # the two sides of one row
+        times, units = self._scaled(model, row, sign, compliance)
+        if not ((units > 0).all() and all(hessian.resolved for hessian in model.hessians.values())):
+            return NoAnswer("the features are too nearly collinear for conjugate gradients", retry=False)
 
         def on_rows(vector: Floats) -> Floats:
             return limits.to_rows(vector[:sides], vector[sides:])
 
-        times, box = gradients.rationed(times, deadline), gradients.Box(low, high, twins)
+        values = model.values + matrix @ _times(model, (on_rows(start) - multipliers) @ matrix - model.dual_residual)
+        slope = units * (sign * (values[row] - np.r_[limits.bound, limits.targets]) + compliance * start)
+        low, high = (lower - start) / units, (upper - start) / units
+        distance = float(np.linalg.norm(np.clip(-slope, low, high)))
+        tolerance = max(min(distance, 1e-3) * distance, ROUNDING * float(np.linalg.norm(units * model.magnitude[row])))
+        twins = np.argsort(limits.row, kind="stable")
+        twins = np.array([twins[:-1], twins[1:]])[:, np.diff(limits.row[twins]) == 0]  # the two sides of one row
+        times, box = cg.rationed(times, self.settings.deadline), cg.Box(low, high, twins)
         try:
-            found = gradients.minimise(times, slope, box, tolerance, lambda flat: refutes(on_rows(units * flat)))
-        except gradients.Exhausted:
-            return NoAnswer("conjugate gradients do not converge")
-        if isinstance(found, gradients.Ray):
+            found = cg.minimise(
+                times, slope, box, tolerance, lambda ray: rays.refute(self.system, on_rows(units * ray))
+            )
+        except cg.Exhausted:
+            return NoAnswer("conjugate gradients do not converge", retry=False)
+        if isinstance(found, cg.Ray):
             return NoAnswer("the rows contradict each other", farkas=on_rows(units * found.direction))
-        reached = np.where(found <= low, lower, np.where(found >= high, upper, start + units * found))
-        multipliers = on_rows(reached)
-        theta = self._force(multipliers, None)
-        change = theta - self.iterate.thetas[self.block]
-        return Step(self._times(change), multipliers, {self.block: theta}, [], self.energy(self.block, change), 0.0)
+        reached = on_rows(np.where(found <= low, lower, np.where(found >= high, upper, start + units * found)))
+        return model.step(np.zeros(self.system.size), reached)
 
-    def least_multipliers(self, deadline: float) -> Floats:
-        """The multipliers, less that part of the hard equalities' which exerts no force.
+    def least_multipliers(self, model: LocalModel) -> Floats:
+        """The multipliers, less that part of the hard equalities' which changes no distribution.
 
         With units S and the projection P onto the flat directions, that part is S z, where P S^2 z = P S multipliers.
         """
-        limits, multipliers = self.system.limits, self.iterate.multipliers.copy()
+        limits, multipliers = self.system.limits, model.iterate.multipliers.copy()
         rows = limits.equalities[limits.compliance == 0]
-        times, units = self._scaled(self._rows[rows], self._scales[rows], np.zeros(len(rows)))
-        times, relative = gradients.rationed(times, deadline), units / units.min(initial=np.inf)
+        times, units = self._scaled(model, rows, np.ones(len(rows)), np.zeros(len(rows)))
+        project, relative = (
+            partial(cg.flat_part, cg.rationed(times, self.settings.deadline)),
+            units / units.min(initial=np.inf),
+        )
         right = relative * multipliers[rows]
-        try:
-            idle, _ = gradients.conjugate_gradients(
-                lambda z: gradients.flat_part(times, relative**2 * z),
-                gradients.flat_part(times, right),
-                1e-9 * float(np.linalg.norm(right)),
-            )
-            multipliers[rows] -= relative * gradients.flat_part(times, idle)
-        except gradients.Exhausted:  # they stay as good, only not the smallest
-            pass
+        with suppress(cg.Exhausted):  # they stay as good, only not the smallest
+            tolerance = NEWTON_TARGET * float(np.linalg.norm(right))
+            redundant, _ = cg.conjugate_gradients(lambda z: project(relative**2 * z), project(right), tolerance)
+            multipliers[rows] -= relative * project(redundant)
         return multipliers
 
 
-def _covariance(block: Curved, theta: Floats) -> SparseCovariance:
-    assert isinstance(block, Tabulated)
-    return block.sparse_covariance(theta)
+def _times(model: LocalModel, change: Floats) -> Floats:
+    product = model.extra_spread**2 * change
+    for block, hessian in model.hessians.items():
+        product[model.system.columns[block]] += hessian.times(change[model.system.columns[block]])
+    return product

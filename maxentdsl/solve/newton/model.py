@@ -1,25 +1,24 @@
-"""The QP that approximates a problem at an iterate, and the Newton step that its answer means.
+"""The problem's local model at an iterate, and the interface of the solvers that find its optimum: the Newton step.
 
-A Curved block becomes its Gaussian approximation, mu = mu0 + R'u with the cost theta . R'u + |u|^2 / 2, where
-R'R = A''(theta). A likelihood becomes its quadratic at eta. The QP's variables are u and the NormalMeans' steps.
+The model replaces each log-partition function and each likelihood by its quadratic, and keeps the bounds exact.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, consecutive
-from maxentdsl.numerics.rank import Whitening
-from maxentdsl.problem.blocks.protocol import Curved
-from maxentdsl.problem.operators.stacked import Dense, LinearMap
+from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.protocol import Block, Curved
+from maxentdsl.problem.fit import Settings
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.records import record
-from maxentdsl.solve.newton.collinear import conditioned_hessian
 from maxentdsl.solve.newton.system import Iterate, System
 from maxentdsl.solve.outcome import Point
-from maxentdsl.solve.qp.program import QP, Answer
+from maxentdsl.solve.qp.program import NoAnswer
 
 
 @record
@@ -32,75 +31,78 @@ class Step:
     rest: float  # and over the likelihoods and Normal priors
 
 
-@record
-class Hessian:
-    whitening: Whitening
-    change: Floats | None = None  # from the variables in which it is stated to u and the steps
+class StepSolver(ABC):
+    """One is made for each run of Newton's method, so it may remember its earlier work."""
+
+    approximate = False  # whether the latest Hessians are too rough to judge convergence by
+    guest_steps = 0  # those taken by a cone solver
+
+    def __init__(self, system: System, settings: Settings) -> None:
+        self.system, self.settings = system, settings
+
+    def hessian(self, block: Curved, theta: Floats) -> Hessian:
+        return block.hessian(theta)
+
+    def model(self, iterate: Iterate, ridge: float = 0.0) -> LocalModel:
+        hessians = {block: self.hessian(block, theta) for block, theta in iterate.thetas.items()}
+        return LocalModel(self.system, iterate, hessians, ridge)
+
+    @abstractmethod
+    def solve(self, model: LocalModel) -> Step | NoAnswer: ...
+
+    def sampled(self, samples: Mapping[Curved, Curved]) -> None:
+        """Hear that these subsamples stand for their blocks well at the start."""
+        return
+
+    def stepped(self, length: float, decrement: float, previous: float) -> None:
+        """Hear how much of the last step was taken."""
+        return
 
 
-class Model:
+class LocalModel:
     """For where curvature has vanished, `ridge` adds that of a spread of this share of each mean's size."""
 
-    def __init__(self, system: System, iterate: Iterate, factors: Mapping[Curved, Floats], ridge: float = 0.0) -> None:
-        spreads = np.zeros(system.size)
-        for block, factor in factors.items():
-            spreads[system.columns[block]] = np.sqrt(np.einsum("ij,ij->j", factor, factor))
-        self._expand(system, iterate, spreads, ridge)
-        self.factors = {
-            block: np.concatenate([factor, np.diag(self.extra[system.columns[block]])]) if ridge else factor
-            for block, factor in factors.items()
-        }
-        widths = [len(self.factors[block]) if isinstance(block, Curved) else block.size for block in system.columns]
-        self.width = sum(widths)
-        self.maps = [
-            (columns, own, self.factors[block].T if isinstance(block, Curved) else None)
-            for (block, columns), own in zip(system.columns.items(), consecutive(widths), strict=True)
-        ]
-
-    @classmethod
-    def at(cls, system: System, iterate: Iterate) -> Model:
-        return cls(system, iterate, {block: block.factor(theta) for block, theta in iterate.thetas.items()})
-
-    def _expand(self, system: System, iterate: Iterate, spreads: Floats, ridge: float) -> None:
-        """All that needs no more of the Curved blocks' covariances than their diagonals' roots."""
-        self.system, self.iterate = system, iterate
+    def __init__(self, system: System, iterate: Iterate, hessians: Mapping[Curved, Hessian], ridge: float) -> None:
+        self.system, self.iterate, self.hessians, self.ridge = system, iterate, hessians, ridge
         self.values = system.matrix.matvec(iterate.means) + system.offset
-        self.sizes = np.abs(iterate.means) + spreads  # of the means, for rounding errors
-        self.ridge, self.extra = np.zeros((2, system.size))  # for Flat unknowns, and the spread for Curved blocks
+        self.sizes = np.abs(iterate.means)  # of the means, for rounding errors
+        for block, hessian in hessians.items():
+            self.sizes[system.columns[block]] += np.sqrt(hessian.diagonal())
+        self.flat_ridge, self.extra_spread = np.zeros((2, system.size))
         if ridge:
             limits, matrix = system.limits, system.matrix
             miss = np.abs(self.values - np.clip(self.values, limits.lower, limits.upper))
             wanted = matrix.absolute.rmatvec(miss) / np.where(matrix.column_norms > 0, matrix.column_norms**2, 1)
-            self.extra = ridge * (self.sizes + wanted)
-            self.ridge = system.flat * (ridge * system.norms) ** 2 * bool(system.observed)
+            self.extra_spread = ridge * (self.sizes + wanted) * ~system.mean_only
+            self.flat_ridge = system.flat * (ridge * system.norms) ** 2 * bool(system.observed)
 
         self.derivatives = [each.cost.derivatives(eta) for each, eta in zip(system.observed, iterate.etas, strict=True)]
-        self.lags = [
+        self.lags = [  # how far the likelihoods' rows are from where they are expanded
             np.zeros(len(eta)) if iterate.consistent else each.matrix.matvec(iterate.means) + each.term.offset - eta
             for each, eta in zip(system.observed, iterate.etas, strict=True)
         ]
-        self.force = self._force(iterate.multipliers, None if iterate.consistent else self.lags)
+        self.tilts = self._tilts(iterate.multipliers, None if iterate.consistent else self.lags)
+
+    def _tilts(self, multipliers: Floats, moves: Sequence[Floats] | None) -> Floats:
+        """M' lambda over all the terms, with each likelihood's multipliers at `eta + move`."""
+        tilts = self.system.matrix.rmatvec(multipliers) + self.system.reward
+        for k, (each, (slope, curvature)) in enumerate(zip(self.system.observed, self.derivatives, strict=True)):
+            tilts -= each.matrix.rmatvec(slope if moves is None else slope + curvature.times(moves[k]))
+        return tilts
 
     def energy(self, block: Curved, change: Floats) -> float:
-        """The squared length of a change of theta, in the Hessian's norm."""
-        return float(np.sum((self.factors[block] @ change) ** 2))
+        """The squared length of a change of theta, in the norm of the Hessian with its ridge."""
+        return self.hessians[block].energy(change) + float(
+            np.sum((self.extra_spread[self.system.columns[block]] * change) ** 2)
+        )
 
-    def spreads(self, faces: Mapping[Curved, Curved]) -> Floats:
-        """Each Bounds row's standard deviation under the Curved blocks, some of them cut down to these faces."""
-        maps, width = [], 0
-        for block, columns in self.system.columns.items():
-            lift = np.zeros((block.size, 0))
-            if isinstance(block, Curved):
-                lift = (faces[block].factor(self.iterate.thetas[block]) if block in faces else self.factors[block]).T
-            maps.append((columns, slice(width, width := width + lift.shape[1]), lift))
-        return np.asarray(np.linalg.norm(self.system.matrix.through(maps, width).array(), axis=1))
-
-    def _force(self, multipliers: Floats, moves: Sequence[Floats] | None) -> Floats:
-        """M' lambda over all the terms, with each likelihood's multipliers at `eta + move`."""
-        force = self.system.matrix.rmatvec(multipliers) + self.system.reward
-        for k, (each, (slope, curvature)) in enumerate(zip(self.system.observed, self.derivatives, strict=True)):
-            force -= each.matrix.rmatvec(slope if moves is None else slope + curvature.times(moves[k]))
-        return force
+    def spreads(self, faces: Mapping[Curved, Hessian]) -> Floats:
+        """Each Bounds row's standard deviation under the Curved blocks, some of them cut down to faces."""
+        hessians: dict[Block, Hessian] = dict((*self.hessians.items(), *faces.items()))
+        variances = np.zeros(self.system.limits.size)
+        for term, rows in self.system.rows.items():
+            variances[rows] += sum(hessians[b].variances(d.sparse()) for b, d in term.designs.items() if b in hessians)
+        return np.sqrt(variances)
 
     @cached_property
     def magnitude(self) -> Floats:
@@ -109,97 +111,53 @@ class Model:
 
     @cached_property
     def units(self) -> Floats:
-        """A size for each NormalMean coordinate that is positive even where the coordinate is 0."""
+        """A size for each Normal or Flat coordinate that is positive even where the coordinate is 0."""
         return np.abs(self.iterate.means) + 1 / np.maximum(self.system.norms, 1)
 
     @cached_property
-    def pull(self) -> Floats:
-        """The size of what the force on each mean sums."""
+    def tilt_magnitude(self) -> Floats:
+        """The size of what each entry of `tilts` sums."""
         system = self.system
-        pull = system.matrix.absolute.rmatvec(np.abs(self.iterate.multipliers)) + np.abs(system.reward)
+        sizes = system.matrix.absolute.rmatvec(np.abs(self.iterate.multipliers)) + np.abs(system.reward)
         for each, (slope, _) in zip(system.observed, self.derivatives, strict=True):
-            pull += each.matrix.column_norms * np.linalg.norm(slope)
-        return pull
+            sizes += each.matrix.column_norms * np.linalg.norm(slope)
+        return sizes
 
     @cached_property
-    def imbalance(self) -> Floats:
-        """The gradient of each block's KL less the force on it: 0 at the optimum."""
-        slope = self.iterate.means * self.system.normal
+    def slopes(self) -> Floats:
+        """The gradient of each block's KL. A kernel's values are made from the tilts, which are thus its gradient."""
+        slopes = np.where(self.system.kernel, self.tilts, self.iterate.means * self.system.normal)
         for block, theta in self.iterate.thetas.items():
-            slope[self.system.columns[block]] = theta
-        return slope - self.force
-
-    def _restate(self, matrix: LinearMap) -> LinearMap:
-        return matrix.through(self.maps, self.width) if self.factors else matrix
-
-    def _gather(self, vector: Floats) -> Floats:
-        """The NormalMeans' entries of a vector, among the QP's variables."""
-        result = np.zeros(self.width)
-        for columns, own, lift in self.maps:
-            if lift is None:
-                result[own] = vector[columns]
-        return result
-
-    def qp(self, deadline: float = np.inf) -> QP:
-        system, whitening, change = self.system, self.hessian.whitening, self.hessian.change
-        residual = self._gather(self.imbalance)
-        for columns, own, lift in self.maps:
-            if lift is not None:
-                residual[own] = self.imbalance[columns] @ lift
-        pull = self._gather(self.pull + 1e-6 / self.units) if system.flat.any() else np.zeros(self.width)
-        position, matrix = self._gather(self.iterate.means * system.flat), self._restate(system.matrix)
-        if change is not None:
-            residual, pull, matrix = residual @ change, pull @ np.abs(change), Dense(matrix.array() @ change)
-            position = np.linalg.solve(change, position).astype(float)
-        multipliers = self.iterate.multipliers
-        return QP(
-            whitening,
-            residual,
-            matrix,
-            self.values,
-            system.limits,
-            multipliers,
-            position,
-            self.magnitude,
-            pull,
-            deadline,
-        )
+            slopes[self.system.columns[block]] = theta
+        return slopes
 
     @cached_property
-    def hessian(self) -> Hessian:
-        """The true one, unless a cheaper one has been assigned."""
+    def dual_residual(self) -> Floats:
+        return self.slopes - self.tilts
+
+    def step(self, means: Floats, multipliers: Floats) -> Step | NoAnswer:
+        """The step that makes this change in the means and arrives at these multipliers."""
         system = self.system
-        flat = self._gather(system.flat.astype(float)) > 0
-        rows = [(self._restate(each.matrix), w) for each, (_, w) in zip(system.observed, self.derivatives, strict=True)]
-        hessian, change = conditioned_hessian(~flat + self._gather(self.ridge), rows)
-        return Hessian(Whitening(hessian, flat), change)
-
-    def lift(self, step: Floats) -> Floats:
-        """The change in the means that a step of the QP's variables makes."""
-        means, change = np.empty(self.system.size), self.hessian.change
-        step = step if change is None else change @ step
-        for columns, own, lift in self.maps:
-            means[columns] = step[own] if lift is None else lift @ step[own]
-        return means
-
-    def step(self, answer: Answer) -> Step:
-        system, means = self.system, self.lift(answer.step)
         etas = [each.matrix.matvec(means) + lag for each, lag in zip(system.observed, self.lags, strict=True)]
-        rest = float(means**2 @ (system.normal + self.ridge))
-        rest += sum(
-            float(eta @ curvature.times(eta)) for eta, (_, curvature) in zip(etas, self.derivatives, strict=True)
+        rest = float(means**2 @ (system.normal + self.flat_ridge))
+        rest += sum(float(eta @ weights.times(eta)) for eta, (_, weights) in zip(etas, self.derivatives, strict=True))
+        tilts = self._tilts(multipliers, etas) if system.curved or system.kernel.any() else self.tilts
+        rest += abs(float((tilts - self.tilts) * means @ system.kernel))
+        thetas = {block: tilts[system.columns[block]] for block in system.curved}
+        curved = sum(self.energy(block, theta - self.iterate.thetas[block]) for block, theta in thetas.items())
+        step = Step(means, multipliers, thetas, etas, curved, max(rest, 0.0))
+        return step if np.isfinite(curved + rest) else NoAnswer("the step overflows")
+
+    def decrement(self, step: Step) -> float:
+        """As in the certificate, with a rough objective."""
+        size = max(
+            1.0, abs(sum(self.iterate.costs) + float(self.iterate.means * self.slopes @ self.system.mean_only) / 2)
         )
-        thetas, curved = {}, 0.0
-        if self.factors:
-            force = self._force(answer.multipliers, etas)
-            thetas = {block: force[system.columns[block]] for block in self.factors}
-            curved = sum(self.energy(block, theta - self.iterate.thetas[block]) for block, theta in thetas.items())
-        return Step(means, answer.multipliers, thetas, etas, curved, max(rest, 0.0))
+        return float(np.sqrt(step.curved + step.rest / size))
 
     def point(self) -> Point:
         system, iterate = self.system, self.iterate
-        multipliers = system.by_term(iterate.multipliers) | {term: np.ones(term.size) for term in system.rewards}
+        multipliers = system.by_term(iterate.multipliers) | {t: np.ones(t.size) for t in system.problem.rewards}
         multipliers |= {each.term: -slope for each, (slope, _) in zip(system.observed, self.derivatives, strict=True)}
-        thetas = system.by_block(self.force)
-        thetas.update(iterate.thetas.items())
-        return Point(multipliers, system.by_block(iterate.means), thetas)
+        means = system.lift(iterate.means)
+        return Point(multipliers, system.by_block(means), system.by_block(np.where(system.normal, means, self.slopes)))

@@ -12,25 +12,19 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.numerics.rank import Whitening
-from maxentdsl.problem.blocks.conjugate.base import Conjugate
-from maxentdsl.problem.blocks.gaussian import Gaussian
-from maxentdsl.problem.blocks.protocol import Curved
+from maxentdsl.numerics.tolerances import CANCELLED, RAY_MARGIN, ROUNDING, SOLVE_ROUNDING
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.costs.penalties import Linear, Quadratic
 from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.terms import Problem, Term
-from maxentdsl.solve.newton.model import Model
 from maxentdsl.solve.newton.system import System
-from maxentdsl.solve.outcome import Divergent, Point, Refuted
+from maxentdsl.solve.outcome import Divergent, Refuted
 from maxentdsl.solve.qp.interior_point import solve_qp
 from maxentdsl.solve.qp.program import QP, Answer
 from maxentdsl.solve.qp.sides import Limits
 
-CANCELLED = 1e-9  # a sum this small beside its terms counts as 0
-MARGIN = 1e-11  # by how much, relative to its terms, a Farkas ray must fail
-ROUNDING = 4e-15
 FAR = 1e100  # where nothing is left of a cost but its final slope
 DISCOUNT = 1e-4  # off the price of a slack with a barrier, so that a search finds rays on which the price is just met
 
@@ -45,19 +39,17 @@ def refute(system: System, multipliers: Floats) -> Refuted | None:
     if not ray.any():
         return None
     ray /= np.abs(ray).max()
-    force, pull = system.matrix.rmatvec(ray), system.matrix.absolute.rmatvec(np.abs(ray))
-    unbalanced = np.abs(force) > CANCELLED * pull
-    if any(unbalanced[columns].any() for block, columns in system.columns.items() if not isinstance(block, Curved)):
+    tilts, sizes = system.matrix.rmatvec(ray), system.matrix.absolute.rmatvec(np.abs(ray))
+    unbalanced = np.abs(tilts) > CANCELLED * sizes
+    if (unbalanced & system.mean_only).any():
         return None
-    force[np.abs(force) <= 1e-13 * pull] = 0
+    tilts[np.abs(tilts) <= SOLVE_ROUNDING * sizes] = 0
     bound = np.where(limits.scalar & (ray != 0), np.where(ray > 0, limits.lower, limits.upper), 0)
-    reaches = [block.support(force[system.columns[block]]) for block in system.curved]
+    reaches = [block.support(tilts[system.columns[block]]) for block in system.curved]
     best = float(ray @ (system.offset - bound)) + sum(reaches)
     size = float(np.abs(ray) @ (np.abs(system.offset) + np.abs(bound))) + sum(map(abs, reaches))
-    # A closed-form block's statistics are at their greatest only on a set of no volume, where a density has no mass.
-    densities = (block for block in system.curved if isinstance(block, Gaussian | Conjugate))
-    dense = any(unbalanced[system.columns[block]].any() for block in densities)
-    if best < (np.nextafter(ROUNDING * size, np.inf) if dense else -MARGIN * size):
+    strict = any(unbalanced[system.columns[block]].any() for block in system.curved if not block.attains_support)
+    if best < (np.nextafter(ROUNDING * size, np.inf) if strict else -RAY_MARGIN * size):
         return Refuted({term: part for term, part in system.by_term(ray).items() if part.any()})
     return None
 
@@ -80,23 +72,22 @@ def least_miss(qp: QP) -> Floats | None:
     qp = replace(
         qp, limits=Limits(elastic), multipliers=np.zeros(limits.size), whitening=Whitening(nothing, nothing == 0)
     )
-    answer = solve_qp(replace(qp, residual=nothing, position=nothing, pull=1e-3 / units))
+    answer = solve_qp(replace(qp, residual=nothing, position=nothing, gradient_magnitude=1e-3 / units))
     return answer.multipliers if isinstance(answer, Answer) else None
 
 
 def diverge(system: System, direction: Floats) -> Divergent | None:
     """Checks a direction of the means. Its entries are dropped where a prior holds the mean back."""
-    movable = system.flat.copy()
-    gaussians = [block for block in system.curved if isinstance(block, Gaussian)]
-    for block in gaussians:
-        movable[system.columns[block]][block.dimension :] = True
-    effect = np.abs(direction) * movable * np.where(system.norms > 0, system.norms, 1)
+    direction = direction * ~(system.normal | system.kernel)
+    for block in system.curved:
+        direction[system.columns[block]] = block.may_run_away(direction[system.columns[block]])[0]
+    effect = np.abs(direction) * np.where(system.norms > 0, system.norms, 1)
     if not 0 < effect.max(initial=0) < np.inf:
         return None
     ray = np.where(effect > CANCELLED * effect.max(), direction / effect.max(), 0)
 
     slope, size = -float(system.reward @ ray), float(np.abs(system.reward) @ np.abs(ray))
-    slope += sum(_spreading_cost(block, ray[system.columns[block]]) for block in gaussians)
+    slope += sum(block.may_run_away(ray[system.columns[block]])[1] for block in system.curved)
     moves, sizes = system.matrix.matvec(ray), system.matrix.absolute.matvec(np.abs(ray))
     easing = False  # whether some cost only tends to its final slope, so that a total slope of 0 is still downhill
     for bounds, rows in zip(system.limits.bounds, system.limits.slices, strict=True):
@@ -118,7 +109,7 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
         elif gains:
             rising.append(each.term.origin.name)
 
-    moved = {block: part for block, part in system.by_block(ray).items() if part.any()}
+    moved = {block: part for block, part in system.by_block(_lifted(system, ray)).items() if part.any()}
     names = _listed([block.name for block in moved])
     if slope < (CANCELLED if easing else -CANCELLED) * size:
         cause = f"the reward grows without limit along {names}, faster than any prior or constraint holds it back"
@@ -130,11 +121,19 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
             "because some observations can be fitted perfectly (separable classes, or a sample with no spread). "
             "A Normal prior in place of Flat gives a finite answer"
         )
-    elif any(isinstance(block, Curved) for block in moved):
+    elif ray[~system.mean_only].any():
         cause = f"the entropy of {names} has no maximum: nothing limits its variance. Bound it, or give it a prior"
     else:
         return None
     return Divergent(cause, moved)
+
+
+def _lifted(system: System, ray: Floats) -> Floats:
+    """In the problem's own coordinates, with zeros where only rounding is left."""
+    if not system.change:
+        return ray
+    lifted = system.lift(ray)
+    return np.where(np.abs(lifted) > CANCELLED * (np.abs(system.change.matrix) @ np.abs(ray)), lifted, 0)
 
 
 def _gains(cost: Likelihood, moves: Floats, sizes: Floats) -> bool | None:
@@ -157,42 +156,35 @@ def _final_slope(cost: Likelihood, moves: Floats) -> float:
 
 def steepest_ray(system: System, deadline: float) -> Floats | None:
     """The best direction of the Flat unknowns for `diverge`: the projection of the gains on the recession cone."""
-    blocks = tuple(block for block, columns in system.columns.items() if system.flat[columns].any())
-    terms = []
-    for term in system.problem.terms:
-        designs = {block: design for block, design in term.designs.items() if block in blocks}
-        if not designs:
-            continue
-        term = replace(term, designs=designs, offset=np.zeros(term.size))
-        if isinstance(term.cost, Likelihood):
-            level, gaining, side = term.cost.recession()
-            terms += [_combined(term, level, _cone(level.shape[0], 0.0, 1))]
-            terms += [_combined(term, gaining, _cone(gaining.shape[0], np.inf, side))]
-            traces = np.tile(np.eye(side).ravel(), gaining.shape[0] // side**2)
-            terms += [_combined(term, gaining.multiply(traces[:, None] / max(len(traces), 1)).tocsr(), Reward())]
-        else:
-            terms.append(replace(term, cost=_through_zero(term.cost)) if isinstance(term.cost, Bounds) else term)
-    if not any(isinstance(term.cost, Reward) for term in terms):
-        return None
+    blocks, problem = tuple(block for block in system.columns if block.flat), system.problem
+    flat_terms = {
+        term: replace(term, designs=designs, offset=np.zeros(term.size))
+        for term in problem.terms
+        if (designs := {block: design for block, design in term.designs.items() if block.flat})
+    }
+    terms = [flat_terms[term] for term in problem.rewards if term in flat_terms]
+    terms += [
+        replace(flat_terms[t], cost=_through_zero(cost)) for t, cost in problem.bounded.items() if t in flat_terms
+    ]
+    for term, cost in ((flat_terms[t], cost) for t, cost in problem.observed.items() if t in flat_terms):
+        level, gaining, side = cost.recession()
+        traces = np.tile(np.eye(side).ravel(), gaining.shape[0] // side**2)
+        terms += [_combined(term, level, _cone(level.shape[0], 0.0, 1))]
+        terms += [_combined(term, gaining, _cone(gaining.shape[0], np.inf, side))]
+        terms += [_combined(term, gaining.multiply(traces[:, None] / max(len(traces), 1)).tocsr(), Reward())]
     cone = System(Problem(blocks, tuple(terms)))
-    qp = Model(cone, cone.begin(Point()), {}).qp(deadline)
-    metric = np.where(cone.norms > 0, cone.norms, 1) ** 2
-    answer = solve_qp(replace(qp, whitening=Whitening(metric, ~qp.flat)))
+    if not cone.reward.any():
+        return None
+    metric, zeros, nowhere = np.where(cone.norms > 0, cone.norms, 1) ** 2, np.zeros(cone.size), cone.offset
+    whitening = Whitening(metric, ~cone.flat)
+    answer = solve_qp(
+        QP(whitening, -cone.reward, cone.matrix, nowhere, cone.limits, nowhere, zeros, nowhere, zeros, deadline)
+    )
     if not isinstance(answer, Answer):
         return None
     direction = np.zeros(system.size)
-    direction[system.flat] = answer.step
-    return direction
-
-
-def _spreading_cost(block: Gaussian, ray: Floats) -> float:
-    """The final slope of KL as the second moments grow along a ray. Where it is 0, KL falls like a logarithm."""
-    growth = np.zeros((block.dimension,) * 2)
-    growth[np.triu_indices(block.dimension)] = ray[block.dimension :]
-    growth += np.triu(growth, 1).T
-    if np.linalg.eigvalsh(growth)[0] < -10 * CANCELLED * np.abs(growth).max():
-        return np.inf
-    return 0.0 if block.prior is None else float(np.trace(np.linalg.solve(block.prior[1], growth))) / 2
+    direction[system.flat] = cone.lift(answer.step)
+    return system.change.lower(direction) if system.change else direction
 
 
 def _combined(term: Term, mix: Sparse, cost: Bounds | Reward) -> Term:

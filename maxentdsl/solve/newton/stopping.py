@@ -1,8 +1,7 @@
-"""How far a point is from optimal, measured from the point alone, whichever solver made it.
+"""When Newton's method stops. The answer must then pass `verify`, which knows nothing of the steps.
 
-Each cost g with rows r and multipliers lambda has a Fenchel-Young residual g(r) + g*(-lambda) + lambda . r >= 0, and
-likewise each block. They sum to the duality gap. A small gap can still hide a wrong distribution, so the next Newton
-step must vanish too.
+The duality gap is the sum of the blocks' and the costs' Fenchel-Young residuals. A small gap can still hide a wrong
+distribution, so the next Newton step must vanish too.
 """
 
 from __future__ import annotations
@@ -10,53 +9,46 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Block, Curved
-from maxentdsl.problem.costs.bounds import Bounds
-from maxentdsl.problem.terms import Problem
-from maxentdsl.solve.newton.matrix_free import WideModel
-from maxentdsl.solve.newton.model import Model, Step
-from maxentdsl.solve.newton.system import System
+from maxentdsl.numerics.tolerances import EPSILON, ROUNDING, STILL
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
 from maxentdsl.solve.outcome import Certificate, Point
-from maxentdsl.solve.qp.interior_point import solve_qp
-from maxentdsl.solve.qp.program import Answer
-from maxentdsl.solve.qp.sides import Limits
 
-ROUNDING = 4e-15  # of a sum, relative to the size of its terms
-STILL = 1e-6  # the scale of a row that cannot move, relative to its magnitude
 MAGNIFIED = 1e4  # times the step, when asking which outcomes it lowers
 FAILED = Certificate(np.nan, np.inf, np.inf, np.inf, np.inf)
 
 
-def certify(problem: Problem, point: Point, kind: type[Model] = Model) -> Certificate:
-    system = System(problem)
-    with np.errstate(all="ignore"):
-        model = kind.at(system, system.begin(point))
-        if isinstance(model, WideModel):
-            step = model.newton_step(np.inf)
-            return measure(model, step) if isinstance(step, Step) else FAILED
-        answer = solve_qp(model.qp())
-        return measure(model, model.step(answer)) if isinstance(answer, Answer) else FAILED
+def measure_at(solver: StepSolver, point: Point) -> Certificate:
+    model = solver.model(solver.system.begin(point))
+    step = solver.solve(model)
+    return measure(solver, model, step) if isinstance(step, Step) else FAILED
 
 
-def measure(model: Model, step: Step) -> Certificate:
-    """The certificate of a model's iterate, given the Newton step from it."""
-    system, iterate = model.system, model.iterate
+def measure(solver: StepSolver, model: LocalModel, step: Step) -> Certificate:
+    """The errors of a model's iterate, given the Newton step from it. Those at the level of rounding count as none."""
+    system, iterate, limits = model.system, model.iterate, model.system.limits
     if not iterate.consistent:
         return FAILED
     objective = sum(divergences(model).values()) + sum(iterate.costs) - float(system.reward @ iterate.means)
-    objective -= sum(float(term.offset.sum()) for term in system.rewards)
+    objective -= sum(float(term.offset.sum()) for term in system.problem.rewards)
 
-    cost, gap, misses = assess_rows(system.limits, model.values, iterate.multipliers, ROUNDING * model.magnitude)
-    objective += cost
+    values, noise = model.values, ROUNDING * model.magnitude
+    for bound in (limits.lower, limits.upper):
+        values = np.where(np.abs(values - bound) <= noise, bound, values)
+    gap, misses = 0.0, np.zeros(limits.size)
+    for bounds, rows in zip(limits.bounds, limits.slices, strict=True):
+        found = bounds.assess(values[rows], 0 * noise[rows], iterate.multipliers[rows], values[rows])
+        objective, gap = objective + found.value, gap + found.residual
+        misses[rows] = 0 if found.misses is None else found.misses
     missed = misses > 0
-    violation = float((misses[missed] / _scales(model, step)[missed]).max()) if missed.any() else 0.0
+    violation = float((misses[missed] / _scales(solver, model, step)[missed]).max()) if missed.any() else 0.0
 
-    imbalance = np.sign(model.imbalance) * np.maximum(np.abs(model.imbalance) - 10 * ROUNDING * model.pull, 0)
-    gap += float(imbalance**2 @ system.normal / 2 + np.abs(imbalance * iterate.means) @ system.flat)
-    gap += sum(model.energy(block, imbalance[system.columns[block]]) for block in system.curved) / 2
-
+    residual = model.dual_residual
+    residual = np.sign(residual) * np.maximum(np.abs(residual) - 10 * ROUNDING * model.tilt_magnitude, 0)
+    gap += float(residual**2 @ system.normal / 2 + np.abs(residual * iterate.means) @ system.flat)
+    gap += sum(model.energy(block, residual[system.columns[block]]) for block in system.curved) / 2
     # Far along a ray, a reward and the cost that it pays for cancel, and their rounding hides that the sum still falls.
-    gap += np.finfo(float).eps * float(np.abs(system.reward * iterate.means) @ system.flat)
+    gap += EPSILON * float(np.abs(system.reward * iterate.means) @ system.flat)
 
     size = max(1.0, abs(objective))
     drift = [
@@ -64,59 +56,22 @@ def measure(model: Model, step: Step) -> Certificate:
         for move, eta in zip(step.etas, iterate.etas, strict=True)
     ]
     if system.flat.any():
-        drift.append((np.abs(imbalance) / (model.pull + STILL * size / model.units))[system.flat].max())
+        drift.append((np.abs(residual) / (model.tilt_magnitude + STILL * size / model.units))[system.flat].max())
     decrement = float(np.sqrt(step.curved + step.rest / size))
     return Certificate(objective, violation, gap / size, decrement, float(np.max(drift, initial=0)))
 
 
-def assess_rows(limits: Limits, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
-    """The Bounds rows' cost, the sum of their absolute residuals, and each hard row's miss."""
-    total, gap, misses = 0.0, 0.0, np.zeros(limits.size)
-    for bounds, rows in zip(limits.bounds, limits.slices, strict=True):
-        cost, residual, misses[rows] = _assess(bounds, values[rows], multipliers[rows], noise[rows])
-        total, gap = total + cost, gap + residual
-    # The hard equalities are one constraint, with one residual, however their rows are combined.
-    exact = limits.hard & (limits.lower == limits.upper)
-    return total, gap + abs(float(multipliers[exact] @ (values - limits.lower)[exact])), misses
-
-
-def divergences(model: Model) -> dict[Block, float]:
+def divergences(model: LocalModel) -> dict[Block, float]:
     """Each block's KL."""
-    iterate = model.iterate
-    found: dict[Block, float] = {}
-    for block, columns in model.system.columns.items():
-        mean = iterate.means[columns]
-        if isinstance(block, Curved):
-            found[block] = float(iterate.thetas[block] @ mean) - iterate.log_partitions[block]
-        else:
-            found[block] = float(mean**2 @ model.system.normal[columns]) / 2
+    system, iterate = model.system, model.iterate
+    means = system.lift(iterate.means)
+    products = system.by_block(means * np.where(system.normal, means, model.slopes))
+    found = {block: float(each.sum()) / 2 for block, each in products.items()}
+    found.update((block, 2 * found[block] - value) for block, value in iterate.log_partitions.items())
     return found
 
 
-def _assess(bounds: Bounds, values: Floats, multipliers: Floats, noise: Floats) -> tuple[float, float, Floats]:
-    """The cost, the sum of absolute residuals but for hard equalities, and each row's miss if it is hard."""
-    misses = bounds.misses(values)
-    if bounds.side == 1:
-        room = values - np.where(multipliers > 0, bounds.lower, np.where(multipliers < 0, bounds.upper, values))
-        leans, loads = multipliers * np.where(np.abs(room) <= noise, 0, room), np.abs(multipliers)
-    else:
-        entries = bounds.side**2
-        noise = noise.reshape(-1, entries).sum(axis=1)
-        leans = (multipliers * values).reshape(-1, entries).sum(axis=1)
-        loads = multipliers.reshape(-1, entries)[:, :: bounds.side + 1].sum(axis=1)
-        leans[bounds.misses(multipliers) > 1e-12 * np.abs(loads)] = np.inf
-    misses[misses <= noise] = 0
-    if bounds.penalty is None:
-        inequal = (bounds.lower != bounds.upper)[:: bounds.side**2]
-        return 0.0, float(np.abs(leans[inequal]).sum()), np.repeat(misses, bounds.side**2)
-    if bounds.groups is not None:
-        leans, loads = (np.bincount(bounds.groups, each).astype(float) for each in (leans, loads))
-    costs = bounds.penalty.value(bounds.worst(misses))
-    residuals = costs + bounds.penalty.conjugate(loads) + leans
-    return float(costs.sum()), float(np.abs(residuals).sum()), np.zeros(len(values))
-
-
-def _scales(model: Model, step: Step) -> Floats:
+def _scales(solver: StepSolver, model: LocalModel, step: Step) -> Floats:
     """Each row's spread under the Curved blocks, plus the size of what it takes from the others.
 
     A far outlier of negligible mass can make up all of a spread, so those that the step still lowers do not count.
@@ -125,10 +80,10 @@ def _scales(model: Model, step: Step) -> Floats:
     for block, theta in model.iterate.thetas.items():
         change = MAGNIFIED * (step.thetas[block] - theta)
         if face := block.face(theta, change, model.energy(block, change)):
-            faces[block] = face
+            faces[block] = solver.hessian(face, theta)
     scales = model.spreads(faces) + STILL * model.magnitude
-    if (system.flat | system.normal).any():
-        scales += system.matrix.absolute.matvec(model.units * (system.flat | system.normal))
+    if system.mean_only.any():
+        scales += system.matrix.absolute.matvec(model.units * system.mean_only)
     for batch in system.limits.matrices:
         scales[batch.rows] = np.repeat(batch.of(scales).max(axis=(1, 2)), batch.side**2)
     return np.asarray(scales)

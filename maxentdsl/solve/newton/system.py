@@ -1,20 +1,21 @@
-"""A problem of NormalMean and Curved blocks, laid out over one vector of all the blocks' means."""
+"""A problem laid out over one vector of all the blocks' means, in well-conditioned coordinates."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, consecutive, join
-from maxentdsl.problem.blocks.protocol import Block, Curved, NormalMean
-from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.arrays import Floats, Mask, consecutive, join
+from maxentdsl.problem.blocks.process import processes
+from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.likelihood import Likelihood
-from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.operators.stacked import LinearMap, Piece, assemble
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
+from maxentdsl.solve.newton.conditioning import conditioning
 from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp.sides import Limits
 
@@ -40,32 +41,51 @@ class Iterate:
 
 
 class System:
+    """Each mean is `flat`, or `normal` with a standard prior, or a `kernel`'s value, or a Curved block's."""
+
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, self.curved = problem, problem.curved
         self.columns = dict(zip(problem.blocks, consecutive([block.size for block in problem.blocks]), strict=True))
         self.size = sum(block.size for block in problem.blocks)
-        self.curved = [block for block in problem.blocks if isinstance(block, Curved)]
-        self.flat, self.normal = np.zeros((2, self.size), dtype=bool)
-        for block, columns in self.columns.items():
-            if isinstance(block, NormalMean):
-                (self.flat if block.flat else self.normal)[columns] = True
+        self.flat = self._mask(block for block in problem.blocks if block.flat)
+        self.kernel = self._mask(processes(problem.blocks))
+        self.mean_only = ~self._mask(self.curved)
+        self.normal = self.mean_only & ~self.flat & ~self.kernel
 
-        bounded = {term: term.cost for term in problem.terms if isinstance(term.cost, Bounds)}
+        bounded, observed, rewards = problem.bounded, problem.observed, problem.rewards
         self.limits = Limits(list(bounded.values()))
         self.rows = dict(zip(bounded, self.limits.slices, strict=True))
-        self.matrix, self.offset = self.stack(bounded), join([term.offset for term in bounded])
-        self.observed = [
-            Observed(term, term.cost, self.stack([term])) for term in problem.terms if isinstance(term.cost, Likelihood)
+        self.offset = join([term.offset for term in bounded])
+        stacks: list[LinearMap] = [
+            self._stack(bounded),
+            self._stack(rewards),
+            *(self._stack([term]) for term in observed),
         ]
-        self.rewards = {term: self.stack([term]) for term in problem.terms if isinstance(term.cost, Reward)}
-        self.reward = sum((each.rmatvec(np.ones(each.shape[0])) for each in self.rewards.values()), np.zeros(self.size))
+        self.change = None if self.kernel.any() else conditioning(stacks, self.flat, self.normal)
+        stacks = [self.change.of_rows(each) if self.change else each for each in stacks]
+        self.matrix, rewarded, *others = stacks
+        self.observed = [Observed(*pair, matrix) for pair, matrix in zip(observed.items(), others, strict=True)]
+        self.reward = rewarded.rmatvec(np.ones(rewarded.shape[0]))
 
-    def stack(self, terms: Iterable[Term]) -> LinearMap:
+    def _mask(self, blocks: Iterable[Block]) -> Mask:
+        mask = np.zeros(self.size, dtype=bool)
+        for block in blocks:
+            mask[self.columns[block]] = True
+        return mask
+
+    def _stack(self, terms: Iterable[Term]) -> LinearMap:
         pieces, start = [], 0
         for term in terms:
             rows = slice(start, start := start + term.size)
             pieces += [Piece(rows, self.columns[block], design) for block, design in term.designs.items()]
         return assemble((start, self.size), pieces)
+
+    def rows_of(self, term: Term) -> LinearMap:
+        return self.change.of_rows(self._stack([term])) if self.change else self._stack([term])
+
+    def lift(self, means: Floats) -> Floats:
+        """In the problem's own coordinates."""
+        return self.change.matrix @ means if self.change else means
 
     @cached_property
     def fixed_magnitude(self) -> Floats:
@@ -83,6 +103,7 @@ class System:
     def begin(self, start: Point) -> Iterate:
         multipliers = join([start.multipliers.get(term, np.zeros(term.size)) for term in self.rows])
         means = join([start.means.get(block, np.zeros(block.size)) for block in self.columns])
+        means = self.change.lower(means) if self.change and means.any() else means
         thetas, log_partitions = {}, {}
         for block in self.curved:
             candidates = [start.thetas[block]] if block in start.thetas else []
@@ -93,26 +114,18 @@ class System:
                 if np.isfinite(tilt.value):
                     break
             thetas[block], log_partitions[block], means[self.columns[block]] = theta, tilt.value, tilt.mean
-        if start.means and (iterate := self.expanded(means, multipliers, thetas, log_partitions)):
-            return iterate
         etas = [each.cost.start() for each in self.observed]
         costs = [each.cost.value(eta) for each, eta in zip(self.observed, etas, strict=True)]
         at_offsets = all(np.array_equal(each.term.offset, eta) for each, eta in zip(self.observed, etas, strict=True))
         consistent = not etas or (at_offsets and not means.any())
-        return Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent)
+        iterate = Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent)
+        return self.made_consistent(iterate) if start.means else iterate
 
-    def expanded(
-        self,
-        means: Floats,
-        multipliers: Floats,
-        thetas: Mapping[Curved, Floats],
-        log_partitions: Mapping[Curved, float],
-    ) -> Iterate | None:
-        """The iterate whose etas are the rows at these means, if those are in the likelihoods' domains."""
-        etas = [each.matrix.matvec(means) + each.term.offset for each in self.observed]
+    def made_consistent(self, iterate: Iterate) -> Iterate:
+        """With the rows at its means as its etas, if those are in the likelihoods' domains."""
+        etas = [each.matrix.matvec(iterate.means) + each.term.offset for each in self.observed]
         costs = [each.cost.value(eta) for each, eta in zip(self.observed, etas, strict=True)]
-        valid = np.isfinite(costs).all()
-        return Iterate(means, multipliers, thetas, log_partitions, etas, costs, consistent=True) if valid else None
+        return replace(iterate, etas=etas, costs=costs, consistent=True) if np.isfinite(costs).all() else iterate
 
     def by_block(self, vector: Floats) -> dict[Block, Floats]:
         return {block: vector[columns] for block, columns in self.columns.items()}

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from maxentdsl.numerics.tolerances import AT_PRICE, SOLVE_ROUNDING
 from maxentdsl.arrays import Floats, Mask
+from maxentdsl.numerics.tolerances import AT_PRICE, SOLVE_ROUNDING
 from maxentdsl.records import record
 from maxentdsl.solve.qp.centring import centred
 from maxentdsl.solve.qp.program import QP, Answer, NoAnswer

@@ -12,8 +12,8 @@ import time
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.numerics.tolerances import SOLVE_ROUNDING
 from maxentdsl.arrays import Floats, consecutive, join
+from maxentdsl.numerics.tolerances import SOLVE_ROUNDING
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 from maxentdsl.solve.qp.active_set import PASSES, Guess, last_guess, settle
@@ -60,7 +60,9 @@ class PrimalDual:
     equal: Floats  # the equalities' multipliers
 
     def moved(self, by: PrimalDual, length: float) -> PrimalDual:
-        return PrimalDual(*(old + length * new for old, new in zip(vars(self).values(), vars(by).values(), strict=True)))
+        return PrimalDual(
+            *(old + length * new for old, new in zip(vars(self).values(), vars(by).values(), strict=True))
+        )
 
 
 class Interior:
@@ -83,7 +85,9 @@ class Interior:
         self.vanishing = (self.barrier == 0).astype(float)
         self.degree = float(self.identity @ self.vanishing)
         self.constant = self.pick(qp.values)
-        self.constant[self.sides] = limits.surplus(qp.values) + SOLVE_ROUNDING * qp.magnitude[limits.row]  # leaves an interior
+        self.constant[self.sides] = (
+            limits.surplus(qp.values) + SOLVE_ROUNDING * qp.magnitude[limits.row]
+        )  # leaves an interior
 
     def pick(self, rows: Floats) -> Floats:
         """E rows."""
@@ -150,7 +154,9 @@ class Interior:
             cost = float(state.step @ curved + np.abs(self.gradient @ state.step) + limits.price @ state.slacks)
             cost += float(limits.stiffness @ state.slacks**2)
             off_centre = float(np.abs(products - self.barrier) @ (1 - self.vanishing))
-            error = max((gap + off_centre) / max(cost, 1), left * boost)  # `left` is the first residuals' remaining share
+            error = max(
+                (gap + off_centre) / max(cost, 1), left * boost
+            )  # `left` is the first residuals' remaining share
             if not np.isfinite(error) or time.monotonic() > qp.deadline:
                 break
             waited = 0 if error < 0.9 * least else waited + 1

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from maxentdsl.numerics.tolerances import CANCELLED, ROW_FLOOR, SOLVE_ROUNDING
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.numerics.rank import Whitening, of_rows, orthonormal
+from maxentdsl.numerics.tolerances import CANCELLED, ROW_FLOOR, SOLVE_ROUNDING
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.solve.qp.program import QP
 

@@ -1,4 +1,4 @@
-"""First forces for the working-set method, from a problem in which each kernel is a few features.
+"""First duals for the working-set method, from a problem in which each kernel is a few features.
 
 What the features leave of a side's variance is taken as noise of its own. That rounds the hinges, so the problem is
 smooth in the features' weights, and Newton's method solves it at a cost that is linear in the rows.
@@ -12,7 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.solve.working_set.hinges import Hinges, Response
-from maxentdsl.solve.working_set.kernel_dual import Kernelised, State
+from maxentdsl.solve.working_set.kernel_dual import DualState, Kernelised
 
 RANK = 128  # features, shared among the processes
 WIDE = 10.0  # a Flat unknown is taken as a Normal one that moves the sides by so many standard deviations
@@ -20,58 +20,57 @@ STEPS = 30
 ROUGH = 0.01  # the share of the weights' cost that a last step may gain
 
 
-def first_forces(rows: Kernelised, deadline: float) -> tuple[State, Response]:
+def first_duals(rows: Kernelised, deadline: float) -> tuple[DualState, Response]:
     """The state, and which of its sides are loose."""
     hinges, flats = rows.hinges, rows.flats.shape[1]
-    rest, wide = rows.rest, WIDE * np.sqrt(max(rows.weakness, 1))
-    room, sketch = rows.room(rest), rows.sketch(max(RANK // len(rows.processes), 16))
+    origin, wide = rows.origin, WIDE * np.sqrt(max(rows.price_ratio, 1))
+    surplus, sketch = rows.surplus(origin), rows.sketch(max(RANK // len(rows.processes), 16))
     softness = np.maximum(rows.variances - np.einsum("ij,ij->i", sketch, sketch), 0)
-    softness += 0.1 * rows.weakness * rows.variances
+    softness += 0.1 * rows.price_ratio * rows.variances
     features = np.hstack([wide * rows.flats, sketch])
     weights = np.zeros(features.shape[1])
-    reward = np.append(wide * rows.imbalance(rest), weights[flats:])
-    response = hinges.respond(rest.forces, room, softness)
+    reward = np.append(wide * rows.flat_tilt(origin), weights[flats:])
+    response = hinges.respond(origin.duals, surplus, softness)
     for _ in range(STEPS):
-        gradient = weights - reward - response.forces @ features
+        gradient = weights - reward - response.duals @ features
         step = -np.linalg.solve(_hessian(response, features, softness), gradient)
         move = features @ step
-        rise, bend = float((weights - reward) @ step), float(step @ step)
-        length = bottom(hinges, rest.forces, softness, room, move, rise, bend)
+        slope_at_zero, curvature = float((weights - reward) @ step), float(step @ step)
+        length = line_minimum(hinges, origin.duals, softness, surplus, move, slope_at_zero, curvature)
         weights += length * step
-        room = room + length * move
-        response = hinges.respond(rest.forces, room, softness)
+        surplus = surplus + length * move
+        response = hinges.respond(origin.duals, surplus, softness)
         if not -gradient @ step > ROUGH * (weights[flats:] @ weights[flats:]) or time.monotonic() > deadline:
             break
-    return rows.at(response.forces, wide * weights[:flats]), response
+    return rows.at(response.duals, wide * weights[:flats]), response
 
 
 def _hessian(response: Response, features: Floats, softness: Floats) -> Floats:
-    """The sides of one slack share its give, or else their leader's softness; Woodbury's identity takes that out."""
+    """The sides of one slack share its relaxation, or else their leader's softness: see Woodbury's identity."""
     sides = response.loose
-    give, roots = (
-        np.where(response.leaders < 0, response.give, softness[response.leaders]),
-        softness[sides, None] ** -0.5,
-    )
+    relaxation = np.where(response.leaders < 0, response.relaxation, softness[response.leaders])
+    roots = softness[sides, None] ** -0.5
     scaled = response.moves(sides) @ features
     scaled *= roots
     hessian: Floats = scaled.T @ scaled + np.eye(features.shape[1])
-    if give[response.hinges.slack[sides]].any():
-        members = response.members(sides, give).multiply(roots).T.tocsr()
+    if relaxation[response.hinges.slack[sides]].any():
+        members = response.members(sides, relaxation).multiply(roots).T.tocsr()
         shared = members @ scaled / np.sqrt(1 + members.power(2).sum(axis=1))[:, None]
         hessian -= shared.T @ shared
     return hessian
 
 
-def bottom(
-    hinges: Hinges, last: Floats, softness: Floats, room: Floats, move: Floats, rise: float, bend: float
+def line_minimum(
+    hinges: Hinges, last: Floats, softness: Floats, surplus: Floats, move: Floats, linear: float, quadratic: float
 ) -> float:
-    """A length t <= 1 near the least of `rise t + bend t^2 / 2` plus the rounded hinges' cost at `room + t move`.
+    """A length t <= 1 near the least of `linear t + quadratic t^2 / 2` plus the rounded hinges at `surplus + t move`.
 
     It is found by the Illinois method on the slope.
     """
 
     def slope(length: float) -> float:
-        return float(rise + length * bend - move @ hinges.respond(last, room + length * move, softness).forces)
+        duals = hinges.respond(last, surplus + length * move, softness).duals
+        return float(linear + length * quadratic - move @ duals)
 
     descent = -slope(0.0)
     (low, below), (high, above), length, side = (0.0, -descent), (1.0, 0.0), 1.0, 0

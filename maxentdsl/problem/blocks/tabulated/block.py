@@ -11,7 +11,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, Curved, Tilt
@@ -22,6 +21,7 @@ from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
 from maxentdsl.problem.operators.features import Sums
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.records import record
 
 WIDE = 300  # features, nearly all sparse, from which their covariance is kept sparse

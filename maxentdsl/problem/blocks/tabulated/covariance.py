@@ -14,11 +14,11 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from maxentdsl.numerics.tolerances import MEAN_ERROR, ROUNDING, TRUSTED_PIVOT, TRUSTED_SINGLE_PIVOT
-from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.numerics.tolerances import MEAN_ERROR, ROUNDING, TRUSTED_PIVOT, TRUSTED_SINGLE_PIVOT
 from maxentdsl.problem.blocks.tabulated.outcomes import Shards
 from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.records import record
 
 SINGLE_FROM = 1 << 28  # multiplications in a Gram matrix, from which it is taken in single precision
