@@ -66,8 +66,15 @@ def test_every_file_that_is_not_code_is_shipped():
         assert set(filter(Path.is_file, folder.glob("[!.]*"))) == shipped
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    graph = defaultdict(set)
+    for module, imported in imports():
+        graph[module].add(imported)
+    graphlib.TopologicalSorter(graph).prepare()
+
+
 def test_no_subpackages_import_each_other_in_a_circle():
-    for folder in (each for each in FOLDERS if each.name not in ("solve", "problem")):
+    for folder in FOLDERS:
         graphlib.TopologicalSorter(within(*folder.relative_to(SOURCE).parts)).prepare()
 
 

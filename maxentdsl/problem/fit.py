@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Block, BlockFit, Cone
+from maxentdsl.problem.blocks.protocol import Block, BlockFit
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
 

@@ -11,7 +11,8 @@ from typing import get_args
 import numpy as np
 
 from maxentdsl.arrays import Floats, join
-from maxentdsl.problem.blocks.protocol import Block, Cone
+from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.terms import Problem, Term
 
 IN_SPAN = 1e-10  # the share of a column that may lie outside a span by rounding

@@ -18,12 +18,14 @@ from maxentdsl.problem.blocks.protocol import BlockFit, NormalMean
 from maxentdsl.problem.blocks.tabulated import block as tables
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.fitted import Face
+from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes
 from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.families.counts import BernoulliLikelihood
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.kernels import Rbf
 from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve import driver, solve
 from maxentdsl.solve.newton import method as newton
@@ -170,8 +172,9 @@ def kernel_svm():
 
 def raking():
     levels = np.random.default_rng(0).integers(20, size=(2, 400))
-    features = sparse.vstack([sparse.csr_array(np.eye(20)[:, each]) for each in levels], format="csr")
-    return moments(tabulated(features), np.full(40, 0.05))
+    features = sparse.csr_array(np.vstack([np.eye(20)[:, each] for each in levels]))
+    outcomes = Outcomes(np.zeros(400), Features(np.zeros((0, 400)), features))
+    return moments(Tabulated("x", LocalShards([outcomes])), np.full(40, 0.05))
 
 
 def zero_step(solve, solver, model):

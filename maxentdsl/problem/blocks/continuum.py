@@ -17,10 +17,11 @@ from maxentdsl.errors import BlockError, Inaccurate, SpecError
 from maxentdsl.numerics.quadrature.adaptive import Diverges, Grid, Quadrature, Rule, Trouble
 from maxentdsl.numerics.quadrature.estimates import Sample
 from maxentdsl.numerics.quadrature.panels import EPSILON, Finite, Line, lines_of, some_point
-from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit, Cone
+from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, log_sum_exp
 from maxentdsl.problem.blocks.tabulated.fitted import Face, faces_of, log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
 

@@ -21,7 +21,8 @@ from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import cholesky, congruence, invert_lower, log_diagonal
 from maxentdsl.numerics.tolerances import CANCELLED
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
-from maxentdsl.problem.blocks.protocol import Cone, Curved, Tilt
+from maxentdsl.problem.blocks.protocol import Curved, Tilt
+from maxentdsl.problem.cones import Cone
 from maxentdsl.records import record
 
 MAX_DIMENSION = 120  # the Hessian has about d^4 / 4 entries

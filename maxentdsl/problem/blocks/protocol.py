@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +13,10 @@ from scipy import sparse
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.operators.hessian import FactoredHessian, Hessian
 from maxentdsl.records import record
 
-Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
 Residual: TypeAlias = Callable[[Floats, float], float]
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints
 from maxentdsl.numerics.tolerances import DEFINITE
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.costs.conic import CostForm, at_least, semidefinite
 from maxentdsl.problem.costs.penalties import Penalty
 from maxentdsl.problem.costs.protocol import Assessment, Cost

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone
 from maxentdsl.records import record
 
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Ints
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.costs.conic import CostForm
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record

@@ -11,10 +11,9 @@ import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Sparse
 from maxentdsl.numerics.special import expit, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone, one_sided
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families.base import Arguments, Family, Range, Support, sums_to_one
-from maxentdsl.problem.families.cones import one_sided
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record

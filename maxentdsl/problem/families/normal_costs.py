@@ -18,9 +18,8 @@ from scipy import sparse
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import apply, block_diagonal, cholesky, invert_lower
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone, one_sided
 from maxentdsl.problem.costs.likelihood import Likelihood
-from maxentdsl.problem.families.cones import one_sided
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 

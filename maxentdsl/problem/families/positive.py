@@ -16,10 +16,9 @@ from scipy import sparse
 from maxentdsl.arrays import Conic, Floats, Mask, Sparse
 from maxentdsl.numerics.matrices import block_diagonal
 from maxentdsl.numerics.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone, not_conic, one_sided
 from maxentdsl.problem.costs.likelihood import Likelihood, PositiveLikelihood
 from maxentdsl.problem.families.base import POSITIVE, Arguments, Family, Support, sums_to_one
-from maxentdsl.problem.families.cones import not_conic, one_sided
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 

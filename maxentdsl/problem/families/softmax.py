@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Sparse
-from maxentdsl.problem.blocks.protocol import Cone
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record

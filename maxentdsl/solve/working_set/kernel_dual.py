@@ -14,7 +14,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.numerics.rank import Whitening
-from maxentdsl.numerics.tolerances import SOLVE_ROUNDING
+from maxentdsl.numerics.tolerances import NEWTON_TARGET, SOLVE_ROUNDING
 from maxentdsl.problem.blocks.process import KernelSpace, processes
 from maxentdsl.problem.operators.stacked import Dense
 from maxentdsl.records import record
@@ -105,10 +105,10 @@ class Kernelised:
         return float(np.sqrt(moves**2 @ self.variances + tilt @ tilt))
 
     def converged(self, state: DualState) -> bool:
-        """Whether the residual is no more than the rounding of the sums that give the surpluses."""
+        """Whether the residual is negligible, or no more than the rounding of the sums that give the surpluses."""
         sd = np.sqrt(self.variances)
-        terms = np.abs(state.duals) @ sd + np.abs(self.surplus(self.origin) / sd).max()
-        return bool(self.residual(state) <= SOLVE_ROUNDING * terms * np.sqrt(np.count_nonzero(state.duals) + 1))
+        rounding = SOLVE_ROUNDING * (np.abs(state.duals) @ sd) * np.sqrt(np.count_nonzero(state.duals))
+        return bool(self.residual(state) <= rounding + NEWTON_TARGET * np.linalg.norm(self.surplus(self.origin) / sd))
 
     def covariance(self, moves: Sparse) -> Floats:
         """Of these combinations of the sides' surpluses, under the priors."""

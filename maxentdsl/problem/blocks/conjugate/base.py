@@ -20,9 +20,9 @@ from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError, Unbounded, did_you_mean
 from maxentdsl.numerics.special import polygamma
 from maxentdsl.problem.blocks.conic import ConicForm, Usage
-from maxentdsl.problem.blocks.protocol import Cone, Curved, Tilt
+from maxentdsl.problem.blocks.protocol import Curved, Tilt
+from maxentdsl.problem.cones import Cone, not_conic
 from maxentdsl.problem.families.base import Family, listed
-from maxentdsl.problem.families.cones import not_conic
 
 
 class Conjugate(Curved):

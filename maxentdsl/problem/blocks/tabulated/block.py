@@ -13,13 +13,14 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
-from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Cone, Curved, Tilt
+from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
 from maxentdsl.problem.blocks.tabulated.conic import conic_form, evened
 from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_sum, faces_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
+from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.operators.features import Sums
 from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.records import record

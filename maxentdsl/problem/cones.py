@@ -1,12 +1,16 @@
-"""What several likelihoods share in stating their cones."""
+"""The classes of convex program, and what blocks and likelihoods share in stating their cones."""
 
 from __future__ import annotations
+
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.errors import SpecError
+
+Cone: TypeAlias = Literal["qp", "exp", "sdp", "smooth"]
 
 
 def one_sided(signs: Floats) -> tuple[Sparse, Sparse, int]:
