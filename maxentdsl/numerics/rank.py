@@ -87,6 +87,14 @@ class Whitening:
             return np.asarray(np.arange(len(self.flat))[:, None] == np.flatnonzero(self.hessian <= 0), dtype=float)
         return self.units[:, None] * self._rank.null()
 
+    @property
+    def least_pivot(self) -> float:
+        """The least share of a coordinate's curvature that the earlier ones leave, among those that keep their rank."""
+        if self.hessian.ndim == 1:
+            return 1.0
+        scaled = (self.hessian.diagonal() * self.units**2)[self._rank.basic]
+        return float((self._rank.upper.diagonal() ** 2 / scaled).min(initial=1))
+
     def whiten(self, gradients: Floats) -> Floats:
         """gradients @ T."""
         scaled = gradients * self.units

@@ -31,3 +31,10 @@ SOLVE_ROUNDING = 1e-13  # what a factorisation and its solves leave in a row, ov
 AT_PRICE = 1e-12  # multipliers whose sum is this near to a price have reached it
 CANCELLED = 1e-9  # along a ray, a sum this small beside its terms counts as 0; solvers find rays to about that
 RAY_MARGIN = 1e-11  # by how much a Farkas ray must fail, so that a target that is out by rounding is not refuted
+
+# Kernels and covariances
+KERNEL_CUT = 1e-14  # of an input's prior variance, left out of a kernel's factor: some fifty roundings of the kernel
+KERNEL_DOUBT = 0.5  # of the tolerance: a kernel's factor whose error could pass this is computed again with 32 digits
+CHEAP_KERNEL_DOUBT = 1e-3  # the same where that costs little, since a prediction far from the data errs by its root
+WELL_CONDITIONED = 1e-6  # the least squared pivot of a unit-diagonal Hessian whose factor still has eight digits
+NULL_ENTRY = 1e-9  # an entry of a null direction, in the Hessian's units, that is rounding and counts as 0

@@ -14,10 +14,14 @@ from maxentdsl.records import record
 
 @record
 class Spread:
-    """The joint covariance of some blocks' whitened coordinates. Along the columns of `loose` it is infinite."""
+    """The joint covariance T T' of some blocks' whitened coordinates. Along the columns of `loose` it is infinite.
+
+    `root` multiplies rows of `size` loadings by T. A small variance would be lost to cancellation in T T' itself.
+    """
 
     blocks: tuple[Block, ...]
-    covariance: Floats
+    size: int
+    root: Callable[[Floats], Floats]
     loose: Floats | None = None
 
 

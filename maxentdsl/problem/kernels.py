@@ -20,6 +20,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.threads import chunks, in_parallel
 
 MAX_DEGREE = 50
+MAX_SUMMANDS = 16  # a product with more is not multiplied out
 
 # |a|^2 + |b|^2 - 2 a.b errs by eps |a|^2. It pays with many components, and is safe within this squared radius.
 _EXPANDED_FROM = 3
@@ -33,7 +34,11 @@ class Kernel(ABC):
 
     @abstractmethod
     def paired(self, a: Floats, b: Floats) -> Floats:
-        """k(a_i, b_i)."""
+        """k(a_i, b_i), with broadcasting. It must also serve arrays of DoubleDouble numbers."""
+
+    def summands(self) -> list[Kernel]:
+        """Kernels that add up to this one, with products multiplied out."""
+        return [self]
 
     def slicer(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
         """A function from a slice of `a` to its rows of the matrix. Neither `a` nor `b` is empty."""
@@ -109,15 +114,16 @@ class Stationary(Kernel):
 
     def paired(self, a: Floats, b: Floats) -> Floats:
         difference = self._in_lengths(a - b)
-        return self.profile(_paired_dot(difference, difference))
+        return self.profile(np.vecdot(difference, difference))
 
     def _in_lengths(self, a: Floats) -> Floats:
-        if isinstance(self.length, tuple) and len(self.length) != a.shape[1]:
+        if isinstance(self.length, tuple) and len(self.length) != a.shape[-1]:
             raise SpecError(
-                f"the kernel has {len(self.length)} lengths, but its input has {a.shape[1]} component(s)",
+                f"the kernel has {len(self.length)} lengths, but its input has {a.shape[-1]} component(s)",
                 hint="Give one length, or one for each component.",
             )
-        return np.asarray(a / np.asarray(self.length))
+        scaled: Floats = a / np.asarray(self.length)
+        return scaled
 
 
 class Rbf(Stationary):
@@ -154,7 +160,8 @@ class Linear(Kernel):
         return a @ b.T
 
     def paired(self, a: Floats, b: Floats) -> Floats:
-        return _paired_dot(a, b)
+        products: Floats = np.vecdot(a, b)
+        return products
 
     def feature_count(self, dimension: int) -> float:
         return dimension
@@ -177,7 +184,7 @@ class Polynomial(Kernel):
         return (1 + a @ b.T) ** int(self.degree)
 
     def paired(self, a: Floats, b: Floats) -> Floats:
-        return (1 + _paired_dot(a, b)) ** int(self.degree)
+        return (1 + Linear().paired(a, b)) ** int(self.degree)
 
     def feature_count(self, dimension: int) -> float:
         return min(math.comb(dimension + int(self.degree), dimension), 1e300)
@@ -206,6 +213,9 @@ class Sum(Kernel):
     def paired(self, a: Floats, b: Floats) -> Floats:
         return self.left.paired(a, b) + self.right.paired(a, b)
 
+    def summands(self) -> list[Kernel]:
+        return self.left.summands() + self.right.summands()
+
     def feature_count(self, dimension: int) -> float:
         return self.left.feature_count(dimension) + self.right.feature_count(dimension)
 
@@ -225,6 +235,10 @@ class Product(Kernel):
 
     def paired(self, a: Floats, b: Floats) -> Floats:
         return self.left.paired(a, b) * self.right.paired(a, b)
+
+    def summands(self) -> list[Kernel]:
+        pairs = list(itertools.product(self.left.summands(), self.right.summands()))
+        return [left * right for left, right in pairs] if len(pairs) <= MAX_SUMMANDS else [self]
 
     def feature_count(self, dimension: int) -> float:
         return self.left.feature_count(dimension) * self.right.feature_count(dimension)
@@ -246,6 +260,9 @@ class Scaled(Kernel):
 
     def paired(self, a: Floats, b: Floats) -> Floats:
         return self.factor * self.kernel.paired(a, b)
+
+    def summands(self) -> list[Kernel]:
+        return [Scaled(each, self.factor) for each in self.kernel.summands()]
 
     def slicer(self, a: Floats, b: Floats) -> Callable[[slice], Floats]:
         block = self.kernel.slicer(a, b)

@@ -10,6 +10,7 @@ from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Outcome, Point, Stalled
 from maxentdsl.solve.outer.finer_grids import refine
+from maxentdsl.solve.outer.finer_kernels import refine_kernels
 from maxentdsl.solve.presolve.chain import reduced
 from maxentdsl.solve.working_set.method import solve_dual, suits_dual
 
@@ -23,6 +24,14 @@ def attempt(problem: Problem, settings: Settings, start: Point | None = None) ->
         first = solve_dual(problem, settings, start)
         if not isinstance(first, Stalled) or time.monotonic() > settings.deadline:
             return first
+
+    def run(each: Problem) -> Outcome:
+        return _reduce_and_run(each, settings, start if each is problem else None)
+
+    return refine_kernels(problem, run, settings)
+
+
+def _reduce_and_run(problem: Problem, settings: Settings, start: Point | None) -> Outcome:
     reduction = reduced(problem)
     outcome = _run(reduction.problem, settings, start and reduction.lower(start))
     if start and isinstance(outcome, Stalled):  # a start may only save time

@@ -89,7 +89,7 @@ def test_regression_matches_the_dense_formulas(name, n, d):
     assert_allclose(features @ features.T, gram, atol=3e-12 * gram.max())
 
     theta = np.linalg.solve(gram + np.eye(n), y)
-    primal, dual = process.fit(features.T @ theta, theta), process.fit_dual(theta, gram @ theta)
+    primal, dual = process.fit(features.T @ theta, theta, process.factor()), process.fit_dual(theta, gram @ theta)
     restored = Process("f", KernelSpace(ours, np.zeros((0, 0))))
     for fit in (primal, dual):
         assert_allclose(restored.predict(fit, new), cross @ theta, atol=1e-5)
@@ -106,7 +106,7 @@ def test_regression_matches_the_dense_formulas(name, n, d):
 
 def test_a_process_without_inputs_is_its_prior():
     process = Process("f", KernelSpace(poly(2.0), np.zeros((0, 0))))
-    fit, new = process.fit(np.zeros(0), np.zeros(0)), np.array([[1.0, 2.0]])
+    fit, new = process.fit(np.zeros(0), np.zeros(0), process.factor()), np.array([[1.0, 2.0]])
     assert process.predict(fit, new) == 0
     assert process.residual_covariance(fit, new, new) == 36
 
@@ -117,3 +117,12 @@ def test_past_the_limit_only_a_low_rank_is_factored(monkeypatch):
     assert KernelSpace(rbf(3.0), points(300, 1)).features.shape[1] < 20
     with pytest.raises(SpecError, match="300 distinct inputs needs more than 33"):
         _ = KernelSpace(rbf(1.0), points(300, 5)).features
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_finer_factor_is_one_of_the_same_kernel(name):
+    ours, theirs = PAIRS[name]
+    x = points(30, 2)
+    factor = KernelSpace(ours, x).finer.factor
+    assert_allclose(factor.features @ factor.features.T, theirs(x), atol=1e-13 * theirs(x).max())
+    assert_allclose(factor.basis.at(x), factor.features, atol=1e-12 * np.abs(factor.features).max())

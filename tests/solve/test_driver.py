@@ -44,9 +44,8 @@ def test_a_process_matches_the_closed_form_of_gp_regression():
     inverse = np.linalg.inv(kernel + np.eye(12) / 25)
     assert fit.blocks[f].mean == pytest.approx(kernel @ inverse @ y, abs=1e-8)
     assert fit.blocks[f].theta == pytest.approx(inverse @ y, abs=1e-8)
-    matrix = covariance(problem, fit, f).covariance
-    features = f.space.features
-    assert features @ matrix @ features.T == pytest.approx(kernel - kernel @ inverse @ kernel, abs=1e-8)
+    root = covariance(problem, fit, f).root(f.space.features)
+    assert root @ root.T == pytest.approx(kernel - kernel @ inverse @ kernel, abs=1e-8)
 
 
 @pytest.mark.parametrize("origin", [0, 1e9])
@@ -56,7 +55,8 @@ def test_the_covariance_of_least_squares(origin):
     problem = regression(x + origin, LocationLikelihood(y, np.full(30, 4.0), 0.0))
     spread = covariance(problem, solve(problem, Settings(tolerance=1e-5)), problem.blocks[1])
     assert spread.blocks == problem.blocks
-    assert spread.covariance[:2, :2] == pytest.approx(np.linalg.inv(4 * 30 * np.cov(x.T, bias=True)), rel=1e-5)
+    root = spread.root(np.eye(2, spread.size))
+    assert root @ root.T == pytest.approx(np.linalg.inv(4 * 30 * np.cov(x.T, bias=True)), rel=1e-5)
 
 
 def test_an_undetermined_direction_has_no_covariance():

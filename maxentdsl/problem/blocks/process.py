@@ -1,37 +1,33 @@
 """A Gaussian process, seen at the inputs that a problem touches.
 
-With K = F F' at those inputs, its values are F z for a standard Normal z, so KL = |z|^2 / 2. F holds the kernel's
-own features where they are few, and otherwise a pivoted Cholesky factor: if L is F's rows at the pivots P, any
-input x has the features phi(x) = L^-1 k(P, x), and keeps the prior variance k(x, x) - |phi(x)|^2 beyond them.
+With K = F F' at those inputs, its values are F z for a standard Normal z, so KL = |z|^2 / 2. `kernel_factors` makes F,
+and extends it to any other input.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Sparse
 from maxentdsl.errors import SpecError
-from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
+from maxentdsl.numerics.tolerances import EPSILON
+from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit, NormalMean
+from maxentdsl.problem.kernel_factors import KernelBasis, KernelFactor, Summands, by_columns, by_lapack
 from maxentdsl.problem.kernels import Kernel
 from maxentdsl.records import record
 
-TOLERANCE = 1e-12  # the share of an input's prior variance that a factor may leave out
 LOW_RANK = 200
 MAX_FULL_RANK = 12_000  # the most inputs whose whole kernel matrix is formed
 MAX_ENTRIES = MAX_FULL_RANK**2
 MAX_COLUMN_WORK = 4e10  # inputs times rank squared, for a factor built column by column
-_CHUNK = 1 << 22  # kernel entries formed at once for new inputs
-
-
-@record
-class Factor:
-    features: Floats
-    pivots: Ints | None = None  # None for a kernel's own features
+MAX_PRECISE_WORK = 3e8  # and with 32 digits
+MAX_SHARPENED = 30_000  # the most inputs for which a factor's error is computed, and not only bounded
 
 
 @record
@@ -40,6 +36,7 @@ class KernelSpace:
 
     kernel: Kernel
     inputs: Floats
+    precise: bool = False  # whether the factor is computed with 32 digits
 
     @property
     def features(self) -> Floats:
@@ -47,44 +44,62 @@ class KernelSpace:
         return self.factor.features
 
     @cached_property
-    def thin_factor(self) -> Factor | None:
-        """The factor if it is cheap: explicit, or of rank at most LOW_RANK. None spares a solver the full one."""
-        n = len(self.inputs)
-        if n == 0:
-            return Factor(np.zeros((0, 0)), np.zeros(0, dtype=np.intp))
-        if self.kernel.feature_count(self.inputs.shape[1]) <= min(max(n, LOW_RANK), MAX_ENTRIES // n):
-            self._variances()
-            return Factor(self.kernel.features(self.inputs))
-        if n > 2 * LOW_RANK and len(self._sample(LOW_RANK + 50)[0]) > LOW_RANK:
-            return None
-        return self._by_columns(min(LOW_RANK, MAX_ENTRIES // n))
-
-    def _sample(self, count: int) -> tuple[Floats, Floats]:
-        """The pivots among some inputs drawn at random, and the factor's rows at those."""
-        drawn = np.random.default_rng(0).permutation(len(self.inputs))[:count]
-        factor = KernelSpace(self.kernel, self.inputs[drawn])._by_lapack()
-        return self.inputs[drawn[factor.pivots]], factor.features[factor.pivots]
-
-    def sketch(self, rank: int) -> Floats:
-        """At most so many features F, with F F' near K and below it (Nystrom's approximation)."""
-        pivots, triangle = self._sample(rank)
-        covariances = self.kernel.matrix(self.inputs, pivots)
-        return np.asarray(solve_triangular(triangle, covariances.T, lower=True, overwrite_b=True, check_finite=False).T)
+    def finer(self) -> KernelSpace:
+        return replace(self, precise=True)
 
     @cached_property
-    def factor(self) -> Factor:
+    def refinable(self) -> bool:
+        """Whether the finer factor is within the limit of work."""
+        return len(self.inputs) * len(self.factor.basis.pivots) ** 2 <= MAX_PRECISE_WORK and bool(
+            self.finer.thin_factor
+        )
+
+    @cached_property
+    def summands(self) -> Summands:
+        n = len(self.variances)
+        return Summands.within(self.kernel, self.inputs.shape[1], min(max(n, LOW_RANK), MAX_ENTRIES // n) if n else -1)
+
+    @cached_property
+    def thin_factor(self) -> KernelFactor | None:
+        """The factor if it is cheap: with at most LOW_RANK pivots. None spares a solver the full one."""
+        n = len(self.inputs)
+        if self.precise:
+            factor = by_columns(self.summands, self.inputs, math.isqrt(int(MAX_PRECISE_WORK / max(n, 1))), precise=True)
+            return factor and factor.separated()
+        if self.summands.rest and n > 2 * LOW_RANK and len(self._sample(LOW_RANK + 50).pivots) > LOW_RANK:
+            return None
+        return by_columns(self.summands, self.inputs, min(LOW_RANK, MAX_ENTRIES // max(n, 1)))
+
+    def _sample(self, count: int) -> KernelBasis:
+        """The basis of some inputs drawn at random."""
+        drawn = np.random.default_rng(0).permutation(len(self.inputs))[:count]
+        return by_lapack(self.summands, self.inputs[drawn]).basis
+
+    def sketch(self, rank: int) -> Floats:
+        """Features F, of at most so many pivots, with F F' near K and below it (Nystrom's approximation)."""
+        return self._sample(rank).at(self.inputs) if self.summands.rest else self.features
+
+    @cached_property
+    def factor(self) -> KernelFactor:
         n = len(self.inputs)
         if self.thin_factor:
             return self.thin_factor
         if n <= MAX_FULL_RANK:
-            return self._by_lapack()
+            return by_lapack(self.summands, self.inputs)
         rank = min(MAX_ENTRIES // n, int(math.sqrt(MAX_COLUMN_WORK / n)))
-        if factor := self._by_columns(rank):
+        if factor := by_columns(self.summands, self.inputs, rank):
             return factor
         raise SpecError(
             f"a GP on {n:,} distinct inputs needs more than {rank:,} basis functions, the limit for so many inputs",
             hint=f"Use a longer length or a smoother kernel, or at most {MAX_FULL_RANK:,} distinct inputs.",
         )
+
+    def span(self) -> Floats | Sparse:
+        """Columns whose span holds every vector of values that the process can take. No cut enters them."""
+        n, dimension = self.inputs.shape
+        if self.kernel.feature_count(dimension) * n <= MAX_ENTRIES / 16:
+            return self.kernel.features(self.inputs)
+        return sparse.eye_array(n, format="csr")
 
     def times(self, coefficients: Floats) -> Floats:
         """K @ coefficients, from the columns of K that they need."""
@@ -117,49 +132,19 @@ class KernelSpace:
             raise SpecError("the kernel is not finite at some of the GP's inputs", hint="Rescale the inputs.")
         return variances
 
-    def _variances(self) -> Floats:
-        """With 1 in place of 0, so that they can divide."""
-        return np.where(self.variances > 0, self.variances, 1.0)
 
-    def _by_columns(self, max_rank: int) -> Factor | None:
-        """Cholesky's method on the input with the largest share of its variance left, never forming K."""
-        variances = self._variances()
-        left = self.kernel.diagonal(self.inputs) / variances
-        columns = np.empty((min(max_rank, len(left)), len(left)))
-        pivots: list[int] = []
-        while left[pivot := int(left.argmax())] > TOLERANCE:
-            rank = len(pivots)
-            if rank == len(columns):
-                return None
-            column = self.kernel.matrix(self.inputs, self.inputs[[pivot]])[:, 0]
-            column -= columns[:rank, pivot] @ columns[:rank]
-            column[pivots] = 0.0
-            column[pivot] = left[pivot] * variances[pivot]
-            columns[rank] = column / math.sqrt(column[pivot])
-            left -= columns[rank] ** 2 / variances
-            left[pivot] = 0.0
-            pivots.append(pivot)
-        return Factor(columns[: len(pivots)].T, np.array(pivots, dtype=np.intp))
+@record
+class Coefficients(NormalMean):
+    """The z of a process whose values are `factor.features @ z`."""
 
-    def _by_lapack(self) -> Factor:
-        sd = np.sqrt(self._variances())
-        correlation = self.kernel.matrix(self.inputs, self.inputs)
-        correlation /= sd
-        correlation /= sd[:, None]
-        packed, order, rank, _ = lapack.dpstrf(correlation.T, tol=TOLERANCE, lower=0, overwrite_a=1)
-        order = order.astype(np.intp) - 1
-        features = packed.T[np.argsort(order), :rank]
-        features *= np.argsort(order)[:, None] >= np.arange(rank)  # LAPACK leaves the other triangle as it was
-        features *= sd[:, None]
-        return Factor(features, order[:rank])
+    factor: KernelFactor = field(kw_only=True)
 
 
 @record
 class Process(Block):
     """One scalar GP, whose moments are its values at the space's inputs.
 
-    A fit's state predicts with the kernel alone. It is `z` (with `pivots` and `triangle`, unless the features are
-    explicit), or else `centres` and `coefficients`.
+    A fit's state predicts with the kernel alone: `z` with its basis, or else `centres` and `coefficients`.
     """
 
     name: str
@@ -170,38 +155,53 @@ class Process(Block):
     def size(self) -> int:
         return len(self.space.inputs)
 
+    def factor(self, fit: BlockFit | None = None) -> KernelFactor:
+        """The one in which a fit has its z. A saved fit's may differ from what the space would make now."""
+        if fit is None or "z" not in fit.state:
+            return self.space.factor
+        basis = KernelBasis.of(self.space.kernel, fit.state)
+        own = (self.space.finer if basis.precise else self.space).factor
+        same = np.array_equal(own.basis.state()["triangle"], basis.state()["triangle"])
+        return own if same and np.array_equal(own.basis.pivots, basis.pivots) else basis.factor(self.space.inputs)
+
+    def coefficients(self, fit: BlockFit | None = None) -> Coefficients:
+        factor = self.factor(fit)
+        return Coefficients(self.name, factor.features.shape[1], factor=factor)
+
     def audit(self, fit: BlockFit) -> Audit:
         """The residual is half the squared distance of the fit from K theta, in the kernel's own norm.
 
-        With z, that includes theta' (K - F F') theta, so whatever the factor leaves out counts.
+        With z, that is |z - F' theta|^2 + theta' (K - F F') theta, so whatever the factor leaves out counts.
         """
-        space, z = self.space, fit.state.get("z")
-        if z is None:
-            mean, own = self.predict(fit, space.inputs), fit.theta
-            divergence, left_out = float(own @ mean) / 2, space.variances
-        else:
-            mean, own, divergence = space.features @ z, np.zeros(self.size), float(z @ z) / 2
-            left_out = np.abs(space.variances - np.einsum("ij,ij->i", space.features, space.features))
+        if "z" not in fit.state:
+            mean = self.predict(fit, self.space.inputs)
+            return Audit(mean, float(fit.theta @ mean) / 2, lambda theta, small: self._energy(theta - fit.theta, small))
+        z, factor = fit.state["z"], self.factor(fit)
 
         def residual(theta: Floats, negligible: float) -> float:
-            change, explained = theta - own, np.zeros(0) if z is None else theta @ space.features
-            rest = float(np.abs(change) @ np.sqrt(left_out)) ** 2 * (fit.state.keys() != {"z"})  # by Cauchy-Schwarz
-            if rest > negligible:
-                rest = abs(float(change @ space.times(change[:, None])[:, 0] - explained @ explained))
-            return (rest + (0.0 if z is None else float(np.sum((z - explained) ** 2)))) / 2
+            explained, left_out = theta @ factor.features, factor.left_out(theta)
+            if left_out > negligible and self.size <= MAX_SHARPENED:  # the bound takes all the errors to be of one sign
+                rounding = EPSILON * float(theta**2 @ self.space.variances)
+                left_out = min(left_out, abs(self._energy(theta, 0.0) - float(explained @ explained) / 2) + rounding)
+            return float(np.sum((z - explained) ** 2)) / 2 + left_out
 
-        return Audit(mean, divergence, residual)
+        return Audit(factor.features @ z, float(z @ z) / 2, residual)
+
+    def _energy(self, theta: Floats, negligible: float) -> float:
+        """theta' K theta / 2, or an upper bound that is negligible."""
+        bound = float(np.abs(theta) @ np.sqrt(self.space.variances)) ** 2 / 2
+        return bound if bound <= negligible else abs(float(theta @ self.space.times(theta[:, None])[:, 0])) / 2
 
     def fitted(self, solved_as: Block, mean: Floats, theta: Floats, divergence: float) -> BlockFit:
-        return self.fit_dual(theta, mean) if solved_as is self else self.fit(mean, theta)
+        return (
+            self.fit(mean, theta, solved_as.factor)
+            if isinstance(solved_as, Coefficients)
+            else self.fit_dual(theta, mean)
+        )
 
-    def fit(self, z: Floats, theta: Floats) -> BlockFit:
-        """The fit whose values are features @ z."""
-        factor = self.space.factor
-        state = {"z": z}
-        if factor.pivots is not None:
-            state |= {"pivots": self.space.inputs[factor.pivots], "triangle": factor.features[factor.pivots]}
-        return BlockFit(factor.features @ z, theta, float(z @ z) / 2, state)
+    def fit(self, z: Floats, theta: Floats, factor: KernelFactor) -> BlockFit:
+        """The fit whose values are F z."""
+        return BlockFit(factor.features @ z, theta, float(z @ z) / 2, {"z": z} | factor.basis.state())
 
     def fit_dual(self, theta: Floats, values: Floats) -> BlockFit:
         """The fit whose values are K @ theta."""
@@ -213,51 +213,24 @@ class Process(Block):
         """The posterior mean at any inputs."""
         state, kernel = fit.state, self.space.kernel
         if "centres" in state:
-            centres, weights = state["centres"], state["coefficients"]
-        elif "pivots" in state:
-            centres, weights = state["pivots"], solve_triangular(state["triangle"], state["z"], lower=True, trans="T")
-        else:
-            centres, weights = None, state["z"]
-        result = np.zeros(len(inputs))
-        for chunk in _chunks(len(inputs), len(weights)):
-            basis = kernel.features(inputs[chunk]) if centres is None else kernel.matrix(inputs[chunk], centres)
-            result[chunk] = basis @ weights
-        return result
+            return kernel.times(inputs, state["centres"], state["coefficients"])
+        return KernelBasis.of(kernel, state).function(state["z"], inputs)
 
     def coordinates(self, fit: BlockFit, inputs: Floats) -> Floats:
         """phi(x), of shape (m, r): the process at x is phi(x) . z plus a residual that is independent of z.
 
         After `fit_dual` there is no z, so r is 0 and the residual has the prior's whole covariance.
         """
-        state, kernel = fit.state, self.space.kernel
-        if not len(state.get("z", ())):
+        if "z" not in fit.state:
             return np.zeros((len(inputs), 0))
-        if "pivots" not in state:
-            return kernel.features(inputs)
-        covariances = kernel.matrix(inputs, state["pivots"])
-        solved: Floats = solve_triangular(state["triangle"], covariances.T, lower=True, check_finite=False)
-        return solved.T
+        return KernelBasis.of(self.space.kernel, fit.state).at(inputs)
 
     def residual_covariance(self, fit: BlockFit, a: Floats, b: Floats) -> Floats:
-        """k(a_i, b_i) - phi(a_i) . phi(b_i); 0 where the features explain either input to within the tolerance."""
-        if fit.state.keys() == {"z"}:
-            return np.zeros(len(a))
-        kernel = self.space.kernel
-        result = kernel.paired(a, b)
-        for chunk in _chunks(len(a), len(fit.state.get("z", ()))):
-            left = self.coordinates(fit, a[chunk])
-            right = left if np.array_equal(a[chunk], b[chunk]) else self.coordinates(fit, b[chunk])
-            result[chunk] -= np.einsum("ij,ij->i", left, right)
-            for inputs, phi in ((a[chunk], left), (b[chunk], right)):
-                result[chunk][np.einsum("ij,ij->i", phi, phi) >= (1 - TOLERANCE) * kernel.diagonal(inputs)] = 0.0
-        return result
+        """k(a_i, b_i) - phi(a_i) . phi(b_i)."""
+        if "z" not in fit.state:
+            return self.space.kernel.paired(a, b)
+        return KernelBasis.of(self.space.kernel, fit.state).remainder(a, b)
 
 
 def processes(blocks: Iterable[Block]) -> list[Process]:
     return [block for block in blocks if isinstance(block, Process)]
-
-
-def _chunks(rows: int, width: int) -> list[slice]:
-    """Slices that cover a matrix of this shape; none if it is empty."""
-    step = max(1, _CHUNK // max(width, 1))
-    return [slice(first, first + step) for first in range(0, rows if width else 0, step)]

@@ -123,7 +123,8 @@ class GaussianHome(CurvedHome):
         return (replace(each, rows=each.rows[:, : self.unknown.space.width]) for each in super().loadings(use, fit_of))
 
     def spread(self, block: Block, fit_of: FitOf, curvature: Callable[[Block], Spread | None]) -> Spread:
-        return Spread((block,), cast(Gaussian, block).distribution(fit_of(block).theta)[1])
+        root = np.linalg.cholesky(cast(Gaussian, block).distribution(fit_of(block).theta)[1])
+        return Spread((block,), len(root), lambda loadings: loadings @ root)
 
     def divergence(self, members: Ints, fit_of: FitOf) -> float:
         if self.blocks[0].prior is None:

@@ -70,7 +70,9 @@ def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
             a, b, columns = joined_loadings(loadings, spread.blocks, beliefs)
             if spread.loose is not None:
                 require_estimable(np.vstack([a, b]), spread.loose[columns], names)
-            a = a @ spread.covariance[np.ix_(columns, columns)]
+            check_cells(max(len(a), len(b)) * spread.size)
+            place = sparse.eye_array(spread.size, format="csr")[columns]
+            a, b = [spread.root(a @ place)] * 2 if left is right else (spread.root(a @ place), spread.root(b @ place))
         result += paired(a, b, *at)
     return replace(template, data=result.reshape(template.data.shape))
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 
-from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.process import Process
-from maxentdsl.problem.blocks.protocol import Block, NormalMean
+from maxentdsl.problem.blocks.process import processes
+from maxentdsl.problem.blocks.protocol import Block, BlockFit
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
 from maxentdsl.solve.outcome import Outcome, Point
@@ -15,10 +14,10 @@ from maxentdsl.solve.presolve.cells import collapse
 from maxentdsl.solve.presolve.substitution import Substitution, substitute
 
 
-def in_features(problem: Problem) -> Substitution:
-    """Each Gaussian process as the Normal coefficients of its features."""
-    bases: dict[Block, Floats] = {each: each.space.features for each in problem.blocks if isinstance(each, Process)}
-    return substitute(problem, {block: NormalMean(block.name, basis.shape[1]) for block, basis in bases.items()}, bases)
+def in_features(problem: Problem, fits: Mapping[Block, BlockFit] | None = None) -> Substitution:
+    """Each Gaussian process as the Normal coefficients of its features: those that its fit has, if there is one."""
+    new = {block: block.coefficients(fits[block] if fits else None) for block in processes(problem.blocks)}
+    return substitute(problem, new, {block: each.factor.features for block, each in new.items()})
 
 
 def in_cells(problem: Problem) -> Substitution:

@@ -37,6 +37,7 @@ FLAT_DAMPING = 0.01  # that of the Flat unknowns, over that of the duals
 PATIENCE = 12  # iterates in which the residual must halve
 WANDERING = 10  # a residual this many times the least ends the whole steps
 RUNAWAY = 1e-3  # the share of the largest change from which a multiplier may be part of a ray
+SINGLE_FROM, SINGLE_DAMPING = 600, 1e-3  # the loose sides and the damping from which single precision pays and will do
 ANCHORED_STEPS = 60  # the most about one anchor
 
 
@@ -161,7 +162,11 @@ class KernelSolver(StepSolver):
         miss = rows.surplus(pinned) + slacks[rows.hinges.slack] + softness * (pinned.duals - anchor.duals)
         solved = np.column_stack([moves @ miss, flats])
         if len(sides):
-            matrix = rows.covariance(moves)
+            variances = rows.variances[sides]
+            single = len(sides) >= SINGLE_FROM and damping >= SINGLE_DAMPING and np.abs(np.log10(variances)).max() < 8
+            matrix = rows.covariance(moves, np.float32 if single else np.float64)
+            if single:
+                matrix += 1e-9 * float(variances.min())  # keeps products away from slow subnormal numbers
             members = response.members(sides, relaxation)
             added = (moves.multiply(softness) @ moves.T + members @ members.T).tocoo()
             matrix[added.row, added.col] += added.data
