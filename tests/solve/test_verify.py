@@ -101,10 +101,7 @@ def test_a_wrong_basis_for_a_process(monkeypatch, solver):
 
 
 def test_a_kernel_factor_that_is_cut_too_soon(monkeypatch):
-    features = KernelSpace.features.fget
-    monkeypatch.setattr(
-        KernelSpace, "features", property(lambda space: features(space) * (np.arange(features(space).shape[1]) < 3))
-    )
+    monkeypatch.setattr("maxentdsl.problem.kernel_factors.KERNEL_CUT", 0.3)
     refused(smooth_curve())
 
 

@@ -32,11 +32,15 @@ CENTRE = 1e-11  # the gap at which matrices are centred, since off the central p
 
 def solve_qp(qp: QP) -> Answer | NoAnswer:
     """By the active set that the last multipliers imply, else by screening, else by the interior-point method."""
-    tall = is_tall(qp)
-    answer = settle(qp, last_guess(qp), 1 if tall else PASSES)
+    tall, guess = is_tall(qp), last_guess(qp)
+    # Multipliers from other prices make far more sides look binding than can be.
+    stale = tall and np.count_nonzero(guess.binding) - np.count_nonzero(guess.saturated) > 2 * len(qp.residual)
+    if stale and (screened := screen(qp, interior_point)):
+        return screened
+    answer = settle(qp, guess, 1 if tall else PASSES)
     if isinstance(answer, Answer) or answer.farkas is not None or not (len(qp.limits.row) or qp.limits.matrices):
         return answer
-    return (tall and screen(qp, interior_point)) or interior_point(qp)
+    return (tall and not stale and screen(qp, interior_point)) or interior_point(qp)
 
 
 def interior_point(qp: QP) -> Answer | NoAnswer:

@@ -38,6 +38,7 @@ PATIENCE = 12  # iterates in which the residual must halve
 WANDERING = 10  # a residual this many times the least ends the whole steps
 RUNAWAY = 1e-3  # the share of the largest change from which a multiplier may be part of a ray
 SINGLE_FROM, SINGLE_DAMPING = 600, 1e-3  # the loose sides and the damping from which single precision pays and will do
+OVERSHOOT = 100
 ANCHORED_STEPS = 60  # the most about one anchor
 
 
@@ -68,6 +69,7 @@ class KernelSolver(StepSolver):
         super().__init__(system, settings)
         self.rows, self.steps = Kernelised(system), 0
         self.flat_damping = FLAT_DAMPING / max(self.rows.price_ratio, 1) ** 1.5
+        self.peak = 0.0  # of the duals' total
         self.outcome: DualState | NoAnswer | None = None
 
     def solve(self, model: LocalModel) -> Step | NoAnswer:
@@ -185,11 +187,12 @@ class KernelSolver(StepSolver):
         return rows.at(pinned.duals - (solved[:, 0] + solved[:, 1:] @ shift) @ moves, state.shift + shift, pinned)
 
     def checked(self, last: DualState, state: DualState, response: Response) -> DualState:
-        """A state that looks optimal is rebuilt without the rounding of all its updates, and accepted if it is."""
+        """Accepts an optimal state. After much larger duals, it is first rebuilt without their rounding."""
         rows = self.rows
         duals = response.pinned(np.where(rows.hinges.signed, state.duals, np.maximum(state.duals, 0)))
+        self.peak = max(self.peak, size := float(np.abs(duals).sum()))
         if rows.converged(replace(state, duals=duals)):
-            state = rows.at(duals, state.shift)
+            state = rows.at(duals, state.shift, state if self.peak < OVERSHOOT * size else None)
             self.outcome = rows.centred(state) if rows.converged(state) else None
         elif self.system.limits.hard.any():
             growth = rows.multipliers(state.duals - last.duals)
