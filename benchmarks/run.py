@@ -18,6 +18,7 @@ from pathlib import Path
 import balancing
 import classifiers
 import logdet
+import many_unknowns
 import raking
 import regressions
 import startup
@@ -25,9 +26,10 @@ from measure import Job, Measurement, Side, measure
 
 import maxentdsl
 
-JOBS = {job.name: job for group in (balancing, raking, classifiers, logdet, regressions, startup) for job in group.JOBS}
+GROUPS = (balancing, raking, classifiers, logdet, regressions, many_unknowns, startup)
+JOBS = {job.name: job for group in GROUPS for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
-PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower"
+PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower pot"
 GROWTH = 12  # "about tenfold": the most that ten times the rows may cost
 DIFFER = "**the answers differ**"
 

@@ -23,3 +23,7 @@ def consecutive(sizes: Sequence[int]) -> list[slice]:
         slices.append(slice(start, start + size))
         start += size
     return slices
+
+
+def as_dense(matrix: Floats | Sparse) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), dtype=float)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.numerics.tolerances import CANCELLED, GRAM_RANK
+from maxentdsl.numerics.tolerances import CANCELLED, GRAM_RANK, ROUNDING
 from maxentdsl.records import record
 
 Operator: TypeAlias = Callable[[Floats], Floats]
@@ -33,6 +33,13 @@ class Exhausted(Exception):
     """The products or the time allowed are spent."""
 
 
+class Singular(Exception):
+    """The right side has a part along this direction, in which there is no curvature."""
+
+    def __init__(self, direction: Floats) -> None:
+        self.direction = direction
+
+
 @record
 class Ray:
     """A direction along which the quadratic falls for ever, or one that the caller `accepts` as a ray."""
@@ -40,13 +47,13 @@ class Ray:
     direction: Floats
 
 
-def rationed(times: Operator, deadline: float) -> Operator:
+def rationed(times: Operator, deadline: float, most: int | None = None) -> Operator:
     """The same operator, which raises Exhausted after too many products or at the deadline."""
     count = 0
 
     def product(vector: Floats) -> Floats:
         nonlocal count
-        if (count := count + 1) > PRODUCTS + 3 * len(vector) or time.monotonic() > deadline:
+        if (count := count + 1) > (most or PRODUCTS + 3 * len(vector)) or time.monotonic() > deadline:
             raise Exhausted
         return times(vector)
 
@@ -69,6 +76,28 @@ def conjugate_gradients(
         direction = residual + size / last * direction
         outside += not inside(x)
     return x, None
+
+
+def preconditioned(times: Operator, right: Floats, precondition: Operator, share: float) -> Floats:
+    """An x whose residual is this share of `right`, in the norm of the preconditioner, which is about A's inverse.
+
+    It goes on for as long as each product gains a digit, since a small residual is then nearly free.
+    """
+    x, residual = np.zeros(len(right)), right.copy()
+    direction = precondition(residual)
+    first = last = size = length = float(residual @ direction)  # `length` is the direction's, squared, in that metric
+    while size > share**2 * first or ROUNDING**1.5 * first < size < last / 100:
+        product = times(direction)
+        if not (curvature := float(direction @ product)) > GRAM_RANK * length:
+            if size <= max(share**2, GRAM_RANK) * first:
+                break
+            raise Singular(direction)
+        x += size / curvature * direction
+        residual -= size / curvature * product
+        scaled = precondition(residual)
+        size, last = float(residual @ scaled), size
+        direction, length = scaled + size / last * direction, size + (size / last) ** 2 * length
+    return x
 
 
 def flat_part(times: Operator, vector: Floats) -> Floats:

@@ -17,12 +17,19 @@ class Spread:
     """The joint covariance T T' of some blocks' whitened coordinates. Along the columns of `loose` it is infinite.
 
     `root` multiplies rows of `size` loadings by T. A small variance would be lost to cancellation in T T' itself.
+    Where there is no T to be had, `root` multiplies by the `whole` covariance. Wide loadings are sparse.
     """
 
     blocks: tuple[Block, ...]
     size: int
     root: Callable[[Floats], Floats]
     loose: Floats | None = None
+    whole: bool = False
+
+    def factors(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
+        """Rows whose inner products are the covariances of those of `left` with those of `right`."""
+        first = self.root(left)
+        return first, right if self.whole else first if right is left else self.root(right)
 
 
 @record

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
+from scipy import sparse
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, as_dense
+from maxentdsl.errors import Inaccurate, SpecError
+from maxentdsl.numerics import conjugate_gradients as cg
 from maxentdsl.numerics.rank import Whitening
-from maxentdsl.numerics.tolerances import NULL_ENTRY, WELL_CONDITIONED
+from maxentdsl.numerics.tolerances import NEWTON_TARGET, NULL_ENTRY, WELL_CONDITIONED
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.problem.operators.curvature import Curvature
+from maxentdsl.problem.operators.gram import Gram
 from maxentdsl.problem.operators.stacked import Dense, LinearMap
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.newton.conditioning import MAX_ENTRIES
+from maxentdsl.solve.newton.method import DENSE
+from maxentdsl.solve.newton.primal import jacobi
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.presolve.chain import in_features
 from maxentdsl.solve.presolve.parts import split
 
+WIDE = 1000  # coordinates, from which a sparse factor is sought
+SOLVED = 10**8  # the most entries of the designs, times the variances that are solved for one at a time
 ROUNDS = 3  # of whitening, each of which gains a factor of a million or more in the condition of the columns
 
 
@@ -39,7 +47,31 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> Spread | None:
     reduction = in_features(Problem(blocks, tuple(curvatures)), fit.blocks)
     system = System(reduction.problem)
     weighted = [(system.rows_of(term), curvatures[original]) for term, original in reduction.terms.items()]
+    gram = Gram(system.normal.astype(float), weighted)
+    if system.size > WIDE and (root := gram.root) is not None:
+        return Spread(blocks, system.size, lambda loadings: loadings @ root)
+    if system.size > DENSE:
+        return Spread(blocks, system.size, partial(_solved, gram), whole=True)
     return _dense(blocks, system, weighted)
+
+
+def _solved(gram: Gram, loadings: Floats) -> Floats:
+    """Each row times the inverse Hessian, by conjugate gradients."""
+    work = len(gram.prior) + sum(matrix.stored for matrix, _ in gram.rows)
+    if (count := loadings.shape[0]) > (most := max(SOLVED // work, 10)):
+        cause = (
+            f"among {len(gram.prior):,} correlated unknowns each variance takes a solve, and this asks for {count:,}"
+        )
+        raise SpecError(f"{cause}; the limit here is {most:,}", hint="Ask for those that you need.")
+    rows, precondition, result = sparse.csr_array(loadings), jacobi(gram), np.empty(loadings.shape)
+    try:
+        for k in range(count):
+            times = cg.rationed(gram.times, np.inf, cg.PRODUCTS)
+            result[k] = cg.preconditioned(times, rows[[k]].toarray()[0], precondition, NEWTON_TARGET)
+    except (cg.Singular, cg.Exhausted):
+        cause = "the observations do not determine the unknowns well enough in every direction to give this variance"
+        raise Inaccurate(cause, hint="Ask for a difference, or use a Normal prior in place of Flat.") from None
+    return result
 
 
 def _dense(blocks: tuple[Block, ...], system: System, rows: list[tuple[LinearMap, Curvature]]) -> Spread:
@@ -55,6 +87,7 @@ def _dense(blocks: tuple[Block, ...], system: System, rows: list[tuple[LinearMap
         return reduce(lambda done, step: step.whiten(done), steps, loadings)
 
     def root(loadings: Floats) -> Floats:
+        loadings = as_dense(loadings)
         return white(loadings if change is None else loadings @ change)
 
     affordable = len(flat) * sum(matrix.shape[0] for matrix, _ in rows) <= MAX_ENTRIES

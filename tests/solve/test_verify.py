@@ -29,9 +29,11 @@ from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve import driver, solve
 from maxentdsl.solve.newton import method as newton
+from maxentdsl.solve.newton import primal
 from maxentdsl.solve.newton.dense import DenseSolver
 from maxentdsl.solve.newton.matrix_free import MatrixFreeSolver
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
+from maxentdsl.solve.newton.primal import PrimalSolver
 from maxentdsl.solve.outcome import Certificate
 from maxentdsl.solve.outer import finer_grids
 from maxentdsl.solve.presolve import cells, chain, parts, substitution
@@ -198,7 +200,12 @@ def stale_hessian(solve, solver, model):
 
 
 STEP_CASES = [(DenseSolver, PROBLEMS[name]) for name in ("die", "bounded ratios", "svm", "logistic", "process")]
-STEP_CASES += [(MatrixFreeSolver, raking), (KernelSolver, kernel_svm)]
+STEP_CASES += [
+    (MatrixFreeSolver, raking),
+    (PrimalSolver, PROBLEMS["logistic"]),
+    (PrimalSolver, PROBLEMS["svm"]),
+    (KernelSolver, kernel_svm),
+]
 
 
 def test_every_step_solver_has_a_case():
@@ -210,6 +217,8 @@ def test_every_step_solver_has_a_case():
 def test_a_faulty_step_solver_whose_own_tests_pass(monkeypatch, solver, make, fault):
     monkeypatch.setattr(process, "LOW_RANK", 10)
     monkeypatch.setattr(tables, "WIDE", 10)
+    if solver is PrimalSolver:
+        monkeypatch.setattr(primal, "products_per_factor", lambda _: 1e4)
     right, used, original = solve(make(), Settings("clarabel")).objective, [], solver.solve
     monkeypatch.setattr(solver, "solve", lambda self, model: used.append(self) or fault(original, self, model))
     spoil(monkeypatch, newton, "measure", lambda found: Certificate(found.objective, 0, 0, 0, 0))

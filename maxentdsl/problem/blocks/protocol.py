@@ -10,7 +10,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.cones import Cone
@@ -82,6 +82,10 @@ class Block(ABC):
         """An upper bound, perhaps inf, on direction . mu over all the moments that a distribution can have."""
         return np.inf if direction.any() else 0.0
 
+    def names(self, moments: Ints) -> list[str]:
+        """For messages: the first few of the members that have these moments."""
+        return [self.name]
+
     def state(self, theta: Floats) -> Mapping[str, Floats]:
         """What rebuilds the distribution, beside theta."""
         return {}
@@ -119,7 +123,13 @@ class NormalMean(Block):
     name: str
     dimension: int
     flat: bool = False
+    member_name: Callable[[int], str] | None = None  # of each coordinate, where members of a family share the block
     mean_only = True
+
+    def names(self, moments: Ints) -> list[str]:
+        if self.member_name is None or len(moments) == self.size:
+            return [self.name]
+        return list(dict.fromkeys(map(self.member_name, moments[:1000].tolist())))
 
     @property
     def size(self) -> int:

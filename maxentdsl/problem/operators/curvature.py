@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +21,15 @@ class Curvature:
 
     blocks: Floats | Sparse
     low_rank: Sparse | None = None
+
+    explicit: ClassVar[bool] = True  # False if only `times` is exact, and `blocks` is a rough diagonal
+
+    def diagonal(self) -> Floats:
+        blocks = self.blocks
+        own = (
+            blocks if blocks.ndim == 1 else blocks.diagonal() if blocks.ndim == 2 else blocks.diagonal(0, 1, 2).ravel()
+        )
+        return own if self.low_rank is None else np.maximum(own - (self.low_rank * self.low_rank).sum(axis=0), 0)
 
     def times(self, vector: Floats) -> Floats:
         product = self.blocks * vector if self.blocks.ndim == 1 else self.blocks_times(vector)

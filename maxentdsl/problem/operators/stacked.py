@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse, consecutive
+from maxentdsl.arrays import Floats, Ints, Sparse, as_dense, consecutive
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.problem.operators.features import Features
@@ -51,6 +51,14 @@ class Dense:
     @cached_property
     def absolute(self) -> Dense:
         return Dense(np.abs(self.entries))
+
+    @cached_property
+    def squared(self) -> Dense:
+        return Dense(self.entries**2)
+
+    @property
+    def stored(self) -> int:
+        return self.entries.size
 
     @cached_property
     def column_norms(self) -> Floats:
@@ -116,6 +124,15 @@ class Factored:
         return Factored(self.shape, [Piece(p.rows, p.columns, p.design.absolute()) for p in self.pieces])
 
     @cached_property
+    def squared(self) -> Factored:
+        return Factored(self.shape, [Piece(p.rows, p.columns, p.design.squared()) for p in self.pieces])
+
+    @property
+    def stored(self) -> int:
+        """How many numbers a product reads."""
+        return sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in self.pieces)
+
+    @cached_property
     def column_norms(self) -> Floats:
         """As if nothing cancelled between the rows of a basis."""
         squares = np.zeros(self.shape[1])
@@ -142,7 +159,7 @@ class Factored:
                 half = _times(middle[span, span.start :].T, piece.design.basis)
                 for other, part in zip(pieces[k:], spans[k:], strict=True):
                     basis, right = other.design.basis, half[part.start - span.start : part.stop - span.start]
-                    block = _dense(right if basis is None else basis.T @ right)
+                    block = as_dense(right if basis is None else basis.T @ right)
                     gram[other.columns, piece.columns] += block
                     if other is not piece:
                         gram[piece.columns, other.columns] += block.T
@@ -151,12 +168,12 @@ class Factored:
                 parts = [_times(low_rank[:, span], p.design.basis) for p, span in zip(pieces, spans, strict=True)]
                 dense = sum(part.size for part in parts) * 8 > low_rank.shape[0] * self.shape[1]
                 reduced = (
-                    np.hstack([_dense(part) for part in parts])
+                    np.hstack([as_dense(part) for part in parts])
                     if dense
                     else sparse.hstack([sparse.csr_array(part) for part in parts])
                 )
                 columns = np.r_[tuple(piece.columns for piece in pieces)]
-                removed[np.ix_(columns, columns)] += _dense(reduced.T @ reduced)
+                removed[np.ix_(columns, columns)] += as_dense(reduced.T @ reduced)
         return gram if weights.low_rank is None else _less(gram, removed)
 
     @cached_property
@@ -191,8 +208,7 @@ LinearMap: TypeAlias = Dense | Factored
 def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     """The matrix in its cheaper form: dense, unless the factors are much smaller."""
     factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
-    stored = sum(p.design.mix.nnz + (0 if p.design.basis is None else p.design.basis.size) for p in factored.pieces)
-    if shape[0] * shape[1] > max(SMALL, 2 * stored):
+    if shape[0] * shape[1] > max(SMALL, 2 * factored.stored):
         return factored
     if len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1])):
         return Dense(_entries(pieces[0].design))
@@ -229,7 +245,3 @@ def _less(gram: Floats, removed: Floats) -> Floats:
 
 def _times(mix: Sparse, basis: Floats | Sparse | None) -> Floats | Sparse:
     return mix if basis is None else mix @ basis
-
-
-def _dense(matrix: Floats | Sparse) -> Floats:
-    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), dtype=float)

@@ -151,7 +151,9 @@ class Reals(Space, Entity):
     """`reals`, and `reals(d)`."""
 
     def call(self, node: tree.Call, scope: Scope) -> Value:
-        return Builtin("reals", lambda d: Space((Labels(size(d, "a dimension", limits.DIMENSION)),))).call(node, scope)
+        return Builtin("reals", lambda d: Space((Labels(size(d, "a dimension", limits.COORDINATES)),))).call(
+            node, scope
+        )
 
 
 PLAIN: dict[str, Callable[..., Value]] = {

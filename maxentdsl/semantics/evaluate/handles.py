@@ -77,8 +77,8 @@ def shaped_like(value: Value, labels: Labels, scope: Scope) -> Value:
     open_ = {unknown for unknown in found if unknown.domain is None and unknown.kind.has_prior}
     if dims_of(value) or not open_ or scope.context.fitted:
         return value
-    limits.check(labels.size, limits.DIMENSION, "components in one unknown")
     for unknown in open_:
+        limits.check(labels.size * unknown.axis.size, limits.COORDINATES, "components in one unknown")
         unknown.domain = Space((labels,))
         scope.context.reshaped |= unknown.shapeless_uses > found.count(unknown)
     scope.context.named.clear()

@@ -39,7 +39,7 @@ class Members:
         loop, scope = iterate(statement.clauses, scope)
         loop.settled("a declaration")
         axis = Axis(int(np.prod([each.size for each in loop.axes], dtype=float)))
-        limits.check(axis.size, limits.MEMBERS, "unknowns in one family")
+        limits.check(axis.size, limits.COORDINATES, "unknowns in one family")
         if not axis.size:
             raise SpecError("the `for` clauses have no iterations, so this declares nothing")
         scope = scope.within(unravel(loop.axes, axis.positions))

@@ -24,6 +24,7 @@ from maxentdsl.semantics.layout.homes import CurvedHome, FitOf, Home, Loadings
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import Lazy, Value
+from maxentdsl.semantics.values.text_keys import distinct_codes
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, leaf_arrays
 
 
@@ -40,7 +41,7 @@ def unwhitened(leaf: Lazy, prior: NormalPrior | None, atoms: Atoms, width: int) 
     """A leaf in terms of z, which is the first of each member's `width` moments."""
     unknown, member = leaf.options["unknown"], leaf_arrays(leaf)[0]
     start, size = atoms.coordinates(unknown, width), unknown.space.size
-    members, which = np.unique(member.data, return_inverse=True)
+    members, which = distinct_codes(member.data, unknown.axis.size)
     rows = Rows(embedded(unknown, start + members * width, atoms.size), np.zeros(len(members) * size))
     if prior:
         if prior.root is not None:

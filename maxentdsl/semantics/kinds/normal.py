@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class NormalKind(Kind):
     prior: NormalPrior
     flat: bool = False
 
-    linear = normal = has_prior = True
+    linear = normal = has_prior = batched = True
 
     def as_table(self, unknown: Unknown) -> Kind | None:
         return None if self.flat or unknown.space.dims else TabulatedKind()
@@ -92,7 +93,8 @@ class NormalKind(Kind):
         for _, members in grouped(parts):
             if len(members) > MANY:
                 block_of[members], offset[members] = len(blocks), np.arange(len(members)) * width
-                blocks.append(NormalMean(unknown.name, width * len(members), self.flat))
+                name = partial(_member_name, unknown, members)
+                blocks.append(NormalMean(unknown.name, width * len(members), self.flat, name))
             else:
                 block_of[members] = len(blocks) + np.arange(len(members))
                 blocks += [NormalMean(unknown.member_name(member), width, self.flat) for member in members]
@@ -122,6 +124,10 @@ class NormalKind(Kind):
         yield factor.log_z_is(log_z)
         if named := [spread] * spread.isalpha() + ["mean"] * (not centred):
             yield f"with the prior's {' and '.join(named)}"
+
+
+def _member_name(unknown: Unknown, members: Ints, coordinate: int) -> str:
+    return unknown.member_name(members[coordinate // unknown.space.width])
 
 
 @dataclass(eq=False)

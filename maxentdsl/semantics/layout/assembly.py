@@ -20,6 +20,9 @@ from maxentdsl.semantics.layout.joints import RatioLimit
 from maxentdsl.semantics.layout.placement import Layout, components
 from maxentdsl.semantics.variables.unknowns import Unknown
 
+MANY_PARTS = 100  # from which small ones are solved together
+PACK = 200  # coordinates of a small part, and of a pack of parts that have constraints
+
 
 @record
 class Draft:
@@ -30,6 +33,7 @@ class Draft:
     rows: Rows
     cost: Callable[[Ints], Bounds | Reward | Likelihood] | None
     units: Ints | None = None  # rising; rows of one unit stay together. By default each row is one
+    bounds: bool = False  # whether it is a constraint
 
     @property
     def unit_of(self) -> Ints:
@@ -63,7 +67,7 @@ def assemble(
         leaders[draft] = np.full(draft.unit_of.max(initial=0) + 1, -1)  # some variable of each unit
         leaders[draft][units] = variables
         edges.append((leaders[draft][units], variables))
-    part_of = components(layout.size, edges)
+    part_of = packed(components(layout.size, edges), unknowns, leaders)
     layout.place(part_of, limits)
 
     pieces: dict[Draft, list[tuple[Term, Ints]]] = {draft: [] for draft in drafts}
@@ -79,6 +83,27 @@ def assemble(
                     pieces[draft].append((Term(*common, draft.cost(at)), at))
     terms = tuple(term for cut in pieces.values() for term, _ in cut)
     return Assembly(Problem(tuple(layout.blocks), terms, tuple(events)), layout, pieces)
+
+
+def packed(part_of: Ints, unknowns: Sequence[Unknown], leaders: Mapping[Draft, Ints]) -> Ints:
+    """Very many parts of `batched` unknowns as a few, since each part costs a solve of its own.
+
+    Only parts with the same kinds of term go together. Those with constraints go in packs that are quick to factor.
+    """
+    count = int(part_of.max(initial=-1)) + 1
+    if count <= MANY_PARTS:
+        return part_of
+    members = [unknown.axis.size for unknown in unknowns]
+    widths = np.repeat([unknown.space.width if unknown.kind.batched else np.inf for unknown in unknowns], members)
+    sizes, has = np.bincount(part_of, widths), np.zeros((2, count), int)
+    for draft, variables in leaders.items():
+        has[int(draft.bounds), part_of[variables[variables >= 0]]] = 1
+    labels = np.arange(count)
+    for kinds, parts in grouped(np.where(sizes <= PACK, has[0] + 2 * has[1], -1)):
+        if kinds >= 0 and len(parts) > MANY_PARTS:
+            packs = np.cumsum(sizes[parts]) // PACK if kinds >= 2 else np.zeros(len(parts))
+            labels[parts] = parts[np.searchsorted(packs, packs)]
+    return labels[part_of]
 
 
 def origin_of(whole: Origin, at: Ints, rows: Rows, remarks: Mapping[int, str]) -> Origin:

@@ -16,6 +16,7 @@ from maxentdsl.problem.operators.design import Design
 from maxentdsl.semantics.affine.atoms import Atoms, FeatureMeans, Projections, Supplied, grouped
 from maxentdsl.semantics.layout.homes import Home, shifted
 from maxentdsl.semantics.layout.joints import FeatureSet, Joint, RatioLimit, check_size
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.variables.tabulate import restricted
 from maxentdsl.semantics.variables.unknowns import (
     Unknown,
@@ -69,6 +70,9 @@ class Layout:
 
     def place(self, part_of: Ints, ratio_limits: Sequence[RatioLimit]) -> None:
         """Makes the blocks, given the independent part to which each variable belongs."""
+        for unknown in (each for each in self.unknowns if not each.kind.batched):
+            with located(unknown.span):
+                limits.check(unknown.axis.size, limits.MEMBERS, "unknowns in one family")
         self.place_tabulated(ratio_limits)
         uses = self.atoms.uses(self.used)
         for unknown in (each for each in self.unknowns if not each.kind.tabulated):
@@ -82,11 +86,12 @@ class Layout:
 
     def place_tabulated(self, ratio_limits: Sequence[RatioLimit]) -> None:
         joint_of, by_number = components(self.size, self.links), {}
-        for key, numbers in grouped(joint_of):
-            variables = tuple(variables_numbered(numbers.tolist(), self.unknowns))
-            if variables[0].unknown.kind.tabulated:
-                by_number[key] = Joint(variables)
-                self.joints |= dict.fromkeys(variables, by_number[key])
+        members = [unknown.axis.size for unknown in self.unknowns]
+        tabulated = np.flatnonzero(np.repeat([unknown.kind.tabulated for unknown in self.unknowns], members))
+        for key, at in grouped(joint_of[tabulated]):
+            variables = tuple(variables_numbered(tabulated[at].tolist(), self.unknowns))
+            by_number[key] = Joint(variables)
+            self.joints |= dict.fromkeys(variables, by_number[key])
         for limit in ratio_limits:
             joint = self.joints[limit.variable]
             if len(joint.variables) > 1:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Sparse, as_dense
 from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
@@ -18,6 +18,8 @@ from maxentdsl.semantics.values.array import Array, check_cells
 from maxentdsl.semantics.values.graph import Lazy, Value, walk
 from maxentdsl.semantics.values.text_keys import listing
 from maxentdsl.semantics.variables.linearity import is_linear
+
+WIDE = 1000  # coordinates of a block, from which sparse loadings on it stay sparse
 
 
 def is_normal(value: Value) -> bool:
@@ -54,12 +56,12 @@ def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
         home = beliefs.home(unknown)
         result += home.residual(uses, sides[0][at[0]], sides[1][at[1]], beliefs.fit_of)
         for part in (part for use in uses for part in home.loadings(use, beliefs.fit_of)):
-            check_cells(max(map(len, sides)) * part.rows.shape[1] * (len(loadings) + 1))
+            wide = sparse.issparse(part.rows) and part.rows.shape[1] > WIDE
+            check_cells(0 if wide else max(map(len, sides)) * part.rows.shape[1] * (len(loadings) + 1))
             products = [side.matrix[:, part.atoms] @ part.rows for side in sides]
-            homes[part.block], earlier = home, loadings.get(part.block, [0, 0])
-            loadings[part.block] = [
-                (p.toarray() if sparse.issparse(p) else p) + e for p, e in zip(products, earlier, strict=True)
-            ]
+            homes[part.block] = home
+            earlier: list[Sparse] = loadings.get(part.block) or [0, 0]
+            loadings[part.block] = [(p if wide else as_dense(p)) + e for p, e in zip(products, earlier, strict=True)]
     while loadings:
         block = next(iter(loadings))
         spread = beliefs.spread(homes[block], block)
@@ -69,10 +71,11 @@ def covariance_of(left: Value, right: Value, beliefs: Beliefs) -> Array:
             names = [f"`{block.name}`" for block in spread.blocks if block in loadings]
             a, b, columns = joined_loadings(loadings, spread.blocks, beliefs)
             if spread.loose is not None:
-                require_estimable(np.vstack([a, b]), spread.loose[columns], names)
-            check_cells(max(len(a), len(b)) * spread.size)
+                check_cells(max(a.shape[0], b.shape[0]) * spread.size)
+                require_estimable(np.vstack([as_dense(a), as_dense(b)]), spread.loose[columns], names)
             place = sparse.eye_array(spread.size, format="csr")[columns]
-            a, b = [spread.root(a @ place)] * 2 if left is right else (spread.root(a @ place), spread.root(b @ place))
+            placed = (sparse.csr_array(a) if spread.size > WIDE else a) @ place
+            a, b = spread.factors(placed, placed if left is right else b @ place)
         result += paired(a, b, *at)
     return replace(template, data=result.reshape(template.data.shape))
 
@@ -100,11 +103,16 @@ def joined_loadings(
         start += size
     if not found:
         raise SpecError("the covariance of these unknowns is not determined")
-    a, b = (np.hstack(side) for side in zip(*found, strict=True))
+    a, b = (
+        sparse.hstack(list(map(sparse.csr_array, side)), "csr") if any(map(sparse.issparse, side)) else np.hstack(side)
+        for side in zip(*found, strict=True)
+    )
     return a, b, np.concatenate(columns)
 
 
 def paired(a: Floats, b: Floats, i: Ints, j: Ints) -> Floats:
     """a[i] . b[j]; by one matrix product where most pairs are wanted."""
+    if sparse.issparse(a) or sparse.issparse(b):
+        return np.asarray((sparse.csr_array(a)[i] * sparse.csr_array(b)[j]).sum(axis=1))
     products: Floats = (a @ b.T)[i, j] if len(a) * len(b) <= 4 * len(i) else np.einsum("ij,ij->i", a[i], b[j])
     return products

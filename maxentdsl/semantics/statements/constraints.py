@@ -323,7 +323,9 @@ def add_draft(band: BoundedRows, lowered: Lowered, strength: Floats, owners: Int
 
     if len(band.rows):
         units = np.repeat(np.arange(len(band.rows) // area) if grouping is None else grouping, area)
-        draft = Draft(origin_of(lowered, band.instances, band.subject), relation.span, band.rows, cost, units)
+        draft = Draft(
+            origin_of(lowered, band.instances, band.subject), relation.span, band.rows, cost, units, bounds=True
+        )
         weights = relation.sign * band.weight * np.resize(np.eye(side).ravel(), len(band.rows))
         lowered.shares.append((draft, band.instances, weights))
 

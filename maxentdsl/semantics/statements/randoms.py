@@ -9,6 +9,7 @@ from maxentdsl.semantics.kinds.declaring import Members, domain_of
 from maxentdsl.semantics.kinds.gaussian import GaussianKind
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind
 from maxentdsl.semantics.statements.reading import Reading
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.variables.unknowns import Space
 from maxentdsl.syntax import tree
 
@@ -17,5 +18,9 @@ def declare_random(statement: tree.Random, scope: Scope, reading: Reading) -> No
     members = Members.of(statement, scope)
     with located(statement.domain.span):
         domain = domain_of(evaluate(statement.domain, members.scope), members)
+    if isinstance(domain, Space):
+        limits.check(domain.size * members.axis.size, limits.COORDINATES, "components in one unknown")
+    else:
+        limits.check(members.axis.size, limits.MEMBERS, "unknowns in one family")
     kind = GaussianKind() if isinstance(domain, Space) and domain.dims else TabulatedKind()
     members.declare(statement.name, kind, reading.unknowns).domain = domain

@@ -96,7 +96,10 @@ def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
 
 def _numeric_keys(sought: Data, known: Data) -> tuple[Ints, Ints, int]:
     ranked = np.unique(np.concatenate([known.ravel(), [np.nan]]))  # NaN sorts last, so every search ends inside
-    found = ranked.searchsorted(sought)
+    if sought.size >= MANY and len(ranked) > 1 and (np.diff(ranked[:-1]) == 1).all():  # a range needs no search
+        found = np.fmin(np.fmax(sought - ranked[0] + 0.5, 0), len(ranked) - 1).astype(np.intp)
+    else:
+        found = ranked.searchsorted(sought)
     return np.where(ranked[found] == sought, found, -1), ranked.searchsorted(known), len(ranked)
 
 
@@ -138,6 +141,15 @@ def ramps(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     limits.check(int(counts.sum()), limits.PAIRS, "iterations")
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
+
+
+def distinct_codes(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse, for codes from 0 to `size`; with no sort unless they are few."""
+    if 16 * codes.size < size:
+        return np.unique(codes, return_inverse=True)
+    present = np.zeros(size, bool)
+    present[codes] = True
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[codes]
 
 
 def distinct_rows(columns: Sequence[Data], size: int) -> tuple[Ints, Ints]:

@@ -112,6 +112,7 @@ class Kind:
     tabulated: ClassVar[bool] = False  # its distribution is a `Joint`, of which any function has an expectation
     linear: ClassVar[bool] = False  # only what `linearise` takes may enter a constraint
     normal: ClassVar[bool] = False  # its values are jointly Normal
+    batched: ClassVar[bool] = False  # many members can share one block, whether or not a row joins them
     has_prior = False  # one statement has given all its members their prior
 
     def value(self, unknown: Unknown, member: Array) -> Value:

@@ -18,6 +18,7 @@ from maxentdsl.numerics.tolerances import NEWTON_TARGET, ROUNDING, ROW_FLOOR
 from maxentdsl.solve.newton import rays
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
 from maxentdsl.solve.newton.system import System
+from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp.program import NoAnswer
 from maxentdsl.solve.qp.sides import padded
 
@@ -78,11 +79,12 @@ class MatrixFreeSolver(StepSolver):
         reached = on_rows(np.where(found <= low, lower, np.where(found >= high, upper, start + units * found)))
         return model.step(np.zeros(self.system.size), reached)
 
-    def least_multipliers(self, model: LocalModel) -> Floats:
+    def tidied(self, point: Point) -> Point:
         """The multipliers, less that part of the hard equalities' which changes no distribution.
 
         With units S and the projection P onto the flat directions, that part is S z, where P S^2 z = P S multipliers.
         """
+        model = self.model(self.system.begin(point))
         limits, multipliers = self.system.limits, model.iterate.multipliers.copy()
         rows = limits.equalities[limits.compliance == 0]
         times, units = self._scaled(model, rows, np.ones(len(rows)), np.zeros(len(rows)))
@@ -95,7 +97,7 @@ class MatrixFreeSolver(StepSolver):
             tolerance = NEWTON_TARGET * float(np.linalg.norm(right))
             redundant, _ = cg.conjugate_gradients(lambda z: project(relative**2 * z), project(right), tolerance)
             multipliers[rows] -= relative * project(redundant)
-        return multipliers
+        return Point(self.system.by_term(multipliers))
 
 
 def _times(model: LocalModel, change: Floats) -> Floats:

@@ -20,6 +20,7 @@ from maxentdsl.solve.newton.dense import DenseSolver
 from maxentdsl.solve.newton.line_search import search
 from maxentdsl.solve.newton.matrix_free import MatrixFreeSolver
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
+from maxentdsl.solve.newton.primal import PrimalSolver
 from maxentdsl.solve.newton.stopping import divergences, measure
 from maxentdsl.solve.newton.system import Iterate, System
 from maxentdsl.solve.outcome import Certificate, Divergent, Outcome, Point, Refuted, Solved, Stalled
@@ -33,6 +34,8 @@ NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 RIDGE = 1e-3
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
+SEARCHED = 3_000  # the most Flat coordinates among which a ray is sought, by a dense QP
+FACTORED = 20_000  # the most Normal and Flat coordinates where there is no way but to factor their Hessian
 DENSE = 10_000  # the most features whose Hessian is factored after conjugate gradients have failed
 
 
@@ -44,20 +47,25 @@ def newton(
     rows = sum(term.size for term in problem.terms)
     with np.errstate(all="ignore"), blas_for((size + rows) * size**2):
         system = System(problem)
-        if solve_qp is None and MatrixFreeSolver.suits(system):
-            outcome = _matrix_free(MatrixFreeSolver(system, settings), start)
+        if solve_qp is None and (kind := next((k for k in (MatrixFreeSolver, PrimalSolver) if k.suits(system)), None)):
+            with blas_for():
+                outcome = _matrix_free(kind(system, settings), start)
             if not isinstance(outcome, Stalled) or system.size > DENSE or time.monotonic() > settings.deadline:
                 return outcome
+        if (count := system.mean_only.sum()) > FACTORED and (system.observed or len(system.limits.row) > FACTORED / 10):
+            cause = "a matrix constraint, `soft exponential` or a constraint shared with another kind of unknown"
+            return Stalled(
+                Point(), f"{count:,} Normal or Flat components are too many for {cause}; the limit is {FACTORED:,}"
+            )
         return NewtonRun(DenseSolver(system, settings, solve_qp)).solve(start)
 
 
-def _matrix_free(solver: MatrixFreeSolver, start: Point | None) -> Outcome:
-    """Conjugate gradients leave redundant multipliers anywhere, so the smallest are found last, and measured anew."""
-    outcome, system = NewtonRun(solver).solve(start), solver.system
-    if not isinstance(outcome, Solved) or outcome.restricted:
+def _matrix_free(solver: StepSolver, start: Point | None) -> Outcome:
+    """Conjugate gradients leave what is redundant anywhere, so the least optimum is found last, and measured anew."""
+    outcome = NewtonRun(solver).solve(start)
+    if not isinstance(outcome, Solved) or outcome.restricted or not (least := solver.tidied(outcome.point)):
         return outcome
-    least = solver.least_multipliers(solver.model(system.begin(outcome.point)))
-    tidy = NewtonRun(solver, limit=10, face_tried_at=0).solve(Point(system.by_term(least)))
+    tidy = NewtonRun(solver, limit=10, face_tried_at=0).solve(least)
     return replace(tidy, iterations=outcome.iterations + tidy.iterations) if isinstance(tidy, Solved) else outcome
 
 
@@ -165,11 +173,12 @@ class NewtonRun:
                 return proof
         if self.iterations < 8:
             return None
-        found = rays.diverge(self.system, step.means)
+        leading = np.abs(step.means) > np.abs(step.means).max(initial=0) / 10  # a few members of a family may run away
+        found = rays.diverge(self.system, step.means) or rays.diverge(self.system, step.means * leading)
         return found or (self.search_cone() if decrement < 1e-3 or self.iterations >= 40 else None)
 
     def search_cone(self) -> Divergent | None:
-        if self.cone_searched or not self.system.flat.any():
+        if self.cone_searched or not 0 < self.system.flat.sum() <= SEARCHED:
             return None
         self.cone_searched = True
         ray = rays.steepest_ray(self.system, self.settings.deadline)

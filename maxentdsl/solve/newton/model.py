@@ -54,6 +54,10 @@ class StepSolver(ABC):
         """Hear that these subsamples stand for their blocks well at the start."""
         return
 
+    def tidied(self, point: Point) -> Point | None:
+        """A start at the optimum of least norm, if there are several and this one may be another."""
+        return None
+
     def stepped(self, length: float, decrement: float, previous: float) -> None:
         """Hear how much of the last step was taken."""
         return

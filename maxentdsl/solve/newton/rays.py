@@ -110,7 +110,7 @@ def diverge(system: System, direction: Floats) -> Divergent | None:
             rising.append(each.term.origin.name)
 
     moved = {block: part for block, part in system.by_block(_lifted(system, ray)).items() if part.any()}
-    names = _listed([block.name for block in moved])
+    names = _listed([name for block, part in moved.items() for name in block.names(np.flatnonzero(part))])
     if slope < (CANCELLED if easing else -CANCELLED) * size:
         cause = f"the reward grows without limit along {names}, faster than any prior or constraint holds it back"
     elif not slope <= CANCELLED * size:
