@@ -119,6 +119,7 @@ def predictions(solved: SolvedSpec, table: Table) -> tuple[dict[str, Column], li
     if not definitions:
         raise SpecError("the spec has no `predict` statement", hint="Add one, such as `predict tilt(r) = ratio(x, r)`.")
     groups: list[dict[str, Column]] = []
+    table = table.coded_as(source.table for source in solved.compiled.spec.sources.values())
     frame, warnings, earlier = Frame.of(table), [], dict(solved.context.warnings)
     row = frame.row()
     axis = row.index.axes[0]

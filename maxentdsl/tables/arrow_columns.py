@@ -14,11 +14,26 @@ from maxentdsl.errors import DataError
 from maxentdsl.tables.column import EXACT, Arrow, Column, library
 from maxentdsl.tables.text_columns import absent, encode, numbers_in, text_column
 
-TEXT = (pa.string(), pa.large_string(), pa.string_view())
+TEXT = (pa.string(), pa.large_string())
+
+
+def without_views(kind: Any) -> Any:
+    """The type with plain strings in place of views, for which Arrow lacks `take` and most functions of text."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def to_arrow(cells: Any) -> Arrow:
-    """A table's original column as an Arrow array."""
+    """A table's original column as an Arrow array that can be sliced, gathered and joined."""
+    array = _as_array(cells)
+    kind = without_views(array.type)
+    if pa.types.is_dictionary(kind) and getattr(array, "num_chunks", 1) > 1:  # their joint dictionary may be longer
+        kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return array if kind == array.type else array.cast(kind)
+
+
+def _as_array(cells: Any) -> Arrow:
     if library(cells) == "pyarrow":
         return cells
     if library(cells) == "polars" and not cells.dtype.is_object():

@@ -24,6 +24,13 @@ class Column:
     numbers: Floats | None = None  # the number that each level spells, else NaN
     warnings: tuple[str, ...] = ()
 
+    @property
+    def has_twins(self) -> bool:
+        """Whether every level spells a number, and two spell the same one, as `1.1` and `1.10` do."""
+        if self.numbers is None or np.isnan(self.numbers).any():
+            return False
+        return len(np.unique(self.numbers)) < len(self.numbers)
+
 
 def library(value: object) -> str:
     """The package that a value's class comes from, found without importing any."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,30 @@ class Table:
         if isinstance(column, DataError):
             raise column
         return column
+
+    def spelt(self, name: str) -> Column:
+        """The column, with the spellings of a file's numbers as its levels."""
+        column = self.column(name)
+        if column.levels is not None or not self.dialect:
+            return column
+
+        from maxentdsl.tables.text_columns import with_spellings
+
+        return replace(with_spellings(self.originals[self.names.index(name)], column.values), warnings=column.warnings)
+
+    def spellings(self, name: str) -> dict[float, str]:
+        """How the column spells each of its numbers."""
+        column = self.spelt(name)
+        return {} if column.numbers is None else dict(zip(column.numbers.tolist(), column.levels or (), strict=True))
+
+    def coded_as(self, others: Iterable[Table]) -> Table:
+        """A copy whose columns keep their spellings if their namesakes in the other tables had to."""
+        typed = [pair for other in others for pair in other.typed.items() if pair[0] in self.names]
+        kept = dict(self.typed)
+        for name in {name for name, column in typed if isinstance(column, Column) and column.has_twins}:
+            with suppress(DataError):  # it is raised again if the column is used
+                kept[name] = self.spelt(name)
+        return replace(self, typed=kept)
 
     @property
     def warnings_so_far(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ NO_NUMBER = "^(?:NA|NaN|nan|NAN|null|NULL)$"  # missing, in an otherwise numeric
 FULL_WIDTH_NUMBER = "^[\uff05\uff0b-\uff0e\uff10-\uff19 0-9.,-]+$"
 CODE = "^[-+]?0[0-9]+$"
 PLACEHOLDER = "(?i)^(?:n/?a|n\\.a\\.|none|missing|[-.?*\u2013\u2014]+)$"
+TWIN_RULE = "The column keeps its spellings, so they are two levels; arithmetic takes the number"
 ERROR_CELL = r"^(?:#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|NV|WERT!|#{3,})|Err:5[0-9]{2})$"
 
 
@@ -42,13 +44,20 @@ def blank(texts: Arrow) -> Mask:
 def tidy(texts: Arrow) -> Arrow:
     """Texts as they look: without outer spaces, invisible characters, or the `="007"` that protects a code."""
     if not pc.all(pc.string_is_ascii(texts)).as_py():
-        texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFC"), f"[{INVISIBLE}]", "")
+        texts = _composed(pc.replace_substring_regex(texts, f"[{INVISIBLE}]", ""))
         texts = pc.if_else(pc.match_substring_regex(texts, FULL_WIDTH_NUMBER), pc.utf8_normalize(texts, "NFKC"), texts)
     texts = pc.utf8_trim(texts, SPACES)
     if matches(texts, f"[{SPACES[1:]}=]|  ").any():
         texts = pc.replace_substring_regex(texts, f"[{SPACES}]+", " ")
         texts = pc.replace_substring_regex(texts, '^="(.*)"$', r"\1")
     return texts
+
+
+def _composed(texts: Arrow) -> Arrow:
+    """In Unicode's form NFC, which Arrow's `utf8_normalize` does not reach in versions 18 to 25."""
+    doubtful = pc.unique(texts.filter(pc.match_substring_regex(texts, r"[^\x00-\x{2ff}]")))  # the rest never change
+    composed = pa.array([unicodedata.normalize("NFC", text) for text in doubtful.to_pylist()], texts.type)
+    return pc.coalesce(composed.take(pc.index_in(texts, doubtful)), texts)
 
 
 def encode(texts: Arrow) -> tuple[Ints, Arrow]:
@@ -103,6 +112,14 @@ def text_column(codes: Ints, levels: Arrow, numbers: Floats, missing: Mask) -> C
     return Column(codes, tuple(distinct.to_pylist()), spelt)
 
 
+def with_spellings(cells: Arrow, values: Floats) -> Column:
+    """A file's column of numbers, as the texts that spell them."""
+    codes, levels = encode(cells)
+    numbers = np.full(len(levels), np.nan)
+    numbers[codes] = values
+    return text_column(codes, tidy(levels), numbers, np.isnan(numbers))
+
+
 def shown_mark(columns: Iterable[Arrow]) -> str | None:
     """The decimal mark of the numeric columns that can be read in only one way, if they agree."""
     shown = set()
@@ -134,7 +151,10 @@ class _Coded:
 
 
 def read_column(cells: Arrow, name: str, dialect: Dialect, place: Callable[[int], str]) -> Column:
-    """A column of a file: numbers if every cell is a number or missing and none is a code, else text."""
+    """A column of a file: numbers if every cell is a number or missing and none is a code, else text.
+
+    Codes have leading zeros, or too many digits for a float, or spell one number in two ways.
+    """
     if (values := _plain_numbers(cells, dialect)) is not None:
         return Column(values, warnings=_unlabelled_total(values, name, place))
     codes, levels = encode(cells)
@@ -144,7 +164,9 @@ def read_column(cells: Arrow, name: str, dialect: Dialect, place: Callable[[int]
     numbers, warnings = _spelt_numbers(coded, dialect)
     missing = absent(levels, numbers)
     words = np.isnan(numbers) & ~missing
-    if words.any() or _has_codes(levels, numbers):
+    twins = () if words.any() else _number_twins(coded, numbers)
+    if words.any() or twins or _has_codes(levels, numbers):
+        warnings += (*twins, *_mixed_units(coded, missing)) if twins else ()
         column = text_column(codes, levels, numbers, missing)
         return replace(column, warnings=warnings + _stray_words(coded, words, missing) + _case_twins(coded, words))
     if missing.all() and (spelt_out := matches(levels, NO_NUMBER)).any():
@@ -163,7 +185,10 @@ def _plain_numbers(cells: Arrow, dialect: Dialect) -> Floats | None:
     has_point = dialect.mark == "." or (dialect.mark is None and dialect.delimiter == ",")
     if not has_point and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
-    return None if not np.isfinite(values).all() or _has_codes(cells, values) else values
+    if not np.isfinite(values).all() or _has_codes(cells, values):
+        return None
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(values)))
+    return values if distinct >= len(values) or distinct == pc.count_distinct(cells).as_py() else None
 
 
 def _has_codes(texts: Arrow, numbers: Floats) -> bool:
@@ -212,6 +237,18 @@ def _stray_words(coded: _Coded, words: Mask, missing: Mask) -> tuple[str, ...]:
     if strays.any() and numeric.any() and (rare or matches(coded.levels, PLACEHOLDER)[strays].all()):
         return (f"{coded.cite(strays)} is not a number, so the column is text; a missing value is an empty cell or NA",)
     return ()
+
+
+def _number_twins(coded: _Coded, numbers: Floats) -> tuple[str, ...]:
+    """Warns of the first two spellings of one number."""
+    exact = encode(coded.levels)[0]
+    _, first, which = np.unique(numbers, return_index=True, return_inverse=True)
+    leader = exact[first][which]
+    twins = ~np.isnan(numbers) & (exact != leader)
+    if not twins.any():
+        return ()
+    other = coded.first(exact == leader[twins.argmax()])[1]
+    return (f"{coded.cite(twins)} is the same number as `{other}`. {TWIN_RULE}",)
 
 
 def _case_twins(coded: _Coded, words: Mask) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ def warnings(table):
 @pytest.mark.parametrize(
     "content",
     [
-        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", "\n  \n", "\n,,\n", ",,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in ("\t", ";", "|", " , ", ",\u00a0")),
         CLEAN.rstrip(),
@@ -79,6 +79,54 @@ def test_a_title_is_skipped_and_counted(read, title):
     assert "the header is on line 3" in warnings(table)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-16", "UTF-16"), ("utf-16-le", "UTF-16"), ("cp1252", "Windows-1252")]
+)
+def test_another_encoding_is_named(read, encoding, name):
+    table = read(CLEAN.encode(encoding))
+    assert values(table) == VALUES
+    assert warnings(table).startswith(f"t.csv is read as {name}")
+
+
+def test_a_stray_byte_is_found(read):
+    content = "town,n\nZürich,1\n".encode() + b"x,1\n" * 60_000 + b"St John\x92s,2\n"
+    assert "which gives `ZÃ¼rich`, since line 60003 has the byte 0x92" in warnings(read(content))
+    with pytest.raises(DataError, match="line 60003 has the byte 0x92"):
+        read(b"\xef\xbb\xbf" + content)
+
+
+@pytest.mark.parametrize(
+    "comments",
+    [
+        "# a, b, c\n",
+        "#a,b,c\n",
+        '# 5" pipe\n#,"open\n',
+        "# a;b\n" * 150,
+        "#x\n\n#y\n\n",
+        '"# a, b",,\n',
+        "# n = 3,2,1\n",
+    ],
+)
+def test_comments_above_the_header_are_skipped(read, comments):
+    table = read(comments + CLEAN)
+    assert values(table) == VALUES
+    assert table.place(0) == f"t.csv, line {comments.count(chr(10)) + 2}"
+
+
+QUESTIONS = [
+    "Where do you live?,How many are you?,Share",
+    "Home,Size,Share\n" + ",".join(['"{""ImportId"":""Q""}"'] * 3),
+]
+
+
+@pytest.mark.parametrize("questions", QUESTIONS)
+def test_question_texts_are_skipped(read, questions):
+    table = read(CLEAN.replace("share\n", f"share\n{questions}\n"))
+    assert values(table) == VALUES
+    assert table.place(0) == f"t.csv, line {3 + questions.count(chr(10))}"
+    assert "the question texts under the header are skipped" in warnings(table)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("word", ["ÉÈ", "é", "Île-de-France", "5€ \u2013"])
 def test_short_files_keep_their_letters(read, word, encoding):
@@ -101,6 +149,12 @@ def test_short_files_keep_their_letters(read, word, encoding):
         ("a,b,,\nx,y,,note\nz,w,,\n", {"a": ["x", "z"], "b": ["y", "w"], "column3": ["note", None]}),
         ("place,2020,2021\nx,1,2\n", {"place": ["x"], "2020": [1], "2021": [2]}),
         ("#,x\n1,2\n", {"#": [1], "x": [2]}),
+        ("# note\n# of rooms,x\n1,a\n", {"# of rooms": [1], "x": ["a"]}),
+        ("#id,x\n#1,a\n#2,b\n", {"#id": ["#1", "#2"], "x": ["a", "b"]}),
+        ("# note\nx\n1\n", {"x": [1]}),
+        ("# note\nx\na\n", {"x": ["a"]}),
+        ("a,b\nWhy?,1\nok,2\n", {"a": ["Why?", "ok"], "b": [1, 2]}),
+        ("a,b\n\u1112\u1161\u11ab,1\n\ud55c,2\n", {"a": ["\ud55c", "\ud55c"], "b": [1, 2]}),
         ("x,y\n", {"x": [], "y": []}),
     ],
 )
@@ -135,6 +189,8 @@ def test_levels_spell_numbers_in_the_conventions_of_the_file(read):
         (CLEAN + ",,\nRounded,,\n", "line 6: `Rounded` looks like a note"),
         (CLEAN + CLEAN, "line 5 repeats the header"),
         ("a,b\nkg,m\n" + "1,2\n" * 5, "line 2 looks like a second header"),
+        ("place,people,\n,2020,2021\nx,1,2\ny,3,4\n", "line 2 looks like the second row of a header of two rows"),
+        (",a,a\n,x,y\np,1,2\nq,3,4\n", "line 2 looks like the second row"),
         ("a,b,a\n1,2,3\n", "columns 1 and 3 are both called `a`"),
         ("a;b\nx;755\ny;4.421\n", "line 3: `4.421` in column `b` could be 4421 or 4.421"),
         ("a\tb\nx\t1,234\n", "line 2: `1,234` in column `b` could be 1234 or 1.234"),
@@ -164,6 +220,9 @@ def test_refusals(read, content, message):
         ("a\n1\n2\n3\n4\n5\n15\n", "line 7: the last value of column `a` is the sum"),
         ("a\n1\n\n2\n", "line 3 is blank"),
         ('a,b\n1,"x\n2,y"\n', "line 2: a quoted cell runs over lines"),
+        ("q1,q2\nYour sex,Your vote\n" + "f,yes\nm,no\n" * 3, "line 2 looks like a second header"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "line 2 looks like a second header"),
+        (",Men,,Women,\nage,a,b,c,d\n1,2,3,4,5\n", "If line 1 is part of a header of two rows"),
         ("1,2\n3,4\n", "is the header missing?"),
     ],
 )

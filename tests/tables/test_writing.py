@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from python_calamine import CalamineWorkbook
@@ -115,3 +116,29 @@ def test_a_saved_table_keeps_its_faults(tmp_path):
     assert saved.column("b").values.tolist() == [1]
     with pytest.raises(DataError, match="line 2: `#REF!`"):
         saved.column("a")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+def test_string_views_are_handed_on(tmp_path, suffix):
+    views = pa.array(["a", None, "b"], pa.string_view())
+    base = open_table(pa.table({"v": views, "d": views.dictionary_encode()}), "d")
+    write_table(tmp_path / f"out{suffix}", build(NEW, base, np.array([2, 0])), base)
+    table = open_table(tmp_path / f"out{suffix}", "out")
+    assert [[table.column(n).levels[code] for code in table.column(n).values] for n in "vd"] == [["b", "a"]] * 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("room", [100, 4000])
+@pytest.mark.parametrize(("suffix", "rows"), [(".csv", 900), (".parquet", 900), (".xlsx", 900), (".xlsx", 1)])
+def test_a_full_disk_leaves_the_old_file(tmp_path, suffix, rows, room):
+    resource = pytest.importorskip("resource")
+    (target := tmp_path / f"out{suffix}").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    table = build({"x": Column(np.random.default_rng(0).random(rows))})
+    with pytest.raises(DataError, match=r"cannot write .*too large"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            write_table(target, table)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (os.listdir(tmp_path), target.read_text()) == ([target.name], "old")

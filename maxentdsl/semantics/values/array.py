@@ -56,6 +56,16 @@ class Levels:
     def textual(self) -> bool:
         return all(isinstance(item, str) for item in self.items)
 
+    @cached_property
+    def twins(self) -> dict[float, set[str]]:
+        """The spellings of each number that has several, such as `1.1` and `1.10`."""
+        numbers, counts = np.unique(self.numbers[~np.isnan(self.numbers)], return_counts=True)
+        found: dict[float, set[str]] = {}
+        for code in np.flatnonzero(np.isin(self.numbers, numbers[counts > 1])):
+            if isinstance(item := self.items[code], str):
+                found.setdefault(float(self.numbers[code]), set()).add(item)
+        return {value: texts for value, texts in found.items() if len(texts) > 1}
+
 
 @record
 class Labels:
@@ -86,6 +96,7 @@ class Array:
     dims: tuple[Labels, ...] = ()
     levels: Levels | None = None
     faults: Faults | None = None
+    spellings: Callable[[], Mapping[float, str]] | None = None  # of numbers that come straight from a file's column
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,7 +110,7 @@ class Array:
     def arranged(self, function: Callable[[Data], Data], axes: Axes, dims: tuple[Labels, ...]) -> Array:
         """The elements moved about by `function`, each with its fault."""
         faults = self.faults and Faults(np.asarray(function(self.faults.codes)), self.faults.causes)
-        return Array(np.asarray(function(self.data)), axes, dims, self.levels, faults)
+        return Array(np.asarray(function(self.data)), axes, dims, self.levels, faults, self.spellings)
 
     def on(self, axes: Axes, dims: tuple[Labels, ...] | None = None) -> Array:
         """A view broadcast to `axes`, which include its own; a scalar also broadcasts to `dims`."""

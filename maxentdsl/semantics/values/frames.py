@@ -29,7 +29,7 @@ from maxentdsl.semantics.values.array import (
 )
 from maxentdsl.semantics.values.faults import Cause, mark
 from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
-from maxentdsl.semantics.values.text_keys import common, joined, listing
+from maxentdsl.semantics.values.text_keys import common, distinct_rows, joined, listing
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
 
@@ -79,7 +79,8 @@ class Source:
         faults = None
         if least < 0 if levels else np.isnan(least):
             faults = mark(data < 0 if levels else np.isnan(data), Cause(missing, tolerated=True), missing=True)
-        return Array(data, (self.axis,), tuple(map(Labels, data.shape[1:])), levels, faults)
+        spellings = partial(table.spellings, name) if table.dialect and not levels else None
+        return Array(data, (self.axis,), tuple(map(Labels, data.shape[1:])), levels, faults, spellings)
 
 
 @record
@@ -106,7 +107,7 @@ class Frame(Thing):
         """A row is labelled by its text fields, or else by its number."""
 
         def make() -> Array:
-            texts = [column for name in self.names if (column := self.text_column(name))]
+            texts = list(self.text_columns.values())
             return joined(texts) if texts else Array(np.arange(1.0, self.axis.size + 1))
 
         return Labels(self.axis.size, make, place=self.cited)
@@ -122,7 +123,7 @@ class Frame(Thing):
         """The text fields and a code that the spec reads right after them, if only both tell rows apart: `sex, 2`."""
         if self.source is None or self.axis.size > CODED_ROWS:
             return None
-        texts = {name: column for name in self.names if (column := self.text_column(name))}
+        texts = self.text_columns
         name = next((after for before, after in pairwise(self.names) if before in texts and after not in texts), None)
         if name not in self.source.columns or len(set(self.labels.texts)) == self.axis.size:
             return None
@@ -131,6 +132,21 @@ class Frame(Thing):
             return None
         labels = Labels(self.axis.size, lambda: joined([*texts.values(), code]))
         return labels if len(set(labels.texts)) == labels.size else None
+
+    @cached_property
+    def text_columns(self) -> dict[str, Array]:
+        """Numbers that keep their spellings may be measurements, so they count only as far as they tell rows apart."""
+        texts = {name: column for name in self.names if (column := self.text_column(name))}
+        doubtful = [
+            name
+            for name in texts
+            if name not in self.extra and self.source and self.source.table.column(name).has_twins
+        ]
+        for count_kept in range(len(doubtful) + 1) if doubtful else ():
+            kept = {name: column for name, column in texts.items() if name not in doubtful[count_kept:]}
+            if len(distinct_rows([column.data for column in kept.values()], self.axis.size)[0]) == self.axis.size:
+                return kept
+        return {name: column for name, column in texts.items() if name not in doubtful}
 
     def text_column(self, name: str) -> Array | None:
         try:

@@ -24,15 +24,21 @@ class Outline(Table):
     parts: Shards[Any] = field(default_factory=lambda: LocalShards([]))
     sizes: tuple[int, ...] = ()
     floats: frozenset[str] = frozenset()  # the columns whose type needs no look at their cells
+    from_text: bool = False  # whether the parts are text files
 
     @staticmethod
     def of(name: str, parts: Shards[Any], path: Path | None = None) -> Outline:
         from maxentdsl.tables.reading.files import require_same_columns
 
-        titles, sizes, names, floats, warnings = zip(*parts.map(_describe), strict=True)
+        titles, sizes, names, floats, warnings, texts = zip(*parts.map(_describe), strict=True)
         require_same_columns(name, titles, names)
         shown = tuple(text for each in warnings for text in each)[:MOST_WARNINGS]
-        known = {"parts": parts, "sizes": sizes, "floats": frozenset(set.intersection(*floats))}
+        known = {
+            "parts": parts,
+            "sizes": sizes,
+            "floats": frozenset(set.intersection(*floats)),
+            "from_text": any(texts),
+        }
         return Outline(name, sum(sizes), names[0], (), f"{name}, row", path=path, warnings=shown, **known)  # type: ignore[arg-type]
 
     def derive(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
@@ -43,18 +49,22 @@ class Outline(Table):
         return part.opened(self.typed)
 
     def _type(self, name: str) -> Column:
-        from maxentdsl.tables.reading.parts import column_type, has_words, merged_type
+        from maxentdsl.tables.reading.parts import column_type, has_words, merged_type, spelling_type, twin_warning
 
         what = f"{self.name}: column `{name}`"
         columns = [] if name in self.floats else list(filter(None, self.parts.map(column_type, name, None)))
         column = merged_type(columns, what)
+        if column.levels is None and self.from_text:  # two parts may spell one number in two ways
+            spelt = merged_type(list(filter(None, self.parts.map(spelling_type, name))), what)
+            column = spelt if spelt.has_twins else column
         if column.levels is not None and not all(map(has_words, columns)):  # some took their texts for numbers
             column = merged_type(list(filter(None, self.parts.map(column_type, name, column))), what)
-        return replace(column, warnings=column.warnings[:MOST_WARNINGS])
+        twins = (twin_warning(column, what),) if self.from_text and column.has_twins else ()
+        return replace(column, warnings=(*twins, *column.warnings)[:MOST_WARNINGS])
 
 
-def _describe(part: Any) -> tuple[str, int, tuple[str, ...], set[str], tuple[str, ...]]:
-    return part.name, part.size, part.names, part.floats(), part.warnings if part.size else ()
+def _describe(part: Any) -> tuple[str, int, tuple[str, ...], set[str], tuple[str, ...], bool]:
+    return part.name, part.size, part.names, part.floats(), part.warnings if part.size else (), bool(part.dialect)
 
 
 class Outlined(Source):

@@ -72,26 +72,41 @@ def common(arrays: Sequence[Array]) -> list[Array]:
 
 def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
-    sought = range_coded(sought)
+    sought, known = range_coded(_respelt(sought, known)), _respelt(known, sought)
     if sought.levels is None and known.levels is None:
         return _numeric_keys(sought.data, known.data)
     codes, levels = coded(known)
-    by_text = levels.textual and sought.levels is not None and sought.levels.textual
-
-    def meanings(of: Levels) -> Sequence[Scalar]:
-        pairs = zip(of.items, of.numbers.tolist(), strict=True)
-        return of.items if by_text else [item if value != value else value for item, value in pairs]
-
     if sought.levels is levels:
         return sought.data, codes, len(levels.items)
     if sought.levels is None:
         sought_keys, level_keys, size = _numeric_keys(sought.data, np.append(levels.numbers, np.nan))
         return sought_keys, level_keys[codes], size
-    position = {meaning: key for key, meaning in enumerate(meanings(levels))}
-    sought_keys, known_keys = (
-        np.array([*(position.get(meaning, -1) for meaning in meanings(of)), -1]) for of in (sought.levels, levels)
-    )
+    meanings = _meanings(sought.levels, levels), _meanings(levels, sought.levels)
+    position = {meaning: key for key, meaning in enumerate(meanings[1])}
+    sought_keys, known_keys = (np.array([*(position.get(meaning, -1) for meaning in each), -1]) for each in meanings)
     return sought_keys[sought.data], known_keys[codes], len(levels.items)
+
+
+def _meanings(own: Levels, other: Levels) -> Sequence[Scalar]:
+    """What each item is compared by: texts with texts by their spelling, and all else by its number if it has one."""
+    if own.textual and other.textual:
+        return own.items
+    # Where texts and numbers are mixed, a number that has two spellings still goes by them if both sides spell it.
+    spelt = own.twins.keys() | other.twins.keys()
+    for side in (own, other) if spelt else ():
+        spelt &= {value for item, value in zip(side.items, side.numbers.tolist(), strict=True) if isinstance(item, str)}
+    pairs = zip(own.items, own.numbers.tolist(), strict=True)
+    return [item if value != value else show(item) if value in spelt else value for item, value in pairs]
+
+
+def _respelt(array: Array, other: Array) -> Array:
+    """A file's column of numbers, with its own spelling of those that the other side spells in two ways."""
+    if array.levels or not (array.spellings and other.levels and other.levels.twins):
+        return array
+    (codes, levels), spellings, twins = coded(array), array.spellings(), other.levels.twins
+    texts = ((value, spellings.get(value, show(value))) for value in levels.numbers.tolist())
+    items = tuple(text if text in twins.get(value, ()) else value for value, text in texts)
+    return replace(array, data=codes, levels=Levels(items, levels.numbers))
 
 
 def _numeric_keys(sought: Data, known: Data) -> tuple[Ints, Ints, int]:

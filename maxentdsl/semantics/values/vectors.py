@@ -210,7 +210,7 @@ def sorted_levels(column: Value) -> Array:
     if array.faults:
         array = replace(array.computed(), data=array.data[array.codes == 0], faults=None)
     if array.levels is None:
-        values = vector(np.unique(array.data))
+        values = replace(vector(np.unique(array.data)), spellings=array.spellings)
     else:
         codes, levels = coded(array)
         present = np.flatnonzero(np.bincount(codes, minlength=len(levels.items))).tolist()
@@ -224,6 +224,7 @@ def sorted_levels(column: Value) -> Array:
 def among(value: Value, *, levels: Array) -> Array:
     """The value, with a fault where it is not one of the levels."""
     array = operand(value)
+    array = replace(array, spellings=array.spellings or dict)  # a bare 1.1 is the level `1.1`, and not `1.10` too
 
     def error(position: int) -> MaxentError:
         stray, known = array.scalars().flat[position], levels.dims[0].texts

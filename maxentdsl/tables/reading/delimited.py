@@ -27,6 +27,7 @@ from maxentdsl.tables.text_columns import NO_NUMBER, matches, tidy
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the first is less likely to be part of a cell
 QUOTED_NAMES = r'"[^"]*"(?: "[^"]*")+\n'  # as R's write.table writes; only then do spaces separate cells
+COMMENTS = rb'(?:\s*"?#[^\n]*\n)+'  # at the start of a file
 Warnings = tuple[str, ...]
 
 
@@ -35,8 +36,13 @@ def read_delimited(content: bytes, name: str) -> Table:
     declared = re.match(rb'"?sep=([\t -~])"?[,;]*\n', data, re.IGNORECASE)
     if declared:
         data = data[declared.end() - 1 :]  # the line stays, blank, to be counted
-    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), HEAD_ROWS)]
-    delimiter = declared[1].decode() if declared else _find_delimiter(lines, name)
+    opening = re.match(COMMENTS, data)
+    count = opening[0].count(b"\n") if opening and opening.end() < len(data) else 0
+    raw = list(itertools.islice(io.BytesIO(data), count + HEAD_ROWS))
+    lines = [line.decode() for line in raw]
+    delimiter = declared[1].decode() if declared else _find_delimiter(["\n"] * count + lines[count:], name)
+    count -= bool(count and _is_header(lines[count - 1 : count + 20], delimiter, name))
+    lines[:count] = ["\n"] * count
     rows, ends = _split(lines, delimiter, name)
     top = find_header(rows, name)
     header, start = rows[top], ends[top]
@@ -48,14 +54,47 @@ def read_delimited(content: bytes, name: str) -> Table:
     if width > len(header) and any(filled(row[len(header) :]) for row in rows[top + 1 :]):
         width = len(header)
 
-    body = _unpad_quotes(data[sum(len(line.encode()) for line in lines[:start]) :], delimiter)
+    body = _unpad_quotes(data[sum(map(len, raw[:start])) :], delimiter)
     columns = _read_body(body, delimiter, width, len(header), needed, name, start + 1)
     numbers, warnings = _line_numbers(body, columns, delimiter, name, start + 1)
     dialect = Dialect(delimiter, bom=encoding != "utf-8")
-    table = lay_out(name, "line", [*rows[:top], header], columns, np.r_[start, numbers], dialect)
+    table = lay_out(name, "line", [["#"] * bool(count), *rows[:top], header], columns, np.r_[start, numbers], dialect)
     if delimiter == "," and table.dialect and not table.dialect.mark:
         warnings += tuple(_grouping_points(table))
-    return replace(table, warnings=table.warnings + warnings)
+    return replace(table, warnings=_encoding_warning(content, data, encoding, name) + table.warnings + warnings)
+
+
+def _is_header(lines: list[str], delimiter: str, name: str) -> bool:
+    """Whether the first line, the last that starts with `#`, names the columns, as in `#,age` or `# of rooms,rent`."""
+    names = _split(lines[:1], delimiter, name)[0][0]
+    rows = [row for row in _split(lines[1:], delimiter, name)[0] if filled(row)]
+    is_prose = f"{delimiter} " in lines[0] and f"{delimiter} " not in lines[1]
+    if not rows or is_prose or len(names) != len(rows[0]) or len(filled(names)) < len(filled(rows[0])):
+        return False
+    numeric = [any(is_number(cell) or re.match(NO_NUMBER, cell) for cell in row) for row in rows]
+    if any(numeric):
+        return numeric[0] or len(filled(rows[0])) < len(names) - 1 or not all(numeric[1:])
+    return not names[0].startswith("# ")
+
+
+def _encoding_warning(content: bytes, data: bytes, encoding: str, name: str) -> Warnings:
+    """One stray byte is enough to make a file in UTF-8 another encoding, so the reader is shown what came of it."""
+    if encoding != "cp1252":
+        return () if encoding.startswith("utf-8") else (f"{name} is read as UTF-16",)
+    start = re.search(rb"[\x80-\xff]", data)
+    at = start.start() if start else 0
+    word = re.search(r"\w*[^\x00-\x7f][^\s,;|\"]*", data[max(0, at - 20) : at + 30].decode(errors="ignore"))
+    example = f", which gives `{word[0]}`" if word else ""
+    return (f"{name} is read as Windows-1252{example}, since {_stray_byte(content)}",)
+
+
+def _stray_byte(content: bytes) -> str:
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = len((content[: error.start] + b".").splitlines())
+        return f"line {line} has the byte {content[error.start]:#x}, which is not UTF-8"
+    return "it is not UTF-8"
 
 
 def _grouping_points(table: Table) -> Iterator[str]:
@@ -75,7 +114,9 @@ def _to_utf8(content: bytes, name: str) -> tuple[bytes, str]:
     try:
         text, encoding = decode(content.removesuffix(b"\x1a"))  # the end-of-file mark of DOS
     except UnicodeDecodeError:
-        raise DataError(cause, hint=hint) from None
+        raise DataError(f"{cause}: {_stray_byte(content)}", hint=hint) from None
+    if text.startswith("ï»¿"):  # UTF-8's byte-order mark, in a file that is not UTF-8 throughout
+        raise DataError(f"{name} is marked as UTF-8, but {_stray_byte(content)}", hint="Retype that character.")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(f"{cause}: line {line} has a NUL character", hint=hint)

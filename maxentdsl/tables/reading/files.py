@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from maxentdsl.errors import DataError, near_file
+from maxentdsl.tables.arrow_columns import without_views
+from maxentdsl.tables.patterns import files_of
 from maxentdsl.tables.reading.delimited import read_delimited
 from maxentdsl.tables.table import Table
 
+WHOLE_KEY = re.compile("0|-?[1-9][0-9]{0,8}|1[0-9]{9}|__HIVE_DEFAULT_PARTITION__")  # fits 32 bits, or is missing
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
 FOREIGN = {  # by their first bytes, since an export called .xls is often a web page
     "a Stata file": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
@@ -53,15 +56,10 @@ def reading(name: str) -> Iterator[None]:
 
 
 def parts_of(path: Path, name: str) -> list[Path]:
-    """The files of a folder or a pattern, part 2 before part 10. Any other path has none."""
-    if path.is_dir():
-        found = [part for part in path.rglob("*") if part.suffix in (".parquet", ".pq") and part.name[0] not in "._"]
-        if not found:
-            raise DataError(f"{name} is a folder with no Parquet files in it")
-    else:
-        found = [] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))
-    files = [part for part in found if not part.is_dir()]
-    return sorted(files, key=lambda file: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(file)))
+    """The files of a folder or a pattern. Any other path has none."""
+    if not (found := files_of(path)) and path.is_dir():
+        raise DataError(f"{name} is a folder with no Parquet files in it")
+    return found
 
 
 def is_parquet(path: Path) -> bool:
@@ -119,9 +117,35 @@ def parquet_dataset(parts: Sequence[Path], path: Path, name: str) -> Any:
     import pyarrow.dataset as ds
 
     files = list(map(str, parts))
-    options = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
-    dataset = ds.dataset(files, format="parquet", **options)
-    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
+    schemas = [fragment.physical_schema for fragment in ds.dataset(files, format="parquet").get_fragments()]
     require_same_columns(name, files, [schema.names for schema in schemas])
-    schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
-    return ds.dataset(files, schema, format="parquet", **options)
+    # Some writers, such as polars, store the keys in the parts too, and there they have their types.
+    keys = [key for key in _partition_keys(parts, path) if key.name not in schemas[0].names] if path.is_dir() else []
+    schema = pa.schema([*_common_schema(schemas), *keys], schemas[0].metadata)
+    folders = ds.partitioning(pa.schema(keys), flavor="hive") if keys else None
+    return ds.dataset(files, schema, format="parquet", partitioning=folders, partition_base_dir=str(path))
+
+
+def _common_schema(schemas: Sequence[Any]) -> Any:
+    """Each part has its own dictionary for a categorical column, so together they may need wider codes."""
+    if len(schemas) == 1:
+        return schemas[0]
+    plain = {each.name for schema in schemas for each in schema if not pa.types.is_dictionary(each.type)}
+
+    def widened(column: Any) -> Any:
+        kind = without_views(column.type)
+        if not pa.types.is_dictionary(kind):
+            return column.with_type(kind)
+        return column.with_type(kind.value_type if column.name in plain else pa.dictionary(pa.int32(), kind.value_type))
+
+    return pa.unify_schemas([pa.schema(map(widened, schema)) for schema in schemas], promote_options="permissive")
+
+
+def _partition_keys(parts: Sequence[Path], folder: Path) -> list[Any]:
+    """A field for each key: integers if that loses nothing of their spelling, else text."""
+    values: dict[str, set[str]] = {}
+    for name in (name for part in parts for name in part.relative_to(folder).parent.parts if "=" in name):
+        key, _, value = name.partition("=")
+        values.setdefault(unquote(key), set()).add(value)
+    whole = {key for key, texts in values.items() if all(map(WHOLE_KEY.fullmatch, texts))}
+    return [pa.field(key, pa.int32() if key in whole else pa.string()) for key in values]

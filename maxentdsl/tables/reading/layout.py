@@ -25,6 +25,7 @@ TOTAL = rf"(?i)^\s*(?:{TOTAL_WORDS})\s*(?:[:(].*)?$"
 SUMMARY = rf"(?i)^(?:.* )?(?:{TOTAL_WORDS})\b|^(?:all|overall|average|mean):?$"
 AVERAGE = r"(?i)^(?:(?:grand|overall) )?(?:mean|average|avg\.?|mittelwert|moyenne|promedio):?$"
 NOTE = r"(?i)^(?:[#*©]|(?:sources?|notes?|quelle|generated|exported|downloaded)\b)"
+ONE_HEADER = "Keep one row of column names: delete a row of units or question texts, or join the two rows."
 Rows = Sequence[Sequence[str]]
 
 
@@ -34,7 +35,6 @@ def filled(row: Sequence[str]) -> list[int]:
 
 def find_header(rows: Rows, name: str) -> int:
     """The index of the header among a file's first rows. Those above it are a title."""
-    rows = [[] if _is_comment(row, rows) else row for row in rows]
     if not any(map(filled, rows)):
         raise DataError(f"{name} is empty")
     top = _first_wide_row(rows)
@@ -70,11 +70,6 @@ def _first_wide_row(rows: Rows) -> int:
     return first
 
 
-def _is_comment(row: Sequence[str], rows: Rows) -> bool:
-    """A `#` line that cannot be the header, since the last row has another number of cells."""
-    return bool(row) and row[0].startswith("#") and len(row) not in map(len, rows[-3:])
-
-
 def lay_out(name: str, unit: str, head: Rows, columns: Sequence[Arrow], numbers: Ints, dialect: Dialect) -> Table:
     """`head` has the rows down to the header, and `numbers` the place of the header and of each row of `columns`."""
     titles = tidy(pa.array([*head[-1], *[""] * len(columns)][: len(columns)], pa.string())).to_pylist()
@@ -82,12 +77,18 @@ def lay_out(name: str, unit: str, head: Rows, columns: Sequence[Arrow], numbers:
     names = tuple(titles[i] or f"column{n}" for n, i in enumerate(used, 1))
     columns = [columns[i] for i in used]
     skipped = f"{name}: the header is on {unit} {numbers[0]}; the title above is skipped"
+    if len(head) > 1 and len(filled(head[-2])) > 1:
+        skipped += f". If {unit} {numbers[0] - 1} is part of a header of two rows, join them into one"
     warnings, numbers = [skipped] if any(map(filled, head[:-1])) else [], numbers[1:]
     if all(is_number(title) for title in titles if title):
         warnings.append(f"{name}: the column names are all numbers; is the header missing?")
 
     keep = np.ones(len(numbers), dtype=bool)
     keep[_blank_rows(columns)] = False
+    if asked := _question_rows(columns):
+        where = f"{unit} {numbers[0]}" if asked == 1 else f"{unit}s {numbers[0]} and {numbers[1]}"
+        warnings.append(f"{name}, {where}: the question texts under the header are skipped")
+        columns, numbers, keep = [cells[asked:] for cells in columns], numbers[asked:], keep[asked:]
     if len(columns) == 1 and keep.any():  # only here can a blank line be a row
         last = np.flatnonzero(keep)[-1]
         if not keep[:last].all():
@@ -101,6 +102,7 @@ def lay_out(name: str, unit: str, head: Rows, columns: Sequence[Arrow], numbers:
     table = Table(name, len(numbers), names, columns, f"{name}, {unit}", numbers, replace(dialect, mark=mark))
     if table.size:
         warnings += _repeated_header(table, [titles[i] for i in used])
+        _refuse_split_header(table, [titles[i] for i in used])
         warnings += _second_header(table) + _footer(table, numbers) + _totals(table) + _averages(table)
     else:
         warnings.append(f"{name} has a header but no rows")
@@ -130,21 +132,69 @@ def _repeated_header(table: Table, titles: list[str]) -> list[str]:
     raise DataError(cause, hint="Delete that row.")
 
 
-def _second_header(table: Table) -> list[str]:
-    """Catches a row of units or descriptions: one with no number, over columns that go on with numbers."""
+def _question_rows(columns: Sequence[Arrow]) -> int:
+    """How many rows under a survey's header describe its columns, where that is beyond doubt."""
+    heads = [tidy(cells[:HEAD_ROWS]) for cells in columns]
+    if len(heads[0]) < 2:
+        return 0
+    for row in (0, 1):
+        if all(cells[row].as_py().startswith('{"ImportId":') for cells in heads):  # Qualtrics ends its header so
+            return row + 1
+    if not all(map(_stands_out, heads)):
+        return 0
+    asks = [matches(cells, r"\pL.*[?\x{ff1f}]") for cells in heads]
+    questions = [bool(each[0] and not each[1:].any()) for each in asks]
+    signs = sum(question or _heads_numbers(cells) for question, cells in zip(questions, heads, strict=True))
+    return int(any(questions) and signs >= min(2, len(heads)))
+
+
+def _stands_out(cells: Arrow) -> bool:
+    """Whether a column's first cell is a text that the column does not repeat."""
+    first = cells[0].as_py()
+    return bool(first) and not is_number(first) and pc.index(cells[1:], first).as_py() < 0
+
+
+def _heads_numbers(cells: Arrow) -> bool:
+    """Whether a column is a text and then numbers. Some exports have two rows of text."""
+    below = [cell for cell in cells[1 + (len(cells) > 4) :].to_pylist() if cell and not re.match(NO_NUMBER, cell)]
+    return len(below) > 1 and all(map(is_number, below)) and not re.match(f"^$|{NO_NUMBER}", cells[0].as_py())
+
+
+def _heads_levels(cells: Arrow) -> bool:
+    """Whether a column is a phrase and then a few shorter levels."""
+    first, levels = cells[0].as_py(), pc.unique(cells[1:]).to_pylist()
+    return 2 * len(levels) < len(cells) and " " in first and len(first) > max(map(len, levels))
+
+
+def _refuse_split_header(table: Table, titles: list[str]) -> None:
+    """Catches a name that spans several columns, whose own names are in the next row, as years often are."""
     first = _row(table, 0)
-    if table.size < 5 or any(map(is_number, first)):
+    spanned = [i for i in range(1, len(titles)) if titles[i] in ("", titles[i - 1]) and any(titles[:i])]
+    if table.size < 2 or first[0] or not spanned or blank(table.originals[0][1:HEAD_ROWS]).any():
+        return
+    if all(first[i] and first[i - 1] and not blank(table.originals[i][1:2]).any() for i in spanned):
+        raise DataError(f"{table.place(0)} looks like the second row of a header of two rows", hint=ONE_HEADER)
+
+
+def _second_header(table: Table) -> list[str]:
+    """Catches a row of units or descriptions: one with no number, over columns that go on with numbers or levels."""
+    first = _row(table, 0)
+    if table.size < 3 or any(map(is_number, first)):
         return []
-    below = [_row(table, row) for row in (2, 3, table.size - 1)]  # some exports have two such rows
-    numeric = [
-        i for i in filled(first) if all(is_number(row[i]) for row in below) and not re.match(NO_NUMBER, first[i])
-    ]
-    labels = [i for i in filled(first) if i not in numeric and not re.match(PLACEHOLDER, first[i])]
-    if not numeric or any(pc.index(table.originals[i][1:HEAD_ROWS], first[i]).as_py() >= 0 for i in labels):
+    heads = {i: tidy(table.originals[i][:HEAD_ROWS]) for i in filled(first)}
+    numeric = [i for i, cells in heads.items() if _heads_numbers(cells)]
+    labels = [i for i in heads if i not in numeric and not re.match(PLACEHOLDER, first[i])]
+    if not all(_stands_out(heads[i]) for i in labels):
         return []  # a row that shares a level with later rows is data
-    cause = f"{table.place(0)} looks like a second header: it has `{first[numeric[0]]}` above a column of numbers"
-    if sum(not re.match(PLACEHOLDER, first[i]) for i in numeric) > 1:
-        raise DataError(cause, hint="Keep one row of column names.")
+    described = numeric or [i for i in labels if _heads_levels(heads[i])]
+    if not described:
+        return []
+    below = "numbers" if numeric else "shorter levels"
+    cause = (
+        f"{table.place(0)} looks like a second header: it has `{first[described[0]][:60]}` above a column of {below}"
+    )
+    if table.size >= 5 and sum(not re.match(PLACEHOLDER, first[i]) for i in numeric) > 1:
+        raise DataError(cause, hint=ONE_HEADER)
     return [f"{cause}; it is read as data"]
 
 

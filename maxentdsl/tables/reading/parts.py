@@ -17,6 +17,7 @@ from maxentdsl.tables.arrow_columns import as_text, to_arrow
 from maxentdsl.tables.column import Arrow, Column
 from maxentdsl.tables.reading.files import is_parquet, parquet_dataset, parts_of, read_file, reading
 from maxentdsl.tables.table import Table
+from maxentdsl.tables.text_columns import TWIN_RULE
 
 ROWS = 500_000  # the row groups of one Parquet file are joined up to this size
 LEVELS = 10_000  # the most texts of a column that are known outside its parts
@@ -50,7 +51,7 @@ class TablePart(Table):
         cells = as_text(to_arrow(self.originals[self.names.index(name)]), f"{self.name}: column `{name}`")
         pieces = [*getattr(cells, "chunks", [cells]), pa.array(known.levels, cells.type)]
         beside = Table(self.name, 0, (name,), (pa.chunked_array(pieces),), f"{self.name}, row", dialect=self.dialect)
-        column = beside.column(name)
+        column = beside.spelt(name)
         return replace(column, values=column.values[: self.size], warnings=own.warnings)
 
     def floats(self) -> set[str]:
@@ -69,6 +70,21 @@ def column_type(part: TablePart, name: str, known: Column | None) -> Column | No
     """The type of a part's column, given what is known of the whole table's."""
     whole = {name: known} if known else {}
     return merged_type([part.opened(whole).column(name)], f"{part.name}: column `{name}`") if part.size else None
+
+
+def spelling_type(part: TablePart, name: str) -> Column | None:
+    """The spellings of a part's numbers, if it is a text file and they are few enough to be codes."""
+    if not (part.size and part.dialect):
+        return None
+    column = part.opened({}).spelt(name)
+    return replace(column, values=column.values[:0]) if len(column.levels or ()) <= LEVELS else None
+
+
+def twin_warning(column: Column, what: str) -> str:
+    assert column.levels is not None and column.numbers is not None
+    numbers, counts = np.unique(column.numbers, return_counts=True)
+    first, second = (column.levels[code] for code in np.flatnonzero(column.numbers == numbers[counts.argmax()])[:2])
+    return f"{what}: `{second}` is the same number as `{first}`. {TWIN_RULE}"
 
 
 def merged_type(columns: Sequence[Column], what: str) -> Column:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import datetime
 import decimal
+import io
 import math
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,13 @@ def write(file: Path, target: Path, table: Arrow, base: Table | None) -> None:
             raise DataError(f"cannot write {target}: two columns have the same name, which Parquet does not allow")
         pq.write_table(_with_numbers(table, base), file)
     elif suffix == ".xlsx":
-        _write_workbook(file, target, _flatten(_with_numbers(table, base), target))
+        from xlsxwriter.exceptions import FileCreateError
+
+        try:
+            _write_workbook(file, target, _flatten(_with_numbers(table, base), target))
+        except FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # closes the unfinished zip before its buffer
+            raise error.args[0] from None  # the OSError that it wraps
     else:
         dialect = (base and base.dialect) or Dialect()
         delimiter = "\t" if suffix == ".tsv" else ";" if dialect.delimiter == ";" else ","
@@ -107,7 +115,8 @@ def _write_workbook(file: Path, target: Path, table: Arrow) -> None:
         raise DataError(cause, hint="Write CSV or Parquet.")
     columns = [list(map(_sheet_value, cells.to_pylist())) for cells in table.columns]
     options = {"constant_memory": True, "remove_timezone": True, "tmpdir": str(file.parent)}
-    with file.open("wb") as stream, xlsxwriter.Workbook(stream, options) as book:
+    # It is zipped in memory, since a zip file that met a full disk raises again when it is collected.
+    with xlsxwriter.Workbook(zipped := io.BytesIO(), options) as book:
         sheet = book.add_worksheet()
         day, moment = (book.add_format({"num_format": form}) for form in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
         # Text is never taken for a formula or a link.
@@ -119,6 +128,7 @@ def _write_workbook(file: Path, target: Path, table: Arrow) -> None:
         for row, cells in enumerate([table.column_names, *zip(*columns, strict=True)]):
             if sheet.write_row(row, 0, cells):
                 raise DataError(f"cannot write {target}: row {row + 1} has a text of over {CELL_LENGTH:,} characters")
+    file.write_bytes(zipped.getbuffer())
 
 
 def _sheet_value(value: Any) -> object:

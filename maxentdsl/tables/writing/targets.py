@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
-import glob
 import os
 import re
 import shutil
@@ -13,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from maxentdsl.errors import DataError
+from maxentdsl.tables.patterns import files_of, would_read
 from maxentdsl.tables.table import Table
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -36,7 +35,7 @@ def check_target(path: Target, inputs: Iterable[Path] = (), suffixes: Sequence[s
         raise DataError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
     if os.path.exists(target) and not target.is_file():
         raise DataError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}")
-    if any(_is_part_of(target, _real(source)) for source in inputs):
+    if any(would_read(_real(source), target) for source in inputs):
         raise DataError(f"cannot write {path}: it is an input", hint="Choose another name.")
     _check_access(path, os.W_OK)
 
@@ -48,8 +47,8 @@ def check_folder(path: str, inputs: Iterable[Path] = ()) -> None:
         raise DataError(f"cannot write {path}: it is a file")
     _check_access(path, os.R_OK | os.W_OK)
     for source in inputs:
-        files = [source] if source.exists() else glob.glob(str(source), recursive=True)
-        joins = (_is_part_of(target / f"part-00000.{kind}", _real(source)) for kind in ("csv", "parquet"))
+        files = [source] if source.exists() else files_of(source)
+        joins = (would_read(_real(source), target / f"part-00000.{kind}") for kind in ("csv", "parquet"))
         if any(_real(file).is_relative_to(target) for file in files) or any(joins):
             raise DataError(f"cannot write {path}: it is, or would be read as, an input", hint="Choose another name.")
     for entry in sorted(target.iterdir()) if target.exists() else ():
@@ -63,6 +62,8 @@ def atomic_write(path: Target, inputs: Iterable[Path] = (), suffixes: Sequence[s
     check_target(path, inputs, suffixes)
     with _scratch(path) as (target, scratch):
         yield (draft := scratch / Path(path).name)
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())  # some file systems report a full disk only now
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -105,12 +106,3 @@ def _check_access(path: Target, mode: int) -> None:
         raise DataError(f"cannot write {path}: there is no folder {Path(path).parent}")
     if not os.access(_real(path).parent, os.W_OK) or (os.path.exists(path) and not os.access(path, mode)):
         raise DataError(f"cannot write {path}: permission denied")
-
-
-def _is_part_of(target: Path, source: Path) -> bool:
-    """Whether the target is this input by any name, or would be read with a folder or pattern of Parquet files."""
-    if source.is_dir():
-        return target.is_relative_to(source) and target.suffix in (".parquet", ".pq")
-    if source.exists():
-        return os.path.exists(target) and target.samefile(source)
-    return fnmatch.fnmatch(str(target), str(source).replace("**" + os.sep, "*"))
