@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING, Any
 from maxentdsl import archive
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
-from maxentdsl.job import Functions, Job, inputs_of, is_partitioned, named, params_of, require_in_memory, settings_of
+from maxentdsl.job import (
+    Functions,
+    Job,
+    inputs_of,
+    is_partitioned,
+    named,
+    page_module,
+    params_of,
+    require_in_memory,
+    settings_of,
+)
 from maxentdsl.results.outputs import predictions
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution
@@ -74,9 +84,7 @@ class Solution:
         return "\n".join([describe_solution(self._solved), *(f"warning: {printable(text)}" for text in self.warnings)])
 
     def _repr_html_(self) -> str | None:
-        from maxentdsl.results.page import fragment
-
-        return None if is_partitioned(self._solved.compiled) else fragment(self._solved)
+        return None if is_partitioned(self._solved.compiled) else page_module().fragment(self._solved)
 
 
 class Program:

@@ -16,7 +16,7 @@ from maxentdsl import archive
 from maxentdsl.cluster import connected
 from maxentdsl.console import Progress, Reply
 from maxentdsl.errors import SpecError
-from maxentdsl.job import Job, inputs_of, is_partitioned, settings_of
+from maxentdsl.job import Job, inputs_of, is_partitioned, page_module, settings_of
 from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named
 from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import SolvedSpec
@@ -90,6 +90,9 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     tables, others = [path for _, path in outputs], [path for path in (options.save, options.html) if path is not None]
     check_distributes(job.compiled, options, outputs)
     check_targets(tables, others, job.protected)
+    if options.html:
+        os.environ.pop("MPLBACKEND", None)  # a page uses no back end, and matplotlib will not load with a bad one
+        page = page_module()
     solved = progress.wait("solving", lambda: job.solve(settings))
     reply.warnings, _ = progress.wait("reporting", lambda: (solved.warnings, solved.constraints))
     reply.status = solved.fit.status
@@ -108,11 +111,9 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
         progress.say(f"writing {options.save}")
         archive.save(solved, Path(options.save), job.protected)
     if options.html:
-        from maxentdsl.results.page import page
-
         progress.say(f"writing {options.html}")
         with atomic_write(options.html, job.protected) as temporary:
-            temporary.write_text(page(solved), "utf-8", errors="backslashreplace")
+            temporary.write_text(page.page(solved), "utf-8", errors="backslashreplace")
 
 
 def written_parts(solved: SolvedSpec, name: str, progress: Progress, folder: Path) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,14 @@ def require_in_memory(compiled: Compiled, what: str) -> None:
     """Refuses what needs the rows of every distribution in one place."""
     if compiled.in_parts:
         raise undistributed(what)
+
+
+def page_module() -> Any:
+    """It loads matplotlib, which is slow to load, and reads the user's settings as it does."""
+    try:
+        return import_module("maxentdsl.results.page")
+    except (ValueError, OSError) as error:
+        raise SpecError(f"matplotlib does not load: {error}", hint="Check MPLBACKEND and matplotlibrc.") from None
 
 
 def settings_of(solver: str, tol: float, time_limit: float | None) -> Settings:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial, update_wrapper
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -21,9 +22,10 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from maxentdsl import api
 from maxentdsl.errors import DataError, MaxentError, Source, SpecError, did_you_mean
 from maxentdsl.job import Functions
+from maxentdsl.results.outputs import predictions
 from maxentdsl.semantics.values.array import show
 from maxentdsl.syntax import parse, read_spec, spec_source, tree
-from maxentdsl.tables import open_table
+from maxentdsl.tables import like, open_table
 from maxentdsl.tables.column import library
 
 __all__ = ["MaxentClassifier", "MaxentRegressor"]
@@ -65,6 +67,24 @@ def _with(columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
             f"X has a column `{name}`, and the estimator adds a field of that name", hint="Rename or drop it."
         )
     return columns | fields
+
+
+class _WeightsIfRead:
+    """A `fit` whose signature, by which scikit-learn asks, has `sample_weight` only if the spec reads that field."""
+
+    def __init__(self, fit: Callable[..., Any]) -> None:
+        self.fit = fit
+
+    def __get__(self, estimator: _Estimator | None, owner: type | None = None) -> Callable[..., Any]:
+        if estimator is None:
+            return self.fit
+        bound: Any = partial(self.fit, estimator)
+        parameters = dict(inspect.signature(bound).parameters)
+        with suppress(*FAULTY):
+            if ".sample_weight" not in estimator._outline().words:
+                del parameters["sample_weight"]
+        bound.__signature__ = inspect.Signature(list(parameters.values()))
+        return update_wrapper(bound, self.fit)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -140,11 +160,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return _with(columns, {"inputs": np.column_stack([table.column(name).values for name in table.names])})
         return columns
 
-    def _begin(self, y: Any, *predictions: str) -> None:
+    def _begin(self, y: Any, *needed: str) -> None:
         self.__dict__.pop("solution_", None)
         self._fitted = self._outline()
-        if not set(predictions) & set(self._fitted.predictions):
-            raise SpecError("this estimator's spec needs " + " or ".join(f"`predict {n}(r)`" for n in predictions))
+        if not set(needed) & set(self._fitted.predictions):
+            raise SpecError("this estimator's spec needs " + " or ".join(f"`predict {n}(r)`" for n in needed))
         if y is None:
             raise ValueError("this estimator requires y to be passed, but the target y is None")
 
@@ -213,6 +233,7 @@ class MaxentClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             tags.classifier_tags.multi_class = ".sign" not in self._outline().words
         return tags
 
+    @_WeightsIfRead
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._begin(y, "score", "chance", "best")
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -233,9 +254,8 @@ class MaxentClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _check_direction(self, rows: dict[str, Any], codes: Any) -> None:
         """A spec whose positive class is the first would silently have every answer the wrong way round."""
         step = slice(None, None, 1 + len(codes) // CHECKED_ROWS)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            columns = self.solution_.predict({name: cells[step] for name, cells in rows.items()})
+        sample = {name: cells[step] for name, cells in rows.items()}
+        columns = like(sample, predictions(self.solution_._solved, open_table(sample, "X"))[0])  # with no warnings
         for name, middle in (("score", 0.0), ("chance", 0.5)):
             sides = (
                 [(columns[name][codes[step] == k] - middle) * (2 * k - 1) for k in (0, 1)] if name in columns else []
@@ -295,6 +315,7 @@ class MaxentRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     predicts `centre`, and for `return_std` also `spread`.
     """
 
+    @_WeightsIfRead
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._begin(y, "centre")
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,47 +24,38 @@ SHARED_FROM = 10  # pieces
 
 
 @cache
-def _libraries() -> Any:
+def _controller() -> Any:
     import scipy.linalg  # noqa: F401  (so that its BLAS is found too)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _Thread(threading.local):
-    held = False  # whether it has asked for BLAS on one thread
     sharing = False  # whether it is one of several in a pass
 
 
-class _Blas:
-    """Its threads are a setting of the whole process: one while any thread of ours asks so, and else the user's."""
-
-    def __init__(self) -> None:
-        self.lock, self.holders, self.allowed = threading.Lock(), 0, list[int]()
-
-    def hold(self, held: bool) -> bool:
-        """For the calling thread. Returns whether it was held before."""
-        if held != (before := _THREAD.held):
-            with self.lock:
-                if not self.holders:
-                    self.allowed = [library.num_threads for library in _libraries()]
-                _THREAD.held, self.holders = held, self.holders + held - before
-                for library, count in zip(_libraries(), self.allowed, strict=True):
-                    library.set_num_threads(1 if self.holders else count)
-        return before
-
-
-_THREAD, _BLAS = _Thread(), _Blas()
+_THREAD, _OWNER = _Thread(), threading.RLock()
+_ALLOWED: dict[Any, int] = {}  # the user's limit for each library, while a thread holds `_OWNER`
 
 
 @contextmanager
 def blas_for(work: float = 0) -> Iterator[None]:
-    """BLAS with the threads that suit calls of so many multiplications."""
-    before = _BLAS.hold(work < LARGE)
-    try:
+    """BLAS with the threads that suit calls of so many multiplications.
+
+    A limit holds for the process or for one thread, by library, and only the thread that set it can restore it. So
+    of overlapping solves one sets the limits, and the others leave them alone.
+    """
+    with ExitStack() as stack:
+        if _OWNER.acquire(blocking=False):
+            stack.callback(_OWNER.release)
+            if not _ALLOWED:
+                _ALLOWED.update({library: library.num_threads for library in _controller().lib_controllers})
+                stack.callback(_ALLOWED.clear)
+            for library, allowed in _ALLOWED.items():
+                if library.num_threads != (wanted := 1 if work < LARGE else allowed):
+                    stack.enter_context(_controller().select(filepath=library.filepath).limit(limits=wanted))
         yield
-    finally:
-        _BLAS.hold(before)
 
 
 def chunks(length: int, width: int, least: int | None = None) -> list[slice]:
@@ -87,7 +78,7 @@ def in_shares(function: Callable[[Sequence[Piece]], Result], pieces: Sequence[Pi
     if len(pieces) < SHARED_FROM or _THREAD.sharing:
         return [run(pieces)]
     with blas_for():
-        count = min(len(pieces), max(_BLAS.allowed, default=1))  # SCS brings a BLAS that has one thread
+        count = min(len(pieces), max(list(_ALLOWED.values()), default=1))  # SCS brings a BLAS that has one thread
         first, *others = (pieces[len(pieces) * k // count : len(pieces) * (k + 1) // count] for k in range(count))
         with ThreadPoolExecutor(count) as pool:
             pending = pool.map(run, others)

@@ -265,3 +265,11 @@ def test_no_prediction_replaces_another(run, reply):
     Path("names.med").write_text('predict p(r) = [7 for k in ["a"]]\npredict p_a(r) = 8')
     assert run("solve names.med --save model.medz")[0] == 0
     assert reply("predict model.medz other.csv")["predictions"][0] == {"p_a": 7, "p_a_fitted": 8}
+
+
+@pytest.mark.parametrize(("settings", "code"), [(b"backend: nope\ntext.usetex: True\n", 0), (b"# caf\xe9\n", 2)])
+def test_matplotlibs_settings_give_no_traceback(settings, code):
+    Path("matplotlibrc").write_bytes(settings)
+    command = [sys.executable, "-m", "maxentdsl", "solve", "coin.med", "--html", "coin.html"]
+    done = subprocess.run(command, env=os.environ | {"MPLBACKEND": "nope"}, capture_output=True, text=True)
+    assert (done.returncode, Path("coin.html").exists(), "does not load" in done.stderr) == (code, not code, bool(code))

@@ -253,6 +253,16 @@ def test_a_column_of_csv_parts_has_one_type(client, tmp_path):
     assert_same(solved(spec, pattern), expected)
 
 
+def test_a_cluster_with_no_workers_is_refused(parts, monkeypatch):
+    monkeypatch.setattr("maxentdsl.cluster.connect.WORKER_SECONDS", 0.05)
+    with (
+        local_cluster(n_workers=0) as cluster,
+        Client(cluster, set_as_default=False) as empty,
+        pytest.raises(SpecError, match="no workers"),
+    ):
+        solved(RAKE, parts, cluster=empty)
+
+
 def test_a_worker_killed_in_mid_solve(client, parts):
     job = Job.of(spec_source("<spec>", RAKE), inputs_of(Path(), data_of(RAKE, parts), None, None, client))
     pids, steps = client.run(os.getpid), []

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_regression
+from sklearn.ensemble import BaggingClassifier
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -17,7 +18,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import has_fit_parameter
 
 from maxentdsl import DataError, SpecError
 from maxentdsl.sklearn import MaxentClassifier, MaxentRegressor
@@ -186,8 +188,13 @@ def test_an_incomplete_row_gets_no_class():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "estimator", [MaxentClassifier(LOGISTIC), MaxentRegressor(RIDGE)], ids=["classifier", "regressor"]
-)
-def test_scikit_learns_own_checks(estimator):
-    check_estimator(estimator)
+@parametrize_with_checks([MaxentClassifier(SOFTMAX), MaxentRegressor(RIDGE)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_bagging_resamples_the_rows_of_a_spec_that_reads_no_weights():
+    bag = BaggingClassifier(MaxentClassifier(SVM.replace(" * r.sample_weight", "")), 3, random_state=0).fit(X, Y)
+    scores = [svc().fit(X[rows], Y[rows]).decision_function(X) for rows in bag.estimators_samples_]
+    assert_allclose(bag.decision_function(X), np.mean(scores, axis=0), atol=1e-4)
+    assert has_fit_parameter(MaxentClassifier(SVM), "sample_weight")

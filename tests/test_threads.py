@@ -1,8 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import maxentdsl
 from maxentdsl.threads import blas_for, in_parallel
 
 
@@ -32,3 +35,49 @@ def test_blas_gets_its_threads_back_after_a_fault():
         with pytest.raises(ZeroDivisionError):
             in_parallel(lambda piece: 1 / piece, range(39, -1, -1))
         assert blas_threads() == before
+
+
+@pytest.fixture
+def two_threads():
+    """Set by a thread that has ended, so that any other may set them."""
+
+    def set_from_elsewhere(limits):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threadpool_limits, limits, "blas").result()
+
+    before = max(blas_threads())
+    set_from_elsewhere(2)
+    yield blas_threads()
+    set_from_elsewhere(before)
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1])
+def test_overlapping_solves_give_blas_its_threads_back(first_to_end, two_threads):
+    """Both threads outlive their solves, as those of a server's pool do."""
+    solves = [blas_for(), blas_for()]
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        threads = [one, other]
+        for k in (0, 1):
+            threads[k].submit(solves[k].__enter__).result()
+        assert blas_threads() == {1}
+        for k in (first_to_end, 1 - first_to_end):
+            threads[k].submit(solves[k].__exit__, None, None, None).result()
+        assert blas_threads() == two_threads
+        with threadpool_limits(1, "blas"):  # and neither has kept the right to set them
+            assert blas_threads() == {1}
+
+
+def test_a_limit_that_ends_during_a_solve_is_not_put_back(two_threads):
+    with ThreadPoolExecutor(1) as pool:
+        with threadpool_limits(1, "blas"):
+            pool.submit((solve := blas_for()).__enter__).result()
+        pool.submit(solve.__exit__, None, None, None).result()
+    assert blas_threads() == two_threads
+
+
+def test_nothing_saves_and_restores_the_warning_filters():
+    """They belong to the process, so two threads that did would restore each other's."""
+    files = Path(maxentdsl.__file__).parent.rglob("*.py")
+    assert [
+        file.name for file in files if "catch_warnings(" in file.read_text("utf-8") and "conic" not in file.parts
+    ] == []

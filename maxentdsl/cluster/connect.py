@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -17,7 +17,8 @@ from maxentdsl.errors import SpecError
 Client: TypeAlias = Any  # of dask.distributed
 
 HOST = "127.0.0.1"
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10  # for a scheduler to answer
+WORKER_SECONDS = 10  # between looks at whether it has a worker
 
 
 def distributed() -> Any:
@@ -48,6 +49,20 @@ def client_at(address: str) -> Client:
         return distributed().Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise SpecError(f"no Dask scheduler answers at {address}: {error}") from None
+
+
+def gathered(client: Client, futures: list[Any]) -> list[Any]:
+    """Their results. Dask would wait for ever on a cluster that has no workers, or has lost them all."""
+    empty = False
+    while True:
+        with suppress(TimeoutError):
+            distributed().wait(futures, WORKER_SECONDS)
+            break
+        was_empty, empty = empty, not client.nthreads()
+        if was_empty and empty:
+            hint = f"Start some with `dask worker {client.scheduler.address}`, or wait until they have started."
+            raise SpecError("the cluster has no workers", hint=hint)
+    return list(client.gather(futures))
 
 
 @contextmanager

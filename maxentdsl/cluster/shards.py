@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
-from maxentdsl.cluster.connect import Client, distributed
+from maxentdsl.cluster.connect import Client, distributed, gathered
 from maxentdsl.errors import MaxentError, SpecError
 from maxentdsl.problem.blocks.tabulated.outcomes import Shards
 from maxentdsl.records import record
@@ -54,7 +54,7 @@ class ClusterShards:
 
     def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
         try:
-            results: list[Any] = self.client.gather(self.derive(function, *args).submitted(_run))
+            results = gathered(self.client, self.derive(function, *args).submitted(_run))
         except distributed().KilledWorker:
             hint = "A worker needs a few times the memory of one part's features: make the parts smaller."
             raise SpecError("the workers died again and again on one part of the table", hint=hint) from None

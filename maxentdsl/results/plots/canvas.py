@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -59,8 +60,9 @@ def label(text: str, length: int = 60) -> str:
 
 
 def rendered(plot: Plot, kind: str, **options: Any) -> bytes:
-    with _STYLED, style.context("default"), mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of glyphs that the measuring font lacks, and of empty contours
+    # matplotlib warns of missing glyphs and empty contours in its caller's name, so this filter hides nobody else's.
+    warnings.filterwarnings("ignore", module=r"maxentdsl\.results\.plots")
+    with _STYLED, style.context("default"), mpl.rc_context(STYLE), np.errstate(all="ignore"):
         figure = Figure((WIDTH, plot.height), layout="constrained")
         plot.draw(axes := figure.add_subplot())
         if labels := axes.get_legend_handles_labels()[1]:
