@@ -125,7 +125,7 @@ def lower(spec: Spec, resolution: int = 0) -> Compiled:
 
 
 def lower_once(spec: Spec, resolution: int) -> Compiled:
-    linearise, constraints = Lineariser(), []
+    linearise, constraints = Lineariser(unknowns=list(spec.unknowns)), []
     drafts: list[Draft] = []
     for each in spec.fitting:
         linearise.span, spec.context.steps = each.span, 0
@@ -138,4 +138,5 @@ def lower_once(spec: Spec, resolution: int) -> Compiled:
             drafts.append(found)
     ratio_limits = [limit for each in constraints for limit in each.ratio_limits]
     with statement_at(None):
-        return Compiled(spec, resolution, assemble(spec.unknowns, linearise.atoms, drafts, ratio_limits), constraints)
+        assembly = assemble(linearise.unknowns, linearise.atoms, drafts, ratio_limits)
+    return Compiled(spec, resolution, assembly, constraints)

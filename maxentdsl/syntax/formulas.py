@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import islice
 from typing import TypeAlias
 
 from maxentdsl.errors import Source, SpecError
@@ -13,6 +14,7 @@ from maxentdsl.syntax import parse_expression, tree
 Local: TypeAlias = tuple[str, ...]  # the loop variables in scope
 Rule: TypeAlias = Callable[[tree.Expr, Local], str | None]
 
+MOST_TERMS = 200  # of a sum that is written out; a longer one stays as the spec has it
 LONGEST = 2_000  # characters, beyond which a definition is not written out
 ATOM = r"\w+(\.\w+)*"
 PRODUCT = rf"{ATOM}( ?[*/^] ?{ATOM})*"
@@ -189,13 +191,17 @@ class Algebra:
 
     def expanded(self, term: Monomial, whole: Callable[[frozenset[str]], bool]) -> Iterator[Monomial]:
         """The term as a sum in which only last factors have unknowns. One that is `whole` is not split further."""
+        found = list(islice(self.monomials(term, whole), MOST_TERMS + 1))
+        return iter(found if len(found) <= MOST_TERMS else [term])
+
+    def monomials(self, term: Monomial, whole: Callable[[frozenset[str]], bool]) -> Iterator[Monomial]:
         node, local = term.last, term.local
         involved = self.involved(node, local)
         pieces = self.split(term) if involved and not whole(involved) else None
         if pieces is None:
             yield term
         for piece in pieces or ():
-            yield from self.expanded(piece, whole)
+            yield from self.monomials(piece, whole)
 
     def split(self, term: Monomial) -> list[Monomial] | None:
         node, local = term.last, term.local

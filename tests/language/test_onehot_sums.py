@@ -48,3 +48,19 @@ def test_an_expectation_is_taken_for_each_row(factor, monkeypatch):
 def test_a_join_stays_a_join(joined, monkeypatch):
     monkeypatch.setattr(limits, "CELLS", 10**6)
     np.testing.assert_allclose(total(joined, 10_000), total("sum(onehot(r.g, t.g) * r.x for r in t)", 10_000))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "sum(onehot(r.g, t.g) * (inf if r.id == 7 else 1) for r in t)",
+        "mean(onehot(r.g, t.g) / r.id for r in t)",
+        "sum(onehot(r.g, t.g) / r.id for r in t where r.id > 0)",
+        "[sum(onehot(r.g, t.g) / (r.id - k) for r in t) for k in [-1, 3]]",
+    ],
+)
+def test_zero_times_infinity_is_not_zero(expression, monkeypatch):
+    plain = total(expression, 50)
+    monkeypatch.setattr(onehot_sums, "LONG", 1)
+    np.testing.assert_allclose(total(expression, 50), plain)
+    assert np.isnan(plain).any() != ("where" in expression)

@@ -39,7 +39,7 @@ def distributions(solved: SolvedSpec) -> Iterator[Plot]:
             else:
                 after, before = (solved.probabilities(variable, each) for each in (None, solved.context.priors))
                 yield (weights if isinstance(domain.pool, Frame) else chances)(variable, before, after)
-    for unknown in layout.homes:
+    for unknown in (each for each in solved.compiled.spec.unknowns if each in layout.homes):
         if unknown.kind.normal and not unknown.kind.linear and unknown.space.size > 1 and len(unknown.space.dims) == 1:
             for member in range(unknown.axis.size):
                 value = drawn(Array(np.asarray(member)), unknown=unknown)

@@ -121,6 +121,11 @@ class Extremes:
     def size(self) -> int:
         return len(self.lengths)
 
+    @property
+    def starts(self) -> Ints:
+        starts: Ints = np.cumsum(self.lengths) - self.lengths
+        return starts
+
 
 @record
 class Quotients:

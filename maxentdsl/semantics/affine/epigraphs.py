@@ -2,11 +2,15 @@
 
 rest + a min(p_1, ..., p_k) >= 0 with a > 0 holds when every rest + a p_i >= 0, and likewise for max with a < 0;
 rest + a eigmin(M) >= 0 holds when rest I + a M is positive semidefinite. The new rows remember the old one.
+
+Writing out a sum of n such terms takes k^n rows. Where that grows too fast, each term becomes a free variable t, with
+the rows p_i - t >= 0 for a min and t - p_i >= 0 for a max.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -19,12 +23,15 @@ from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.text_keys import ramps
 
+GROWTH = 16  # the most rows that writing out may make, for each that free variables would need
+
 
 @record
 class Pieces:
     rows: Rows
     owners: Ints  # for each row or matrix, the row from which it came
     side: int = 1
+    defining: bool = False  # they bound free variables by the pieces of the terms that those stand for
 
 
 def placeholders(rows: Rows, atoms: Atoms, kind: type) -> Iterator[tuple[AtomBatch, Ints, Ints]]:
@@ -33,43 +40,84 @@ def placeholders(rows: Rows, atoms: Atoms, kind: type) -> Iterator[tuple[AtomBat
         yield from (found for found in atoms.split(rows.matrix.indices) if isinstance(found[0], kind))
 
 
-def expanded(rows: Rows, atoms: Atoms) -> Pieces:
-    owners = np.arange(len(rows))
-    while scalar := [found for found in placeholders(rows, atoms, Extremes) if side_of(found[0]) == 1]:
-        rows, origin = substituted(rows, *scalar[-1], np.ones(1))
+def scalar_extremes(rows: Rows, atoms: Atoms) -> list[tuple[Extremes, Ints, Ints]]:
+    """Outer terms come last, since their pieces were linearised before them."""
+    found = placeholders(rows, atoms, Extremes)
+    return [(batch, at, local) for batch, at, local in found if isinstance(batch, Extremes) and batch.side == 1]
+
+
+def epigraph(rows: Rows, atoms: Atoms, free_variables: Callable[[int], Ints]) -> list[Pieces]:
+    """`free_variables` makes so many, and gives their atoms."""
+    if written := written_out(rows, atoms):
+        return [with_matrices(written, atoms)]
+    parts = [Pieces(rows, np.arange(len(rows)))]
+    while True:
+        whole, ends = Rows.stack([part.rows for part in parts]), np.cumsum([len(part.rows) for part in parts])
+        if not (found := scalar_extremes(whole, atoms)):
+            return [with_matrices(part, atoms) for part in parts]
+        batch, entries, local = found[-1]
+        require_convex(batch, whole.matrix.data[entries])
+        terms, first, which = np.unique(local, return_index=True, return_inverse=True)
+        free, columns = free_variables(len(terms)), whole.matrix.indices.astype(int)
+        columns[entries] = free[which]
+        matrix = sparse.csr_array((whole.matrix.data, (whole.entry_rows, columns)), shape=(len(whole), atoms.size))
+        owners = np.concatenate([part.owners for part in parts])[whole.entry_rows[entries[first]]]
+        term, piece = ramps(batch.starts[terms], batch.lengths[terms])
+        gaps = (Rows.of_atoms(free[term]) + batch.pieces[piece] * -1.0) * (1.0 if batch.largest else -1.0)
+        spans = np.split(np.arange(len(whole)), ends[:-1])
+        parts = [replace(part, rows=Rows(matrix, whole.constant)[at]) for part, at in zip(parts, spans, strict=True)]
+        parts.append(Pieces(gaps, owners[term], defining=True))
+
+
+def written_out(rows: Rows, atoms: Atoms) -> Pieces | None:
+    """With each `max` and `min` replaced by its pieces in turn, unless that takes too many rows."""
+    owners, given, met = np.arange(len(rows)), len(rows), set[Extremes]()
+    while found := scalar_extremes(rows, atoms):
+        met |= {batch for batch, _, _ in found}
+        most = min(GROWTH * (given + sum(len(batch.pieces) for batch in met)), limits.PIECES)
+        batch, entries, local = found[-1]
+        first = np.unique(rows.entry_rows[entries], return_index=True)[1]
+        if len(rows) + (batch.lengths[local[first]] - 1).sum() > most:
+            return None
+        rows, origin = substituted(rows, batch, entries, local, np.ones(1))
         owners = owners[origin]
+    return Pieces(rows, owners)
+
+
+def with_matrices(pieces: Pieces, atoms: Atoms) -> Pieces:
+    """With a matrix in place of each row, if any has an `eigmin`."""
+    rows = pieces.rows
     matrices = list(placeholders(rows, atoms, Extremes))
     if not matrices:
-        return Pieces(rows, owners)
+        return pieces
     batch, entries, local = matrices[0]
-    side = side_of(batch)
     assert isinstance(batch, Extremes)
+    side = batch.side
     if len(matrices) > 1 or len(np.unique(rows.entry_rows[entries])) < len(entries):
         raise SpecError("a constraint can have only one `eigmin`", batch.span)
     rows, _ = substituted(rows, batch, entries, local, np.eye(side).ravel())
     transposed = np.arange(len(rows)).reshape(-1, side, side).swapaxes(1, 2).ravel()
     if any(placeholders(rows, atoms, Extremes)) or not same(rows, rows[transposed]):
         raise SpecError("`eigmin` needs a symmetric matrix that is affine in the expectations", batch.span)
-    return Pieces(rows, owners, side)
+    return replace(pieces, rows=rows, side=side)
 
 
-def side_of(batch: AtomBatch) -> int:
-    return batch.side if isinstance(batch, Extremes) else 1
-
-
-def substituted(rows: Rows, batch: AtomBatch, entries: Ints, local: Ints, identity: Floats) -> tuple[Rows, Ints]:
-    """In each row, one of these entries replaced by each of its pieces in turn; and the row that each came from."""
-    assert isinstance(batch, Extremes)
-    having, first = np.unique(rows.entry_rows[entries], return_index=True)
-    entries, local = entries[first], local[first]
-    coefficients, starts = np.zeros(len(rows)), np.zeros(len(rows), int)
-    coefficients[having], starts[having] = rows.matrix.data[entries], (np.cumsum(batch.lengths) - batch.lengths)[local]
+def require_convex(batch: Extremes, coefficients: Floats) -> None:
     if (coefficients > 0 if batch.largest else coefficients < 0).any():
         name, side = ("`max` or `abs`", "smaller") if batch.largest else ("`min` or `eigmin`", "larger")
         raise SpecError(f"{name} of expectations is convex only on the {side} side of an inequality", batch.span)
+
+
+def substituted(rows: Rows, batch: Extremes, entries: Ints, local: Ints, identity: Floats) -> tuple[Rows, Ints]:
+    """In each row, one of these entries replaced by each of its pieces in turn; and the row that each came from."""
+    having, first = np.unique(rows.entry_rows[entries], return_index=True)
+    entries, local = entries[first], local[first]
+    coefficients, starts = np.zeros(len(rows)), np.zeros(len(rows), int)
+    coefficients[having], starts[having] = rows.matrix.data[entries], batch.starts[local]
+    require_convex(batch, coefficients)
     lengths = np.full(len(rows), len(identity))
     lengths[having] = batch.lengths[local]
-    limits.check(int(lengths.sum()), limits.PIECES, "rows for its `max` and `min`")
+    limits.check(int(lengths.sum()), limits.PIECES, "rows for its `eigmin`")
     keep = np.ones(rows.matrix.nnz, bool)
     keep[entries] = False
     kept = (rows.matrix.data[keep], (rows.entry_rows[keep], rows.matrix.indices[keep]))

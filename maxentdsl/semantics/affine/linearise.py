@@ -45,6 +45,7 @@ class KindChanged(Exception):
 @dataclass(eq=False)
 class Lineariser:
     atoms: Atoms = field(default_factory=Atoms)
+    unknowns: list[Unknown] = field(default_factory=list)  # the spec's, then those that lowering adds
     span: Span | None = None  # the statement being lowered
     done: dict[tuple[Lazy, Place], Affine] = field(default_factory=dict)
 

@@ -37,7 +37,7 @@ from maxentdsl.semantics.values.graph import (
 )
 from maxentdsl.semantics.values.loops import Loop, labels_of
 from maxentdsl.semantics.values.pointwise import compute, maximum, minimum, operand
-from maxentdsl.semantics.values.ragged import Ragged
+from maxentdsl.semantics.values.ragged import Ragged, levels
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables import reductions
 from maxentdsl.semantics.variables.unknowns import Interval, Space
@@ -83,7 +83,10 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
     level = numeric(known_array(evaluate(q, scope), "a quantile's level")).checked()
     if not ((level.data >= 0) & (level.data <= 1)).all():
         raise SpecError("a quantile's level must be between 0 and 1", q.span)
-    value = evaluate(values, scope)
+    value, estimated = queries.argument(values, scope)
+    if estimated and not dims_of(value):
+        queries.warn_of_estimate("quantile", values, scope)
+        return compute(lambda constant, _: constant, value, level)
     if isinstance(value, Lazy) and value.random:
         hint = "Constrain a probability instead: `P[x <= v] == q`."
         return scope.solved("`quantile`", hint).quantile(value, level)
@@ -166,7 +169,7 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "eye": lambda d: vector(np.eye(size(d, "a dimension", limits.DIMENSION))),
     "matrix": vectors.matrix,
     "onehot": vectors.onehot,
-    "levels": vectors.sorted_levels,
+    "levels": levels,
     "labels": labels,
     "linspace": linspace,
     "rownum": rownum,

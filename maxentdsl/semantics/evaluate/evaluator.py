@@ -11,7 +11,7 @@ import numpy as np
 from maxentdsl.errors import SpecError, did_you_mean, located
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values import limits, pointwise, vectors
-from maxentdsl.semantics.values.array import Array, faults_of, number, show, text, union
+from maxentdsl.semantics.values.array import Array, count, faults_of, number, show, text, union
 from maxentdsl.semantics.values.frames import Frame, Row, field_of, make_row, table_of
 from maxentdsl.semantics.values.graph import (
     Lazy,
@@ -193,6 +193,7 @@ def scalar(value: Value, role: str, *, guarded: bool = False) -> Array:
 def evaluate_field(node: tree.Field, scope: Scope) -> Value:
     target = evaluate(node.target, scope)
     if isinstance(target, Entity):
+        scope.context.attributes += scope.beliefs is not None
         return target.attribute(node.name, scope)
     if not isinstance(specimen(target), Row | Frame | Ragged | Scattered):
         raise SpecError(f"this is {describe(target)}, so it has no `.{node.name}`")
@@ -274,6 +275,7 @@ def iterate(clauses: Sequence[tree.For], scope: Scope) -> tuple[Loop, Scope]:
         if clause.where:
             with located(clause.where.span):
                 loop, scope = filtered(loop, clause.where, scope)
+    limits.check(count(loop.axes), limits.PAIRS, "iterations")
     return loop, scope
 
 

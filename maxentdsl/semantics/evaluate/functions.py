@@ -19,6 +19,8 @@ from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, operati
 from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.syntax import tree
 
+REMEMBERED = 64  # of the latest calls, whose values may be whole columns
+
 
 def bind(name: str, signature: inspect.Signature, node: tree.Call) -> inspect.BoundArguments:
     """The call's argument expressions, by parameter."""
@@ -78,10 +80,7 @@ class Defined(Entity):
     def read(self, scope: Scope) -> Value:
         if self.definition.parameters is not None:
             return self
-        key = (self, scope.beliefs)
-        if key not in scope.context.named:
-            scope.context.named[key] = self.apply([], scope)
-        return scope.context.named[key]
+        return scope.context.once(scope.context.named, (self, scope.beliefs), lambda: self.apply([], scope))
 
     def call(self, node: tree.Call, scope: Scope) -> Value:
         name, parameters = self.definition.name.name, self.definition.parameters
@@ -97,7 +96,17 @@ class Defined(Entity):
         optional = names[1:] if self.definition.kind == "predict" else []
         if len(given) < len(node.arguments) + len(node.keywords) or {*given, *optional} != set(names):
             raise SpecError(f"this call does not fit `{name}({', '.join(names)})`")
-        return self.apply([evaluate(given[each], scope) for each in names if each in given], scope)
+        # A repeated call is not made again, or a chain of features that each use the last twice would explode.
+        once, calls = scope.context.once, {} if scope.calls is None else scope.calls
+
+        def value_of_call() -> Value:
+            arguments = [evaluate(given[each], scope) for each in names if each in given]
+            return once(calls, (self, scope.beliefs, *arguments), lambda: self.apply(arguments, scope))
+
+        value = once(calls, (scope, node.span.text), value_of_call)
+        for key in list(calls)[:-REMEMBERED]:
+            del calls[key]
+        return value
 
     def apply(self, arguments: list[Value], scope: Scope) -> Value:
         names = [parameter.name for parameter in self.definition.parameters or ()]
@@ -106,7 +115,8 @@ class Defined(Entity):
                 raise SpecError(f"this call does not fit `{self.definition.name.name}({', '.join(names)})`")
             arguments = [*arguments, arguments[0].frame]
         local = dict(zip(names, arguments, strict=True))
-        return evaluate(self.definition.body, Scope(scope.context, self.position, scope.beliefs, local))
+        calls = {} if scope.calls is None else scope.calls
+        return evaluate(self.definition.body, Scope(scope.context, self.position, scope.beliefs, local, calls=calls))
 
 
 @record
@@ -119,10 +129,8 @@ class Reported(Entity):
     noun = "a report"
 
     def read(self, scope: Scope) -> Value:
-        context, key = scope.context, (self, None)
-        if key not in context.named:
-            context.named[key] = evaluate(self.statement.value, Scope(context, self.position, context.fitted))
-        value = context.named[key]
+        context, own = scope.context, Scope(scope.context, self.position, scope.context.fitted)
+        value = context.once(context.named, self, lambda: evaluate(self.statement.value, own))
         if isinstance(value, Lazy) and value.random:
             hint = "Report `E[...]`, `P[...]`, `Var[...]` or a `quantile` of it."
             raise SpecError("this is random, so it has no single value to report", self.statement.value.span, hint)

@@ -80,6 +80,7 @@ def shaped_like(value: Value, labels: Labels, scope: Scope) -> Value:
     for unknown in open_:
         limits.check(labels.size * unknown.axis.size, limits.COORDINATES, "components in one unknown")
         unknown.domain = Space((labels,))
-        scope.context.reshaped |= unknown.shapeless_uses > found.count(unknown)
-    scope.context.named.clear()
+        scope.context.reshaped |= scope.context.reused or unknown.shapeless_uses > found.count(unknown)
+    for memo in (scope.context.named, scope.calls or {}):
+        memo.clear()
     return rewrite(value, lambda node: None)

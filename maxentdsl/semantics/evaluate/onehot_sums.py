@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from maxentdsl.arrays import Mask
 from maxentdsl.errors import MaxentError
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, count, number, sizes
+from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import Lazy, Over, Value, dims_of, walk
 from maxentdsl.semantics.values.loops import element
@@ -19,7 +20,8 @@ from maxentdsl.semantics.values.pointwise import choose, divide, multiply, opera
 from maxentdsl.semantics.variables.linearity import distributed
 from maxentdsl.semantics.variables.partitioned import CURSOR, weighted_sums
 from maxentdsl.semantics.variables.reductions import nonempty
-from maxentdsl.semantics.variables.tabulate import Points, is_sparse, restricted, tabulate
+from maxentdsl.semantics.variables.sampling import Points
+from maxentdsl.semantics.variables.tabulate import in_chunks, is_sparse, only_gates, restricted, suspects, tabulate
 from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, auxiliary, draw, unknowns_in
 from maxentdsl.syntax import tree
 
@@ -73,7 +75,22 @@ def _summed(item: Value, points: Points) -> Value:
     item = distributed(item)
     if item.operation.lists:
         return item.rebuilt([_summed(each, points) for each in item.arguments])
-    table = tabulate(*restricted(item, np.arange(count(item.axes))), points)
+    node, axis = restricted(item, np.arange(count(item.axes)))
+    table = tabulate(node, axis, points)
     sums = Array(weighted_sums(table.matrix, np.ones(points.axis.size)), faults=table.marks.faults)
+    if is_sparse(node) and not only_gates(node):
+        sums.data[_undefined(node, axis, points)] = np.nan
     shape = sizes(item.axes) + operand(item.specimen).shape
     return sums.arranged(lambda data: data.reshape(shape), item.axes, dims_of(item))
+
+
+def _undefined(node: Value, axis: Axis, points: Points) -> Mask:
+    """The iterations that have a 0 * inf or 0 * nan outside their gates, where a sparse tabulation does not look."""
+    iterations, rows = suspects(
+        node, axis, points, lambda each: bool(each.operation.factors), lambda part: ~np.isfinite(part.data)
+    )
+    undefined = np.zeros(axis.size, bool)
+    for chosen, at in ((np.arange(axis.size), rows), (iterations, np.arange(points.axis.size))):
+        for part, table in in_chunks(node, chosen, points, at):
+            undefined[part] |= np.isnan(table.matrix).any(1)
+    return undefined

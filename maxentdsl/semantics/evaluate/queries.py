@@ -49,7 +49,9 @@ class Moment(Entity):
             raise SpecError(
                 f"`{self.name}[...]` takes one expression", hint=f"For a vector write `{self.name}[[a, b]]`."
             )
-        value = evaluate(node.indices[0], scope)
+        value, estimated = argument(node.indices[0], scope)
+        if estimated:
+            warn_of_estimate(self.name, node.indices[0], scope)
         given = condition(evaluate(node.given, scope)) if node.given else None
         if given and dims_of(given):
             raise SpecError(f"one condition is needed after `|`, and this is {describe(given)}")
@@ -62,6 +64,19 @@ class Moment(Entity):
             return expectations.variance(value) if self.name == "Var" else expectations.covariance_matrix(value)
         centred = subtract(value, mean(value, given, scope))
         return mean((multiply if self.name == "Var" else outer)(centred, centred), given, scope)
+
+
+def argument(node: tree.Expr, scope: Scope) -> tuple[Value, bool]:
+    """Its value, and whether that is a constant which comes from a fitted model's attribute."""
+    before = scope.context.attributes
+    value = evaluate(node, scope)
+    return value, isinstance(value, Array) and scope.context.attributes > before
+
+
+def warn_of_estimate(function: str, node: tree.Expr, scope: Scope) -> None:
+    cause = f"line {node.span.line}: `{function}` is idle, since a model's attribute is a constant at the estimate"
+    hint = "For a `predictive` value, which carries the unknowns' uncertainty, write the formula in the unknowns"
+    scope.context.warnings[f"{cause}. {hint}"] = None
 
 
 def condition(value: Value) -> Value:

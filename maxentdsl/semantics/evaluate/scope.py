@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.values.array import Array
-from maxentdsl.semantics.values.graph import Indices, NeedsSolution, Value, lift
+from maxentdsl.semantics.values.graph import Indices, Lazy, NeedsSolution, Value, lift
+
+Memo: TypeAlias = dict[Hashable, tuple[Value, int]]  # values, each with the attributes that it has read
 
 
 @dataclass(eq=False)
@@ -23,17 +25,30 @@ class Context:
     priors: Beliefs = field(default_factory=Beliefs)
     fitted: Fitted | None = None
     multipliers: Mapping[str, Array] = field(default_factory=dict)
-    named: dict[tuple[Any, Beliefs | None], Value] = field(default_factory=dict)  # named expressions, once evaluated
+    named: Memo = field(default_factory=dict)  # named expressions, once evaluated
     warnings: dict[str, None] = field(default_factory=dict)
     resolution: int = 0  # of the quadrature of a Softmax on an interval
     observed_ranges: dict[Any, tuple[float, float]] = field(default_factory=dict)  # of each such Softmax
     reshaped: bool = False  # an unknown that was used as a number has turned out to be a vector
+    reused: bool = False  # `once` has handed out a graph again, so uses of its unknowns went uncounted
     steps: int = 0
+    attributes: int = 0  # how often one of a fitted model has been read
 
     def scope(self, position: int) -> Scope:
         """The scope of a statement, with a fresh budget of steps."""
         self.steps = 0
         return Scope(self, position, self.fitted)
+
+    def once(self, memo: Memo, key: Hashable, compute: Callable[[], Value]) -> Value:
+        before = self.attributes
+        if key in memo:
+            self.reused |= isinstance(memo[key][0], Lazy)
+        else:
+            value = compute()
+            memo[key] = value, min(self.attributes - before, 1)
+        value, read = memo[key]
+        self.attributes = before + read
+        return value
 
 
 @record
@@ -49,6 +64,7 @@ class Scope:
     names: dict[str, Value] = field(default_factory=dict)
     parent: Scope | None = None
     indices: Indices = field(default_factory=dict)
+    calls: Memo | None = None  # within a definition: the latest calls since the outermost one began
 
     def within(self, indices: Indices, names: Mapping[str, Value] | None = None) -> Scope:
         return replace(self, names=dict(names or {}), parent=self, indices=indices)

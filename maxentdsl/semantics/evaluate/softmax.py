@@ -35,7 +35,7 @@ from maxentdsl.semantics.values.pointwise import (
 from maxentdsl.semantics.values.vectors import inner
 from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.reductions import best, limit, summed
-from maxentdsl.semantics.variables.tabulate import Points
+from maxentdsl.semantics.variables.sampling import Points
 from maxentdsl.semantics.variables.unknowns import Interval, Space, Variable, auxiliary, draw
 from maxentdsl.syntax import tree
 

@@ -37,7 +37,11 @@ class FlatPrior(DeclaredPrior):
             hint = "With no prior a domain is uniform; to bound a Flat unknown, constrain its mean."
             raise SpecError("`Flat` needs `reals`, `reals(d)` or `symmetric(d)` as its domain", hint=hint)
         require_all_members(unknown, chosen)
-        unknown.kind = NormalKind(NormalPrior(np.zeros((len(chosen), 1)), np.ones((len(chosen), 1))), flat=True)
+        unknown.kind = flat_kind(len(chosen))
+
+
+def flat_kind(members: int) -> NormalKind:
+    return NormalKind(NormalPrior(np.zeros((members, 1)), np.ones((members, 1))), flat=True)
 
 
 def declare_normal(unknown: Unknown, order: Ints, mean: Floats, sd: Floats, root: Floats | None) -> None:

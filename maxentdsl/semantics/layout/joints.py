@@ -33,16 +33,8 @@ from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.semantics.values.text_keys import listing, numeric
 from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.partitioned import CURSOR, Partitioned, partitions_of, points_of
-from maxentdsl.semantics.variables.tabulate import (
-    Points,
-    Tabulation,
-    agreed,
-    dense,
-    is_sparse,
-    outcome,
-    sample,
-    tabulate,
-)
+from maxentdsl.semantics.variables.sampling import Points, outcome, sample
+from maxentdsl.semantics.variables.tabulate import Tabulation, agreed, dense, is_sparse, tabulate
 from maxentdsl.semantics.variables.unknowns import Finite, Interval, LogPrior, Variable
 
 SMALL = 50_000  # entries up to which indicators are faster dense

@@ -14,12 +14,12 @@ from maxentdsl.numerics.special import ndtr, ndtri
 from maxentdsl.semantics.affine.atoms import grouped
 from maxentdsl.semantics.affine.linearise import product_factors
 from maxentdsl.semantics.posterior.beliefs import Beliefs
-from maxentdsl.semantics.posterior.laws import Law, integral, rule
+from maxentdsl.semantics.posterior.laws import Law, integral, may_have_pole, rule
 from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean_of
 from maxentdsl.semantics.posterior.standardise import standardised
 from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.values.faults import recoded
-from maxentdsl.semantics.values.graph import Lazy, Over, Value, applies, dims_of, rewrite
+from maxentdsl.semantics.values.graph import Lazy, Over, Value, applies, dims_of, rewrite, walk
 from maxentdsl.semantics.values.pointwise import (
     ORDERS,
     add,
@@ -46,6 +46,7 @@ SLACK = 1e-9  # by which a solved probability may fall short of a quantile's lev
 class Expectations:
     beliefs: Beliefs
     done: dict[Lazy, Array] = field(default_factory=dict)
+    covariances: dict[tuple[Value, Value], Array] = field(default_factory=dict)
 
     def mean(self, value: Value) -> Array:
         if not isinstance(value, Lazy):
@@ -123,6 +124,11 @@ class Expectations:
 
     def covariance(self, left: Value, right: Value) -> Array:
         """Component by component."""
+        if (left, right) not in self.covariances:
+            self.covariances[left, right] = self.covariance_of(left, right)
+        return self.covariances[left, right]
+
+    def covariance_of(self, left: Value, right: Value) -> Array:
         if not (isinstance(left, Lazy) and isinstance(right, Lazy)) or self.independent(left, right):
             return compute(lambda a, b: np.zeros(a.shape), self.mean(left), self.mean(right))
         if is_normal(left) and is_normal(right):
@@ -130,6 +136,8 @@ class Expectations:
         for one, other in ((left, right), (right, left)):
             if one.operation.over is Over.ARGUMENTS and passes(one):
                 return operand(add(*(self.covariance(term, other) for term in one.arguments)))
+        if left is right and not only_tabulated(left) and any(map(may_have_pole, walk(left))):
+            self.mean(power(left, number(2)))  # a remote pole only blurs the mean, but makes this diverge plainly
         centred = subtract(left, self.mean(left))
         return self.mean(
             power(centred, number(2)) if left is right else multiply(centred, subtract(right, self.mean(right)))

@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.continuum import Continuum, fitted_log_density, fitted_nodes, prior_fit
+from maxentdsl.errors import Inaccurate
+from maxentdsl.problem.blocks.continuum import Continuum, Line, fitted_log_density, fitted_nodes, prior_fit
 from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
 from maxentdsl.semantics.layout.joints import Joint, check_size
 from maxentdsl.semantics.values.array import Array, Axis
-from maxentdsl.semantics.values.graph import Value
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, walk
+from maxentdsl.semantics.values.pointwise import divide, power
 from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.partitioned import folded, weighted_sums
-from maxentdsl.semantics.variables.tabulate import Points, tabulate
+from maxentdsl.semantics.variables.sampling import Points
+from maxentdsl.semantics.variables.tabulate import tabulate
+
+Result = TypeVar("Result")
+
+OFFSETS = 0.3719, -2.8713, 2.9341  # spreads from the median: typical values, at which no formula is special
 
 
 @record
@@ -90,13 +101,7 @@ def adapted(
     joint: Joint, block: Continuum, theta: Floats, state: Mapping[str, Floats], integrands: Sequence[Value]
 ) -> tuple[Floats, Floats, Floats]:
     switches = kinks.switches(integrands, integer=joint.integer)
-    return fitted_nodes(
-        block,
-        theta,
-        state,
-        lambda coordinates: kinks.evaluated(integrands, joint.at(coordinates)),
-        lambda coordinates: kinks.evaluated(switches, joint.at(coordinates)),
-    )
+    return fitted_nodes(block, theta, state, *(partial(evaluated_at, nodes, joint) for nodes in (integrands, switches)))
 
 
 def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
@@ -107,6 +112,7 @@ def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
         check_size(joint.variables)
     if joint.finite:
         return joint.points, np.ravel(reduce(np.multiply.outer, [law.probabilities for law in laws]))
+    require_integrable(laws, joint, integrand)
     if len(laws) == 1:
         coordinates, log_weights, logs = laws[0].nodes([integrand])
     else:
@@ -114,6 +120,56 @@ def rule(laws: Sequence[Law], integrand: Value) -> tuple[Points, Floats]:
         coordinates, log_weights, logs = adapted(joint, block, *prior_fit(block), [integrand])
     masses = np.exp(log_weights + logs)
     return joint.at(coordinates), masses / masses.sum()
+
+
+def require_integrable(laws: Sequence[Law], joint: Joint, integrand: Value) -> None:
+    """Refuses a double integral that diverges along a typical line, as that of a ratio of Normals does (Tonelli).
+
+    The double integral itself would find that out only after millions of points.
+    """
+    lines = [axis for axis, each in enumerate(joint.coordinates) if isinstance(each, Line)]
+    if len(lines) < 2 or not any(map(may_have_pole, walk(integrand))):
+        return
+    whole = product(laws, joint)
+    for offset, (axis, line) in itertools.product(OFFSETS, whole.lines):
+        middle, spread = whole.anchors[axis] or (0.0, 1.0)
+        value = float(np.clip(middle + offset * spread, line.lower, line.upper))
+        value = round(value) if line.integer else value
+        block = replace(section(whole, axis, value), name=joint.variables[sum(lines) - axis].name)
+        if block.prior is None or not np.isfinite(block.prior.log_density).any():
+            continue
+        functions = [
+            partial(on_section, partial(evaluated_at, nodes, joint), axis, value)
+            for nodes in ([integrand], kinks.switches([integrand], integer=joint.integer))
+        ]
+        with suppress(Inaccurate):
+            fitted_nodes(block, *prior_fit(block), *functions)
+
+
+def may_have_pole(node: Value) -> bool:
+    if applies(node, power):
+        exponent = node.arguments[1]
+        return isinstance(node.arguments[0], Lazy) and not (isinstance(exponent, Array) and (exponent.data >= 0).all())
+    return applies(node, divide) and isinstance(node.arguments[1], Lazy)
+
+
+def evaluated_at(nodes: Sequence[Value], joint: Joint, coordinates: Floats) -> Floats:
+    return kinks.evaluated(nodes, joint.at(coordinates))
+
+
+def on_section(function: Callable[[Floats], Result], axis: int, value: float, coordinates: Floats) -> Result:
+    return function(np.insert(coordinates, axis, value, 0))
+
+
+def section(whole: Continuum, axis: int, value: float) -> Continuum:
+    """With one coordinate held at a value."""
+    return replace(
+        whole,
+        coordinates=whole.coordinates[:axis] + whole.coordinates[axis + 1 :],
+        anchors=whole.anchors[:axis] + whole.anchors[axis + 1 :],
+        evaluate=partial(on_section, whole.evaluate, axis, value),
+        switches=partial(on_section, whole.switches, axis, value),
+    )
 
 
 def integral(laws: Sequence[Law], node: Value, axis: Axis) -> tuple[Floats, Array]:
@@ -163,15 +219,7 @@ def marginal_log_density(law: Law, kept: int, at: Floats) -> Floats:
         return np.asarray(np.logaddexp.reduce(law.log_density(coordinates).reshape(len(at), math.prod(rest.shape)), 1))
 
     def slice_at(value: float) -> float:
-        def evaluate(coordinates: Floats) -> Outcomes:
-            logs = law.log_density(np.insert(coordinates, kept, value, 0))
-            return Outcomes(logs, Features(np.zeros((0, len(logs)))))
-
-        def switches(coordinates: Floats) -> Floats:
-            return kinks.evaluated(joint.switches, joint.at(np.insert(coordinates, kept, value, 0)))
-
-        anchors = tuple(law.anchors[:kept] + law.anchors[kept + 1 :])
-        found = Continuum(rest.name, rest.coordinates, 0, evaluate, switches, True, anchors).prior
+        found = section(product([law], joint), kept, value).prior
         return float(np.logaddexp.reduce(found.log_weights + found.log_density, initial=-np.inf)) if found else np.inf
 
     return np.array([slice_at(value) for value in at.tolist()])

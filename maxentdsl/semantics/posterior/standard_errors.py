@@ -30,7 +30,8 @@ from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import Lazy, Value, dims_of, rewrite
 from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply, operand
 from maxentdsl.semantics.variables.linearity import is_linear
-from maxentdsl.semantics.variables.tabulate import restricted, sample, tabulate
+from maxentdsl.semantics.variables.sampling import sample
+from maxentdsl.semantics.variables.tabulate import restricted, tabulate
 from maxentdsl.semantics.variables.unknowns import Finite, conditional, expect, only_tabulated
 
 TABLES_ONLY = "`se` is for expectations over reweighted tables, one table in each term"

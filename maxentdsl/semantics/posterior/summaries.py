@@ -26,7 +26,7 @@ from maxentdsl.semantics.values.pointwise import compute, equal, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import along, collect, pick
 from maxentdsl.semantics.variables.partitioned import Partitioned
-from maxentdsl.semantics.variables.tabulate import Points, outcome
+from maxentdsl.semantics.variables.sampling import Points, outcome
 from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, draw
 
 Summary = Callable[[Sequence[Variable], Beliefs, Beliefs], float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,19 +15,20 @@ from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Pe
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, grouped
-from maxentdsl.semantics.affine.epigraphs import expanded, placeholders, same
+from maxentdsl.semantics.affine.epigraphs import epigraph, placeholders, same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
 from maxentdsl.semantics.affine.rows import Rows, aligned
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate
 from maxentdsl.semantics.evaluate.names import constraint_name
 from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.kinds.normal import flat_kind
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
-from maxentdsl.semantics.values.array import Array, Axis, Labels, number, unravel
+from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel, vector
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.text_keys import joined, listing, numeric
-from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
+from maxentdsl.semantics.variables.unknowns import Unknown, Variable, leaf_arrays, leaves, ratio_of
 from maxentdsl.syntax import tree
 
 
@@ -180,7 +181,8 @@ class BoundedRows:
 
 def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
     if relation.bounds_ratio:
-        return Lowered(relation, Instances(relation.loop), ratio_limits=list(ratio_limits(relation)))
+        instances = Instances(relation.loop)
+        return Lowered(relation, instances, [], list(ratio_limits(relation)), idle_warnings(relation, instances))
     subject = linearise(relation.subject, Place.CONSTRAINT)
     low = linearise(relation.lower or number(-np.inf), Place.CONSTRAINT)
     high = low if relation.upper is relation.lower else linearise(relation.upper or number(np.inf), Place.CONSTRAINT)
@@ -199,14 +201,14 @@ def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
         instances, rows = replace(instances, kept=kept), [each[kept] for each in rows]
         within, strength = within[kept], strength[kept]
 
-    lowered = Lowered(relation, instances, warnings=list(order_warnings(relation)))
+    lowered = Lowered(relation, instances, warnings=[*order_warnings(relation), *idle_warnings(relation, instances)])
     require(lowered, within >= 0, "`within` needs a number that is not negative")
     allowed = strength >= 0 if relation.penalty is Linear else strength > 0
     require(lowered, allowed & np.isfinite(strength), "a softening needs a positive, finite number")
     for band in bands(lowered, rows[0], rows[1], rows[2], within):
         band = band.only(np.flatnonzero((strength > 0) & (np.isfinite(band.lower) | np.isfinite(band.upper))))
         for plain in without_quotients(band, lowered, linearise.atoms):
-            add_drafts(plain, lowered, strength, linearise.atoms)
+            add_drafts(plain, lowered, strength, linearise)
     return lowered
 
 
@@ -254,6 +256,13 @@ def upper_triangle(instances: Instances, rows: list[Rows], numbers: list[Floats]
     return None
 
 
+def idle_warnings(relation: Relation, instances: Instances) -> list[str]:
+    if count(relation.loop.axes) and all(dim.size for dim in instances.dims):
+        return []
+    cause = "its vectors are empty" if count(relation.loop.axes) else "its `for` has no iterations"
+    return [f"{relation.name}: this constraint has no instances, since {cause}, so it constrains nothing"]
+
+
 def order_warnings(relation: Relation) -> Iterator[str]:
     sides = dict.fromkeys(side for side in (relation.subject, relation.lower, relation.upper) if side)
     vectors = sorted((dims_of(side)[0] for side in sides if len(dims_of(side)) == 1), key=lambda v: not v.indicator)
@@ -296,29 +305,48 @@ def origin_of(lowered: Lowered, instances: Ints, subject: str | None) -> Origin:
     )
 
 
-def add_drafts(band: BoundedRows, lowered: Lowered, strength: Floats, atoms: Atoms) -> None:
+def add_drafts(band: BoundedRows, lowered: Lowered, strength: Floats, linearise: Lineariser) -> None:
+    atoms, relation = linearise.atoms, lowered.relation
     if not any(placeholders(band.rows, atoms, Extremes)):
-        return add_draft(band, lowered, strength, None, 1)
+        return add_draft(band, lowered, relation.penalty, strength, None, 1)
     for side in band.sides():
-        pieces = expanded(side.rows, atoms)
-        if any(placeholders(pieces.rows, atoms, Quotients)):
-            raise SpecError("a conditional expectation can be constrained only against a constant")
-        zero, instances = np.zeros(len(pieces.rows)), np.repeat(side.instances[pieces.owners], pieces.side**2)
-        flat = replace(side, rows=pieces.rows, lower=zero, upper=zero + np.inf, instances=instances)
-        add_draft(flat, lowered, strength, pieces.owners, pieces.side)
+        for pieces in epigraph(side.rows, atoms, partial(free_variables, relation, linearise)):
+            if any(placeholders(pieces.rows, atoms, Quotients)):
+                raise SpecError("a conditional expectation can be constrained only against a constant")
+            zero, instances = np.zeros(len(pieces.rows)), np.repeat(side.instances[pieces.owners], pieces.side**2)
+            flat = replace(side, rows=pieces.rows, lower=zero, upper=zero + np.inf, instances=instances)
+            if pieces.defining:  # these are hard, and have no share in the constraint's multiplier
+                add_draft(replace(flat, weight=0.0), lowered, None, strength, None, pieces.side)
+            else:
+                add_draft(flat, lowered, relation.penalty, strength, pieces.owners, pieces.side)
     return None
 
 
-def add_draft(band: BoundedRows, lowered: Lowered, strength: Floats, owners: Ints | None, side: int) -> None:
+def free_variables(relation: Relation, linearise: Lineariser, size: int) -> Ints:
+    """The atoms of new Flat unknowns."""
+    first, positions = sum(each.axis.size for each in linearise.unknowns), vector(np.arange(1.0, size + 1))
+    name = f"bound {len(linearise.unknowns)} of {relation.name}"
+    linearise.unknowns.append(unknown := Unknown(name, relation.span, first, (positions,), Axis(size), flat_kind(size)))
+    return linearise.atoms.coordinates(unknown, 1) + np.arange(size)
+
+
+def add_draft(
+    band: BoundedRows,
+    lowered: Lowered,
+    softening: type[Penalty] | None,
+    strength: Floats,
+    owners: Ints | None,
+    side: int,
+) -> None:
     relation, area = lowered.relation, side**2
-    grouping = owners if relation.penalty else None
+    grouping = owners if softening else None
 
     def cost(at: Ints) -> Bounds:
         leading, groups = at[::area], None
         if grouping is not None:
             _, first, groups = np.unique(grouping[leading // area], return_index=True, return_inverse=True)
             leading = leading[first]
-        penalty = relation.penalty(strength[band.instances[leading]]) if relation.penalty else None
+        penalty = softening(strength[band.instances[leading]]) if softening else None
         return Bounds(band.lower[at], band.upper[at], penalty, groups, side)
 
     if len(band.rows):

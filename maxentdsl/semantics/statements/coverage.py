@@ -18,7 +18,8 @@ from maxentdsl.semantics.values.array import Array, Axis, Scalar
 from maxentdsl.semantics.values.graph import Lazy, applies
 from maxentdsl.semantics.values.text_keys import coded, listing, locate, numeric, quoted, range_coded
 from maxentdsl.semantics.variables.partitioned import blank_points, points_of
-from maxentdsl.semantics.variables.tabulate import Points, absence, alike, gate_values, gates, only_gates, restricted
+from maxentdsl.semantics.variables.sampling import Points
+from maxentdsl.semantics.variables.tabulate import absence, alike, gate_values, gates, only_gates, restricted
 from maxentdsl.semantics.variables.unknowns import Variable, expect, unknowns_in
 
 WHOLE = 0.98  # rounded shares that add up to this were meant for all the rows

@@ -145,6 +145,7 @@ class Operation:
     moves: bool = False  # each component of the result is a component of those arguments
     lists: bool = False  # the result is a vector of those arguments, so it commutes with componentwise operations
     over: Over | None = None
+    identity: float | None = None  # of a reduction over iterations, the item that changes nothing
     curvature: Curvature | None = None
     increasing: bool = False  # it never falls as an argument rises
     pieces: Callable[..., Sequence[Value]] | None = None  # of which it is the largest (convex) or the least (concave)

@@ -10,7 +10,7 @@ MEMBERS = 100_000  # unknowns in one indexed family, unless they are Normal or F
 COORDINATES = 20_000_000  # components of one unknown, over all its members
 DIMENSION = 10_000  # the side of `eye`; components of a symmetric unknown
 SECOND_ORDER = 100  # components of an unknown whose second moments are constrained
-PIECES = 20_000_000  # rows into which one constraint's `max` and `min` expand
+PIECES = 20_000_000  # rows into which one constraint's `max`, `min` and `eigmin` are written out
 STEPS = 300_000  # operations in one statement, with its features written out
 
 

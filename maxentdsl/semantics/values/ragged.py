@@ -25,10 +25,19 @@ from maxentdsl.semantics.values.array import (
     union,
     unravel,
 )
-from maxentdsl.semantics.values.graph import Elementwise, Indices, Operation, Value, dims_of, lift, specimen
+from maxentdsl.semantics.values.graph import (
+    Elementwise,
+    Indices,
+    Operation,
+    Value,
+    dims_of,
+    known_array,
+    lift,
+    specimen,
+)
 from maxentdsl.semantics.values.pointwise import combine, meet, operand
-from maxentdsl.semantics.values.text_keys import locate, numeric, ramps
-from maxentdsl.semantics.values.vectors import along, collect, no_component, pick, splice
+from maxentdsl.semantics.values.text_keys import coded, locate, numeric, ramps
+from maxentdsl.semantics.values.vectors import along, collect, no_component, pick, sorted_levels, splice
 
 
 @record
@@ -190,6 +199,26 @@ def components(vector: Value, chosen: Ints, axes: Axes = ()) -> Value:
     indices = unravel((*axes, axis), Array(chosen, (flat,)))
     labels = Labels(flat.size, lambda: operand(pick(own.values, indices[axis])), own.keyed)
     return collect(lift(item, indices), axis=flat, labels=labels)
+
+
+def levels(column: Value) -> Value:
+    """The distinct values, sorted, of a column that may differ between iterations."""
+    if not isinstance(column, Ragged) and not (isinstance(column, Array) and column.axes and len(column.dims) == 1):
+        return sorted_levels(column)
+    runs = column if isinstance(column, Ragged) else Ragged.of(column)
+    pool, axes = known_array(runs.pool, "the column of levels"), runs.axes
+    if pool.axes or len(pool.dims) != 1:
+        raise SpecError("levels need a column or a vector, and this is a list of vectors")
+    runs.length.checked()
+    run, places = runs.places(axes)
+    cells = pool.arranged(lambda data: data[places], (), (Labels(len(places)),))
+    known, present = sorted_levels(cells), cells.codes == 0
+    codes, found = coded(replace(cells, data=cells.data[present]))
+    rank = {item: position for position, item in enumerate(known.scalars().tolist())}
+    ranks, width = np.array([rank.get(item, 0) for item in found.items], int)[codes], max(len(rank), 1)
+    run, ranks = np.divmod(np.unique(run[present] * width + ranks), width)
+    length = Array(np.bincount(run, minlength=count(axes)).reshape(sizes(axes)), axes)
+    return Ragged.packed(components(known, ranks), length)
 
 
 def integers(first: Array, last: Array) -> Value:

@@ -206,7 +206,8 @@ def sorted_levels(column: Value) -> Array:
     if len(array.dims) != 1:
         raise SpecError(f"levels need a column or a vector, and this is {describe(array)}")
     if array.axes:
-        raise SpecError("these levels would differ from one iteration to the next")
+        hint = "Loop over `levels(...)`, and compare the value with each."
+        raise SpecError("the levels of `onehot` cannot differ from one iteration to the next", hint=hint)
     if array.faults:
         array = replace(array.computed(), data=array.data[array.codes == 0], faults=None)
     if array.levels is None:

@@ -12,7 +12,7 @@ from maxentdsl.semantics.values.array import Array, count
 from maxentdsl.semantics.values.graph import Lazy, Value, specimen, walk
 from maxentdsl.semantics.values.pointwise import equal, operand
 from maxentdsl.semantics.values.text_keys import numeric
-from maxentdsl.semantics.variables.tabulate import Points, sample
+from maxentdsl.semantics.variables.sampling import Points, sample
 from maxentdsl.semantics.variables.unknowns import unknowns_in
 
 

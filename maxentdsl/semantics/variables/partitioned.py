@@ -42,7 +42,8 @@ from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.semantics.values.pointwise import multiply, operand, truth
 from maxentdsl.semantics.values.text_keys import common, numeric
 from maxentdsl.semantics.values.vectors import collect, sorted_levels
-from maxentdsl.semantics.variables.tabulate import Points, dense, restricted, sample, tabulate
+from maxentdsl.semantics.variables.sampling import Points, sample
+from maxentdsl.semantics.variables.tabulate import dense, restricted, tabulate
 from maxentdsl.semantics.variables.unknowns import Finite, Variable, auxiliary, draw, unknowns_in
 
 CURSOR = "a row of a partitioned table"

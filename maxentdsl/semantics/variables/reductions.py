@@ -74,18 +74,18 @@ def gaps(item: Value, _: Array, *, segments: Segments, **options: Any) -> list[V
     return [subtract(item, lift(item, {segments.axis: Axis(segments.axis.size).positions}))]
 
 
-@operation(linear=(FIRST,), over=Over.ITERATIONS, increasing=True)
+@operation(linear=(FIRST,), over=Over.ITERATIONS, identity=0.0, increasing=True)
 def total(item: Value, slot: Array, *, segments: Segments) -> Array:
     return by_segment(item, slot, segments, lambda data: fold(np.add, data, segments, 0.0))
 
 
-@extreme(over=Over.ITERATIONS, curvature=Curvature.CONVEX, kinks=gaps)
+@extreme(over=Over.ITERATIONS, identity=-np.inf, curvature=Curvature.CONVEX, kinks=gaps)
 def greatest(item: Value, slot: Array, *, segments: Segments) -> Value:
     result = by_segment(item, slot, segments, lambda data: fold(np.maximum, data, segments, -np.inf))
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
 
 
-@extreme(over=Over.ITERATIONS, curvature=Curvature.CONCAVE, kinks=gaps)
+@extreme(over=Over.ITERATIONS, identity=np.inf, curvature=Curvature.CONCAVE, kinks=gaps)
 def least(item: Value, slot: Array, *, segments: Segments) -> Value:
     result = by_segment(item, slot, segments, lambda data: fold(np.minimum, data, segments, np.inf))
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))

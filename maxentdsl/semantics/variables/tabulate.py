@@ -1,14 +1,14 @@
 """An expression graph evaluated at outcomes of its tabulated variables.
 
-A gate is an equality `random == constant` outside which an expression is 0, as in `x * (r.region == "north")`. A gated
-expression is tabulated sparsely, by a join of the outcomes with the iterations.
+An expression with gates (see `sampling`) is tabulated sparsely, by a join of the outcomes with the iterations.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
+from typing import TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -17,84 +17,15 @@ from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
 from maxentdsl.problem.operators.indicators import MOST_LAYERS, Indicators, Layer
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, take, unravel
+from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, number, take, union, unravel
 from maxentdsl.semantics.values.faults import Faults, recoded
-from maxentdsl.semantics.values.frames import Row, stacked
-from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, rewrite, walk
-from maxentdsl.semantics.values.loops import element
-from maxentdsl.semantics.values.pointwise import both, equal, operand
+from maxentdsl.semantics.values.frames import Row
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, walk
+from maxentdsl.semantics.values.pointwise import both, divide, equal, operand, power
 from maxentdsl.semantics.values.text_keys import distinct_rows, join, joint_keys, listing, numeric, quoted, range_coded
-from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable, draw, leaf_arrays
+from maxentdsl.semantics.variables.sampling import Points, equalities, join_keys, sample
 
 CHUNK = 1 << 24  # outcomes times iterations that are checked for faults at once
-
-
-@record
-class Points:
-    """The values of some variables at the outcomes along `axis`."""
-
-    axis: Axis
-    values: Mapping[Variable, Value]
-    finite: bool = True
-
-    @staticmethod
-    def at(variables: Sequence[Variable], coordinates: Floats, finite: bool) -> Points:
-        """One row of coordinates for each variable; that of a finite one is its position in its domain."""
-        axis = Axis(coordinates.shape[1])
-        rows = zip(variables, coordinates, strict=True)
-        return Points(axis, {variable: outcome(variable, Array(row, (axis,))) for variable, row in rows}, finite)
-
-    def taken(self, at: Array) -> Points:
-        indices = {self.axis: at}
-        return Points(at.axes[0], {v: lift(value, indices) for v, value in self.values.items()}, self.finite)
-
-    def of(self, unknown: Unknown, member: Array) -> Value:
-        """A member that has no value here belongs to an iteration that will be discarded, and gets another's."""
-        values = {variable.member: value for variable, value in self.values.items() if variable.unknown is unknown}
-        slots = np.zeros(unknown.axis.size, int)
-        slots[list(values)] = np.arange(len(values))
-        listed = list(values.values())
-        if len(listed) == 1 or not member.axes:
-            value = listed[0 if member.axes else slots[member.data]]
-        else:
-            axis = Axis(len(listed))
-            value = lift(stack(listed, axis), {axis: Array(slots[member.data], member.axes)})
-        if member.faults is None:
-            return value
-        array = value.index if isinstance(value, Row) else operand(value)
-        array = array.on((*member.axes, *(axis for axis in array.axes if axis not in member.axes))).inheriting(member)
-        return replace(value, index=array) if isinstance(value, Row) else array
-
-
-def stack(values: list[Value], axis: Axis) -> Value:
-    rows = [value for value in values if isinstance(value, Row)]
-    if not rows:
-        return stacked([operand(value) for value in values], axis)
-    return Row(
-        rows[0].frame, stacked([row.index for row in rows], axis), {}, stacked([row.before for row in rows], axis)
-    )
-
-
-def outcome(variable: Variable, coordinate: Array) -> Value:
-    domain = variable.unknown.domain
-    if not isinstance(domain, Finite):
-        return coordinate
-    start = domain.start[variable.member]
-    if start or coordinate.data.dtype == float:
-        coordinate = Array(coordinate.data.astype(int) + start, coordinate.axes)
-    return element(domain.pool, coordinate, Array(np.asarray(start)))
-
-
-def sample(node: Value, points: Points) -> Value:
-    """The graph with the variables of `points` replaced by their values."""
-    present = {variable.unknown for variable in points.values}
-
-    def rule(each: Value) -> Value | None:
-        if applies(each, draw) and each.options["unknown"] in present:
-            return points.of(each.options["unknown"], leaf_arrays(each)[0])
-        return None
-
-    return rewrite(node, rule)
 
 
 def restricted(node: Value, iterations: Ints) -> tuple[Value, Axis]:
@@ -133,7 +64,10 @@ def tabulate(node: Value, axis: Axis, points: Points) -> Tabulation:
 
 
 def is_sparse(node: Value) -> bool:
-    return not dims_of(node) and any(gates(node))
+    """A join within it that differs between iterations could not be shared by the pairs of iteration and outcome."""
+    if dims_of(node) or not any(gates(node)):
+        return False
+    return only_gates(node) or not any(isinstance(each, Lazy) and each.axes and join_keys(each) for each in walk(node))
 
 
 def dense(node: Value, axis: Axis, points: Points) -> Tabulation:
@@ -150,11 +84,7 @@ def dense(node: Value, axis: Axis, points: Points) -> Tabulation:
 
 def gates(node: Value) -> Iterator[tuple[Lazy, Array]]:
     """The random side and the constant of each of the node's gates."""
-    for each in walk(node, lambda each: each.operation.factors(*each.arguments) if each.operation.factors else ()):
-        if applies(each, equal):
-            random, constant = each.arguments if isinstance(each.arguments[0], Lazy) else each.arguments[::-1]
-            if isinstance(random, Lazy) and isinstance(constant, Array) and constant.faults is None:
-                yield random, constant
+    return ((random, constant) for random, constant in equalities(node) if constant.faults is None)
 
 
 def only_gates(node: Value) -> bool:
@@ -209,24 +139,22 @@ def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     pairs: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
     remarks: dict[int, str] = {}
 
-    def note_faults(iterations: Ints, outcomes: Ints | slice, at: Points) -> None:
-        table = dense(*restricted(node, iterations), at)
-        if table.marks.faults and table.by_outcome:
-            codes[iterations] = np.where(codes[iterations] != 0, codes[iterations], table.marks.faults.codes)
-            by_outcome[outcomes] = np.maximum(by_outcome[outcomes], table.by_outcome.codes)
-            faults.append(table.marks.faults)
+    def note_faults(iterations: Ints, outcomes: Ints) -> None:
+        for part, table in in_chunks(node, iterations, points, outcomes):
+            if table.marks.faults and table.by_outcome:
+                codes[part] = np.where(codes[part] != 0, codes[part], table.marks.faults.codes)
+                by_outcome[outcomes] = np.maximum(by_outcome[outcomes], table.by_outcome.codes)
+                faults.append(table.marks.faults)
 
     for group in alike([random for random, _ in found], axis):
         sides, wanted = gate_values(found, axis, group, points)
         outcomes, which = join(list(zip(sides, wanted, strict=True)))
-        doubtful = np.flatnonzero(sum(side.codes != 0 for side in sides))
-        if len(doubtful):  # where a gate has a fault, the node is 0 if a guard discards it, and else an error
-            sound = ~np.isin(outcomes, doubtful)
-            outcomes, which = outcomes[sound], which[sound]
-            at = points.taken(Array(doubtful, (Axis(len(doubtful)),)))
-            for part in np.array_split(group, 1 + len(group) * len(doubtful) // CHUNK):
-                note_faults(part, doubtful, at)
-        note_faults(group[:1], slice(None), points)  # a fault in another factor counts outside the gate too
+        # Where a gate has a fault, the node is 0 if a guard discards it, and else an error.
+        sound = ~np.isin(outcomes, np.flatnonzero(sum(side.codes != 0 for side in sides)))
+        outcomes, which = outcomes[sound], which[sound]
+        iterations, doubtful = suspects(*restricted(node, group), points, passes_faults, lambda part: part.codes != 0)
+        note_faults(group, doubtful)  # a fault in another factor counts outside the gate too
+        note_faults(group[iterations], np.arange(size))
         pairs.append((group[which], outcomes))
         remarks |= absences(group, which, sides, wanted)
 
@@ -241,6 +169,58 @@ def gated(node: Value, axis: Axis, points: Points) -> Tabulation:
     matrix = sparse.csr_array((entries.data, (rows, columns)), shape=(axis.size, size))
     marks = Array(np.zeros(axis.size), (), (Labels(axis.size),), None, recoded(codes, faults))
     return Tabulation(matrix, marks, recoded(by_outcome, faults), remarks)
+
+
+def in_chunks(node: Value, iterations: Ints, points: Points, outcomes: Ints) -> Iterator[tuple[Ints, Tabulation]]:
+    """Dense tabulations at some outcomes, of a few of the iterations at a time."""
+    if cells := len(iterations) * len(outcomes):
+        at = points.taken(Array(outcomes, (Axis(len(outcomes)),)))
+        for part in np.array_split(iterations, min(len(iterations), 1 + cells // CHUNK)):
+            yield part, dense(*restricted(node, part), at)
+
+
+def passes_faults(node: Lazy) -> bool:
+    """Whether it has no faults but those of its arguments, and of texts among them that are no numbers."""
+    return node.operation.componentwise or bool(node.operation.linear)
+
+
+def suspects(
+    node: Value, axis: Axis, points: Points, through: Callable[[Lazy], bool], test: Callable[[Array], Mask]
+) -> tuple[Ints, Ints]:
+    """The iterations in which a constant part of the node meets the test, and the outcomes at which a random one does.
+
+    The parts are the arguments of the `through` nodes that differ between iterations, and a divisor's reciprocal. Most
+    are the same in all iterations, so this takes far less time than the node at every pair of iteration and outcome.
+    """
+    iterations, outcomes = np.zeros(axis.size, bool), np.zeros(points.axis.size, bool)
+
+    def opens(each: Value) -> TypeGuard[Lazy]:
+        return isinstance(each, Lazy) and axis in each.axes and (through(each) or each.operation is equal)
+
+    def found(value: Value, along: Axis, compared: bool) -> Mask:
+        array = value.index if isinstance(value, Row) else operand(value)
+        array = array if compared else numeric(array)
+        axes = union([along], array.axes)
+        meets = replace(array, data=test(array), faults=None)
+        return np.asarray(meets.on(axes).data.any(tuple(range(1, len(axes) + len(array.dims)))))
+
+    def parts(each: Value, compared: bool) -> Iterator[tuple[Value, bool]]:
+        if not opens(each):
+            yield each, compared
+        elif each not in seen:
+            seen.add(each)
+            first, *others = each.arguments
+            for argument in (first, power(others[0], number(-1))) if each.operation is divide else each.arguments:
+                yield from parts(argument, each.operation is equal)
+
+    seen: set[Lazy] = set()
+    for part, compared in dict.fromkeys(parts(node, False)):
+        if not isinstance(part, Lazy):
+            iterations |= found(part, axis, compared)
+            continue
+        for group in alike([part], axis):
+            outcomes |= found(sample(lift(part, {axis: Array(np.asarray(group[0]))}), points), points.axis, compared)
+    return np.flatnonzero(iterations), np.flatnonzero(outcomes)
 
 
 def alike(nodes: list[Lazy], axis: Axis) -> list[Ints]:
