@@ -88,7 +88,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from None
-    except (*DAMAGE, RuntimeError):
+    except (*DAMAGE, RuntimeError, OverflowError):
         raise DataError(f"{path} is damaged, was edited after it was saved, or is not a saved solution") from None
 
 
@@ -148,6 +148,8 @@ def version_2(path: Path, job: Job, header: Header, array: Reader) -> tuple[Solv
 def version_1(path: Path, job: Job, header: Header, array: Reader) -> tuple[SolvedSpec, list[str]]:
     """Its arrays are those of that release's blocks and terms, and it has no settings and no checksum."""
     fit = header["fit"]
+    if not all(isinstance(text, str) for text in [*fit["warnings"], *job.compiled.warnings]):
+        raise TypeError
     settings = Settings(tolerance=float(np.clip(AGREEMENT * max(fit["gap"], fit["violation"]), 1e-6, 1e-2)))
     if not (found := reproduced(job, settings, None, fit["objective"])):
         cause = f"{path} is damaged or was edited: its spec and tables do not give its objective"

@@ -241,7 +241,8 @@ class MaxentClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, codes = np.unique(y, return_inverse=True)
         weighed = codes if np.asarray(sample_weight).shape != y.shape else codes[np.asarray(sample_weight) != 0]
         if len(np.unique(weighed)) == 1:
-            raise ValueError("a classifier needs at least two classes, and the rows that count have only one class")
+            counted = "the rows" if weighed is codes else "the rows whose sample_weight is not 0"
+            raise ValueError(f"a classifier needs at least two classes, and {counted} have only one class")
         if len(self.classes_) > 2 and ".sign" in self._fitted.words:
             raise ValueError(
                 f"Only binary classification is supported by `.sign`, and y has {len(self.classes_)} classes"
@@ -255,7 +256,7 @@ class MaxentClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """A spec whose positive class is the first would silently have every answer the wrong way round."""
         step = slice(None, None, 1 + len(codes) // CHECKED_ROWS)
         sample = {name: cells[step] for name, cells in rows.items()}
-        columns = like(sample, predictions(self.solution_._solved, open_table(sample, "X"))[0])  # with no warnings
+        columns: Any = like(sample, predictions(self.solution_._solved, open_table(sample, "X"))[0])  # with no warnings
         for name, middle in (("score", 0.0), ("chance", 0.5)):
             sides = (
                 [(columns[name][codes[step] == k] - middle) * (2 * k - 1) for k in (0, 1)] if name in columns else []

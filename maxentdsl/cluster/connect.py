@@ -54,10 +54,10 @@ def client_at(address: str) -> Client:
 def gathered(client: Client, futures: list[Any]) -> list[Any]:
     """Their results. Dask would wait for ever on a cluster that has no workers, or has lost them all."""
     empty = False
-    while True:
+    while pending := [future for future in futures if not future.done()]:
         with suppress(TimeoutError):
-            distributed().wait(futures, WORKER_SECONDS)
-            break
+            pending[-1].exception(WORKER_SECONDS)  # `distributed.wait` would need a default client
+            continue
         was_empty, empty = empty, not client.nthreads()
         if was_empty and empty:
             hint = f"Start some with `dask worker {client.scheduler.address}`, or wait until they have started."

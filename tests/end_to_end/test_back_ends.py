@@ -12,6 +12,7 @@ HERE = Path(__file__).parent
 SPECS = sorted([*HERE.glob("specs/*.med"), *(HERE.parent.parent / "examples").glob("*.med")])
 # These do not reach the optimum unaided, in the iterations allowed here, and the output must say so.
 STOPS_SHORT = {"clarabel": {"gaussian_likelihood"}, "scs": {"gaussian_likelihood", "ising", "exponential_ratio"}}
+STOPS_SHORT["scs"].add("feature_selection")  # in scs 3.2.5
 
 pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 

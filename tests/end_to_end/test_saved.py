@@ -123,6 +123,16 @@ def test_a_fit_that_does_not_belong_to_its_spec_is_refused(model):
         maxentdsl.load_solution(edited(model[0], text=REGRESSION.replace("/ sd", "* sd")))
 
 
+@pytest.mark.parametrize("change", [{"iterations": float("inf")}, {"warnings": [1]}, {"objective": None}])
+def test_an_edited_field_of_the_first_format_is_refused(change, tmp_path):
+    path = tmp_path / "old.medz"
+    path.write_bytes((Path(__file__).parent / "saved" / "v1_rows.medz").read_bytes())
+    with zipfile.ZipFile(path) as archive:
+        fit = json.loads(archive.read("solution.json"))["fit"]
+    with pytest.raises(maxentdsl.DataError, match="edited"):
+        maxentdsl.load_solution(edited(path, fit=fit | change))
+
+
 def test_no_damage_goes_unnoticed(model):
     path, expected = model
     whole, random = path.read_bytes(), np.random.default_rng(0)

@@ -54,7 +54,7 @@ def test_a_folder_that_polars_partitioned(tmp_path, key):
     assert cells(tmp_path / "d") == frame.to_dict(as_series=False)
 
 
-@pytest.mark.parametrize("second", [pa.dictionary(pa.int8(), pa.string()), pa.string(), pa.string_view()])
+@pytest.mark.parametrize("second", [pa.dictionary(pa.int8(), pa.string()), pa.string(), pa.large_string()])
 def test_parts_with_different_dictionaries(tmp_path, second):
     words = [[f"{letter}{k}" for k in range(100)] for letter in "ab"]
     put(tmp_path / "d" / "1.parquet", g=pa.array(words[0], pa.dictionary(pa.int8(), pa.string())))

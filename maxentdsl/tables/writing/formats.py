@@ -137,5 +137,7 @@ def _sheet_value(value: Any) -> object:
         return value if math.isfinite(value) else None if math.isnan(value) else str(value)
     if isinstance(value, int | decimal.Decimal):
         return value if abs(value) < 10**CELL_DIGITS else str(value)
+    if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):  # perhaps pandas' Timestamp
+        value = datetime.datetime.combine(value.date(), value.timetz())
     is_day = type(value) in (datetime.date, datetime.datetime) and value.year >= 1900
     return value if value is None or is_day else str(value)
