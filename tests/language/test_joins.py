@@ -110,6 +110,7 @@ constraint pairs: P[u[i] == x and u[j] == y] == sum(r.n for r in t where r[i] ==
         '[E[(u.c if u.b > k else 0) * (u.a == "y")] for k in [20, 5]]',
         "[E[u.c * (u.b == k)] if k == 3 else 0 for k in [2, 3]]",
         "[E[r.c * u.b * (u.b == 99)] for r in t]",
+        '[E[logp(Normal(k, 1), u.c) * (u.a == "y")] if k else 0 for k in 0..1]',
     ],
 )
 def test_a_missing_cell_outside_an_indicator_counts_in_every_iteration(expression):

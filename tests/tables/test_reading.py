@@ -417,3 +417,8 @@ def test_a_first_respondent_who_gave_no_numbers_is_not_a_second_header(read):
     table = read("sex,age,income\nf,Refused,Refused\nm,20,5\nf,31,7\nm,60,9\nf,44,2\n")
     assert values(table)["sex"] == ["f", "m", "f", "m", "f"]
     assert "header" not in warnings(table)
+
+
+def test_control_characters_are_no_sign_of_another_encoding(tmp_path):
+    (tmp_path / "t.csv").write_bytes(b"g,x\n" + b"\x1b[32mgreen\x1b[0m,1\n" * 400)
+    assert open_table(tmp_path / "t.csv", "t").warnings == ()

@@ -15,7 +15,7 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Labels, count, sizes, union
 from maxentdsl.semantics.values.frames import Row
-from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, operation
+from maxentdsl.semantics.values.graph import EVERY, Lazy, NeedsSolution, Value, operation
 from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.syntax import tree
 
@@ -139,7 +139,7 @@ class Reported(Entity):
         return value
 
 
-@operation()
+@operation(accepts=EVERY)
 def python_call(*arguments: Value, name: str, function: Callable[..., Any]) -> Array:
     """The function gets each argument with one leading dimension for all the iterations, and returns the same."""
     arrays = [operand(argument) for argument in arguments]

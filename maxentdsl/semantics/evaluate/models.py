@@ -17,6 +17,7 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, union
 from maxentdsl.semantics.values.graph import (
+    FIRST,
     Indices,
     Lazy,
     Value,
@@ -118,7 +119,7 @@ class Batch:
         return shaped.inheriting(self.template).flagged(invalid, error, tolerated=True)
 
 
-@operation()
+@operation(accepts=FIRST)
 def family_logp(value: Value, *arguments: Value, family: type[Family], rank: int, names: tuple[str, ...]) -> Value:
     if rank and len(dims_of(value)) != 1:
         raise SpecError(f"an outcome of this {family.__name__} is a vector, and this is {describe(value)}")

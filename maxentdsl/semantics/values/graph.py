@@ -145,6 +145,7 @@ class Operation:
     moves: bool = False  # each component of the result is a component of those arguments
     lists: bool = False  # the result is a vector of those arguments, so it commutes with componentwise operations
     over: Over | None = None
+    accepts: slice | None = None  # arguments in which no number is a fault, if it is neither componentwise nor linear
     identity: float | None = None  # of a reduction over iterations, the item that changes nothing
     curvature: Curvature | None = None
     increasing: bool = False  # it never falls as an argument rises

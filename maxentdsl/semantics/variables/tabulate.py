@@ -181,7 +181,10 @@ def in_chunks(node: Value, iterations: Ints, points: Points, outcomes: Ints) -> 
 
 def passes_faults(node: Lazy) -> bool:
     """Whether it has no faults but those of its arguments, and of texts among them that are no numbers."""
-    return node.operation.componentwise or bool(node.operation.linear)
+    operation, waiting = node.operation, [isinstance(each, Lazy) for each in node.arguments]
+    if operation.accepts:
+        return sum(waiting[operation.accepts]) == sum(waiting)
+    return operation.componentwise or bool(operation.linear)
 
 
 def suspects(

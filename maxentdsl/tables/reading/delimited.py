@@ -81,8 +81,9 @@ def _encoding_warning(content: bytes, data: bytes, encoding: str, name: str) -> 
     """One stray byte is enough to make a file in UTF-8 another encoding, so the reader is shown what came of it."""
     if encoding != "cp1252":
         return () if encoding.startswith("utf-8") else (f"{name} is read as UTF-16",)
-    start = re.search(rb"[\x80-\xff]", data)
-    at = start.start() if start else 0
+    if not (start := re.search(rb"[\x80-\xff]", data)):  # ASCII with control characters, which reads the same
+        return ()
+    at = start.start()
     word = re.search(r"\w*[^\x00-\x7f][^\s,;|\"]*", data[max(0, at - 20) : at + 30].decode(errors="ignore"))
     example = f", which gives `{word[0]}`" if word else ""
     return (f"{name} is read as Windows-1252{example}, since {_stray_byte(content)}",)
