@@ -139,6 +139,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         with suppress(*FAULTY):
             tags.input_tags.allow_nan = "missing" in self._outline().words
         return tags
@@ -148,7 +149,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         words = self._fitted.words
         if library(X) not in ("pandas", "polars", "pyarrow") or len(getattr(X, "shape", ())) != 2:
             finite = "allow-nan" if "missing" in words else True
-            X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite)
+            X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite, accept_sparse="csr")
             return {"inputs": X, **dict(zip(getattr(self, "feature_names_in_", ()), X.T, strict=False))}
         validate_data(self, X, reset=reset, skip_check_array=True)
         table = open_table(X, "X")

@@ -17,7 +17,10 @@ EXACT = 2**53  # a float holds every integer up to this one
 
 @record
 class Column:
-    """Float64 values with NaN for missing if `levels` is None; else int32 codes into `levels`, with -1 for missing."""
+    """Float64 values with NaN for missing if `levels` is None; else int32 codes into `levels`, with -1 for missing.
+
+    Vectors of numbers may be the rows of a sparse matrix.
+    """
 
     values: NDArray[Any]
     levels: tuple[str, ...] | None = None  # a categorical's may include some that no row has

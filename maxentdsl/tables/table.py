@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, did_you_mean
@@ -21,7 +22,7 @@ class Table:
     name: str
     size: int
     names: tuple[str, ...]
-    originals: Sequence[Any]  # for each name a numpy array, an Arrow array, or a pandas or polars series
+    originals: Sequence[Any]  # for each name a numpy or sparse array, an Arrow array, or a pandas or polars series
     row_prefix: str  # what stands before a row's number in a message: `sample.csv, line`
     row_numbers: Ints | None = None  # the line or sheet row of each; None counts from `first`
     dialect: Dialect | None = None  # None if the columns come with types
@@ -81,6 +82,11 @@ class Table:
             cause = f"{self.name}: columns {positions[0] + 1} and {positions[1] + 1} are both called `{name}`"
             raise DataError(cause, hint="Rename one of them.")
         cells = self.originals[positions[0]]
+        if sparse.issparse(cells):
+            if not (finite := np.isfinite(cells.data)).all():
+                row = int(np.searchsorted(cells.indptr, finite.argmin(), "right")) - 1
+                raise DataError(f"{self.place(row)}, column `{name}`: a sparse column must hold finite numbers")
+            return Column(cells)
         if holds_floats(cells):
             return Column(np.asarray(cells, dtype=np.float64))
 

@@ -54,4 +54,4 @@ class Design:
 
     def squared(self) -> Design:
         """The squared entries, but for the cross terms where a row mixes several of the basis."""
-        return Design(self.mix * self.mix, None if self.basis is None else self.basis * self.basis)
+        return Design(self.mix**2, None if self.basis is None else self.basis**2)

@@ -138,7 +138,7 @@ class Factored:
         squares = np.zeros(self.shape[1])
         for piece in self.pieces:
             mixed, basis = piece.design.mix.power(2).sum(axis=0), piece.design.basis
-            squares[piece.columns] += mixed if basis is None else (basis * basis).T @ mixed
+            squares[piece.columns] += mixed if basis is None else (basis**2).T @ mixed
         return np.sqrt(squares)
 
     def gram(self, weights: Curvature) -> Floats:

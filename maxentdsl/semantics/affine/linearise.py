@@ -16,8 +16,9 @@ from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
-from maxentdsl.semantics.values.pointwise import multiply, operand, power
-from maxentdsl.semantics.values.vectors import pick
+from maxentdsl.semantics.values.pointwise import add, multiply, operand, power
+from maxentdsl.semantics.values.sparse_data import is_sparse_data
+from maxentdsl.semantics.values.vectors import inner, pick
 from maxentdsl.semantics.variables.linearity import distributed, is_linear, passes
 from maxentdsl.semantics.variables.unknowns import (
     Unknown,
@@ -90,10 +91,24 @@ class Lineariser:
         factor = operand(known if operation.bilinear else operation(number(1), known))
         if not operation.over:
             return affine.scaled(self(waiting, place), factor)
-        direct = None
-        if place is not Place.CONSTRAINT and applies(waiting, draw):
-            direct = waiting.options["unknown"].kind.projected(waiting, factor, self.atoms)
-        return direct or components_summed(affine.scaled(self(waiting, place), factor))
+        return self.dotted(cast(Lazy, waiting), factor, place)
+
+    def dotted(self, vector: Lazy, factor: Array, place: Place) -> Affine:
+        """`dot(vector, factor)`. A sparse factor sinks to the unknowns, so no vector is listed for each iteration."""
+        operation, thin = vector.operation, is_sparse_data(factor.data)
+        if place is not Place.CONSTRAINT and operation is draw:
+            if direct := vector.options["unknown"].kind.projected(vector, factor, self.atoms):
+                return cast(Affine, direct)
+        elif thin and operation is expect:
+            return self(inner(vector.arguments[0], factor), Place.EXPECTATION)
+        elif thin and operation is add and all(map(dims_of, vector.arguments)):
+            return affine.added([self(inner(each, factor), place) for each in vector.arguments])
+        elif thin and operation is multiply:
+            known, waiting = sorted(vector.arguments, key=lambda each: isinstance(each, Lazy))
+            if not (isinstance(known, Lazy) or dims_of(known)):
+                return affine.scaled(self(inner(waiting, factor), place), operand(known))
+        value = self(vector, place)
+        return affine.sparse_dot(value, factor) if thin else components_summed(affine.scaled(value, factor))
 
     def nonlinear(self, node: Lazy) -> Affine:
         """A node under E that E does not pass through."""

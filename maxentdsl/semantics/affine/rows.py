@@ -9,15 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axis, Data, enumerated, sizes, take
+from maxentdsl.semantics.values.array import Array, Axis, Data, enumerated, sizes, take, union
 from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import combine, meet, operand
+from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import numeric, ramps
 from maxentdsl.semantics.variables.reductions import total
 
@@ -151,6 +153,20 @@ def added(parts: Sequence[Affine]) -> Affine:
 def scaled(value: Affine, factor: Array) -> Affine:
     template, (ids, factors) = aligned([value.ids, numeric(factor)])
     return Affine.shaped(template, value.at(ids) * sound(factors).ravel())
+
+
+def sparse_dot(value: Affine, factor: Array) -> Affine:
+    """Only the components that the sparse factor stores are read."""
+    axes = union(value.ids.axes, factor.axes)
+    stored = cast(SparseData, numeric(factor).on(axes).data)
+    matrix, ids = stored.matrix, value.ids
+    padded = ids.on(tuple(axis for axis in axes if axis in ids.axes)).data
+    padded = padded.reshape(*(axis.size if axis in ids.axes else 1 for axis in axes), *ids.shape)
+    vectors = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    rows = stored.at(np.broadcast_to(padded, stored.shape), vectors, matrix.indices)
+    adder = sparse.csr_array((matrix.data, rows, matrix.indptr), shape=(matrix.shape[0], len(value.rows)))
+    template = enumerated(axes).inheriting(ids, factor)
+    return Affine.shaped(template, Rows(adder @ value.rows.matrix, adder @ value.rows.constant))
 
 
 def by_segments(value: Affine, slot: Array, segments: Segments) -> tuple[Ints, Ints, Array]:

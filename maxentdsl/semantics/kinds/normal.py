@@ -24,6 +24,7 @@ from maxentdsl.semantics.layout.homes import FitOf, Home
 from maxentdsl.semantics.values.array import Array, count, enumerated, union
 from maxentdsl.semantics.values.graph import Lazy
 from maxentdsl.semantics.values.pointwise import by_label
+from maxentdsl.semantics.values.sparse_data import as_table
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, leaf_arrays
 from maxentdsl.syntax.formulas import atom, subscripted
@@ -73,14 +74,14 @@ class NormalKind(Kind):
         return unwhitened(leaf, self.prior, atoms, leaf.options["unknown"].space.width)
 
     def projected(self, leaf: Lazy, features: Array, atoms: Atoms) -> Affine | None:
-        """The features stay a dense table, if the prior is centred and its components have one sd."""
+        """The features stay one table, if the prior is centred and its components have one sd."""
         unknown, member, prior = leaf.options["unknown"], leaf_arrays(leaf)[0], self.prior
         if prior.root is not None or prior.sd.shape[1] > 1 or prior.centre.any():
             return None
         features = by_label(numeric(features), 0, unknown.space.dims[0])
         axes = union(features.axes, member.axes)
-        members, table = member.flat(axes), sound(features).reshape(count(features.axes), unknown.space.size)
-        start = atoms.add(Projections(unknown, members, enumerated(features.axes).flat(axes), table))
+        members, (table, row_of) = member.flat(axes), as_table(sound(features), count(features.axes))
+        start = atoms.add(Projections(unknown, members, row_of[enumerated(features.axes).flat(axes)], table))
         rows = Rows.of_atoms(start + np.arange(len(members)), prior.sd[members, 0])
         return Affine.shaped(enumerated(axes).inheriting(member, features), rows)
 

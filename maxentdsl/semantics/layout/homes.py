@@ -94,6 +94,9 @@ class Home:
 def shifted(rows: Floats, columns: Ints, size: int) -> Sparse:
     """Each of the rows from its column on, in a matrix of `size` columns."""
     count, width = rows.shape
+    if sparse.issparse(stored := cast(Sparse, rows)):
+        moved = stored.indices + np.repeat(columns, np.diff(stored.indptr))
+        return sparse.csr_array((stored.data, moved, stored.indptr), shape=(count, size))
     entries = rows.ravel(), (columns[:, None] + np.arange(width)).ravel(), np.arange(count + 1) * width
     return sparse.csr_array(entries, shape=(count, size))
 

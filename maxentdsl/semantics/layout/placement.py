@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Ints, Sparse, as_dense
 from maxentdsl.errors import SpecError, located
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.operators.design import Design
@@ -143,13 +143,13 @@ class Layout:
                 columns[at] = start + np.arange(len(at))
                 pieces.append(shifted(table[rows], offsets, block.size))
                 continue
-            if len(rows) < len(table):
+            if len(rows) < table.shape[0]:
                 needed, rows = np.unique(rows, return_inverse=True)
                 table = table[needed]
             columns[at] = start + rows
             pieces.append(table)
-        if all(map(sparse.issparse, pieces)):
-            return columns, sparse.vstack(pieces, format="csr")
-        return columns, pieces[0] if len(pieces) == 1 else np.vstack(
-            [p.toarray() if sparse.issparse(p) else p for p in pieces]
-        )
+        if len(pieces) == 1:
+            return columns, pieces[0]
+        if 4 * sum(piece.size for piece in pieces) < sum(piece.shape[0] for piece in pieces) * block.size:
+            return columns, sparse.vstack(list(map(sparse.csr_array, pieces)), format="csr")
+        return columns, np.vstack(list(map(as_dense, pieces)))

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from maxentdsl.errors import MaxentError
 from maxentdsl.records import record
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.faults import Cause, Faults, mark, merge, recoded
+from maxentdsl.semantics.values.sparse_data import SparseData, as_data
 from maxentdsl.tables import spell
 
 Data: TypeAlias = NDArray[Any]
@@ -103,6 +104,11 @@ class Array:
         return tuple(dim.size for dim in self.dims)
 
     @property
+    def saving(self) -> int:
+        """How many elements share a cell of memory when it is rearranged: a sparse vector is moved as one number."""
+        return data.source.shape[1] if isinstance(data := cast(object, self.data), SparseData) else 1
+
+    @property
     def codes(self) -> Ints:
         """Each element's fault, or 0."""
         return self.faults.codes if self.faults else np.broadcast_to(np.int64(0), self.data.shape)
@@ -110,10 +116,13 @@ class Array:
     def arranged(self, function: Callable[[Data], Data], axes: Axes, dims: tuple[Labels, ...]) -> Array:
         """The elements moved about by `function`, each with its fault."""
         faults = self.faults and Faults(np.asarray(function(self.faults.codes)), self.faults.causes)
-        return Array(np.asarray(function(self.data)), axes, dims, self.levels, faults, self.spellings)
+        return Array(as_data(function(self.data)), axes, dims, self.levels, faults, self.spellings)
 
-    def on(self, axes: Axes, dims: tuple[Labels, ...] | None = None) -> Array:
-        """A view broadcast to `axes`, which include its own; a scalar also broadcasts to `dims`."""
+    def on(self, axes: Axes, dims: tuple[Labels, ...] | None = None, saving: int = 1) -> Array:
+        """A view broadcast to `axes`, which include its own; a scalar also broadcasts to `dims`.
+
+        `saving` is that of an array which the view is to meet.
+        """
         dims = self.dims if dims is None else dims
         if axes == self.axes and len(dims) == len(self.dims):
             return self if dims == self.dims else replace(self, dims=dims)
@@ -121,7 +130,7 @@ class Array:
         order += range(len(self.axes), self.data.ndim)
         padded = [axis.size if axis in self.axes else 1 for axis in axes] + list(self.shape or [1] * len(dims))
         shape = sizes(axes) + tuple(dim.size for dim in dims)
-        check_cells(math.prod(shape))
+        check_cells(math.prod(shape) // max(saving, self.saving))
         return self.arranged(lambda data: np.broadcast_to(data.transpose(order).reshape(padded), shape), axes, dims)
 
     def flat(self, axes: Axes) -> Data:
@@ -237,7 +246,7 @@ def take(array: Array, indices: Mapping[Axis, Array]) -> Array:
         and indices[used[0]] is new[0].positions
     ):
         return replace(array, axes=tuple(new[0] if axis is used[0] else axis for axis in array.axes))
-    check_cells(count(new + rest) * math.prod(array.shape))
+    check_cells(count(new + rest) * math.prod(array.shape) // array.saving)
     key = tuple((indices[axis] if axis in used else axis.positions).on(new).data for axis in used + shared)
     source = array.on(used + shared + rest)
     if 0 in sizes(used):  # the array is empty, so every index is a fault

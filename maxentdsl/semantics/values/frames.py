@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean, nearest
@@ -29,6 +30,7 @@ from maxentdsl.semantics.values.array import (
 )
 from maxentdsl.semantics.values.faults import Cause, mark
 from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
+from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import common, distinct_rows, joined, listing
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
@@ -58,6 +60,8 @@ class Source:
 
     def read(self, name: str) -> Array:
         table, column = self.table, self.table.column(name)
+        if sparse.issparse(column.values):
+            return Array(SparseData.of(column.values), (self.axis,), (Labels(column.values.shape[1]),))
         data, width = column.values, column.values[:1].size
 
         def cell(position: int) -> str:

@@ -27,6 +27,7 @@ from maxentdsl.semantics.values.graph import (
     describe,
     operation,
 )
+from maxentdsl.semantics.values.sparse_data import as_data
 from maxentdsl.semantics.values.text_keys import coded, common, keys, listing, locate, numeric
 
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
@@ -75,13 +76,14 @@ def meet(values: Sequence[Value]) -> list[Array]:
         if array.shape != shaped[0].shape:
             raise SpecError(f"{describe(shaped[0])} cannot be combined with {describe(array)}")
     axes = union(*(array.axes for array in arrays))
-    return [array.on(axes, dims) for array in arrays]
+    saving = max(array.saving for array in arrays)
+    return [array.on(axes, dims, saving) for array in arrays]
 
 
 def combine(function: Callable[..., Data], values: Sequence[Value]) -> Array:
     arrays = meet(values)
     with np.errstate(all="ignore"):
-        data = np.asarray(function(*(array.data for array in arrays)))
+        data = as_data(function(*(array.data for array in arrays)))
     return Array(data, arrays[0].axes, arrays[0].dims, None, merge(data.shape, *(array.faults for array in arrays)))
 
 

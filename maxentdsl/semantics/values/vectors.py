@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.arrays import as_dense
 from maxentdsl.errors import DataError, MaxentError, SpecError, did_you_mean
 from maxentdsl.semantics.values.array import (
     Array,
@@ -21,6 +22,7 @@ from maxentdsl.semantics.values.array import (
     faults_of,
     folded,
     show,
+    sizes,
     take,
     unfolded,
     union,
@@ -41,6 +43,7 @@ from maxentdsl.semantics.values.graph import (
     operation,
 )
 from maxentdsl.semantics.values.pointwise import by_label, equal, extreme, meet, multiply, operand
+from maxentdsl.semantics.values.sparse_data import as_matrix, is_sparse_data
 from maxentdsl.semantics.values.text_keys import coded, common, listing, locate, numeric, quoted
 
 MOST_DIMENSIONS = 4
@@ -66,7 +69,7 @@ def splice(*items: Value, names: tuple[str, ...]) -> Array:
     keyed = len(inner) == len(arrays) and all(dim.keyed for dim in inner)
     dims = (Labels(size, labels, keyed, any(dim.indicator for dim in inner)),)
     axes = union(*(array.axes for array in arrays))
-    check_cells(count(axes) * size)
+    check_cells(count(axes) * sum(math.prod(array.shape) // array.saving for array in arrays))
     parts = [array.on(axes) for array in common(arrays)]
 
     def end_to_end(*each: Data) -> Data:  # components first in memory, so that each column is copied in one piece
@@ -146,6 +149,8 @@ def inner(left: Value, right: Value) -> Array:
         raise SpecError(f"`dot` needs equal lengths, and these are {a.shape[0]} and {b.shape[0]}")
     axes = union(a.axes, b.axes)
     check_cells(count(axes))
+    if is_sparse_data(a.data) or is_sparse_data(b.data):
+        return _sparse_inner(a, b).on(axes).inheriting(a, b)
     last = len(axes)
     with np.errstate(all="ignore"):
         data = np.einsum(
@@ -153,6 +158,15 @@ def inner(left: Value, right: Value) -> Array:
             optimize=a.data.size + b.data.size > 10_000 and not set(a.axes) & set(b.axes),
         )
     return Array(np.asarray(data), axes).inheriting(a, b)
+
+
+def _sparse_inner(a: Array, b: Array) -> Array:
+    """One matrix product, unless the two vary along the same loop."""
+    if not set(a.axes) & set(b.axes):
+        product = as_matrix(a.data, count(a.axes)) @ as_matrix(b.data, count(b.axes)).T
+        return Array(as_dense(product).reshape(sizes(a.axes + b.axes)), a.axes + b.axes)
+    terms = operand(multiply(replace(a, faults=None), replace(b, faults=None)))
+    return Array(as_matrix(terms.data, count(terms.axes)).sum(axis=1).reshape(sizes(terms.axes)), terms.axes)
 
 
 def dot(left: Value, right: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from maxentdsl.semantics.values.pointwise import (
     sqrt,
     subtract,
 )
+from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import pick
 from maxentdsl.semantics.variables.partitioned import Partitioned
@@ -47,6 +48,8 @@ from maxentdsl.semantics.variables.partitioned_quantiles import column_quantiles
 
 def fold(function: np.ufunc, data: Data, segments: Segments, empty: float) -> Data:
     """Reduces each segment of the first dimension."""
+    if function is np.add and isinstance(stored := cast(object, data), SparseData):
+        return stored.summed(segments.counts)
     if len(segments.counts) == 1:
         return np.asarray(function.reduce(data, 0, initial=empty, keepdims=True))
     filled = segments.counts > 0

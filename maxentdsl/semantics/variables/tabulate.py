@@ -20,8 +20,9 @@ from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, number, take, union, unravel
 from maxentdsl.semantics.values.faults import Faults, recoded
 from maxentdsl.semantics.values.frames import Row
-from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, walk
+from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, specimen, walk
 from maxentdsl.semantics.values.pointwise import both, divide, equal, operand, power
+from maxentdsl.semantics.values.sparse_data import as_matrix, is_sparse_data
 from maxentdsl.semantics.values.text_keys import distinct_rows, join, joint_keys, listing, numeric, quoted, range_coded
 from maxentdsl.semantics.variables.sampling import Points, equalities, join_keys, sample
 
@@ -60,20 +61,37 @@ def tabulate(node: Value, axis: Axis, points: Points) -> Tabulation:
     """`axis` is the node's only one, if it has any."""
     if not (points.finite and is_sparse(node)):
         return dense(node, axis, points)
+    if dims_of(node):
+        return sparse_vectors(node, axis, points)
     return layered(node, axis, points) or gated(node, axis, points)
 
 
 def is_sparse(node: Value) -> bool:
     """A join within it that differs between iterations could not be shared by the pairs of iteration and outcome."""
-    if dims_of(node) or not any(gates(node)):
+    if dims_of(node):
+        return is_sparse_data(operand(specimen(node)).data)
+    if not any(gates(node)):
         return False
     return only_gates(node) or not any(isinstance(each, Lazy) and each.axes and join_keys(each) for each in walk(node))
+
+
+def sparse_vectors(node: Value, axis: Axis, points: Points) -> Tabulation:
+    """Of a vector that comes from a sparse column."""
+    values = numeric(operand(sample(node, points))).on((axis, points.axis))
+    if values.faults or len(values.dims) > 1:
+        table = dense(node, axis, points)
+        return replace(table, matrix=sparse.csr_array(table.matrix))
+    entries = sparse.coo_array(as_matrix(values.data, axis.size * points.axis.size))
+    (iterations, outcomes), rows = np.divmod(entries.row, max(points.axis.size, 1)), axis.size * values.shape[0]
+    at = iterations.astype(np.intp) * values.shape[0] + entries.col, outcomes
+    matrix = sparse.csr_array((entries.data, at), shape=(rows, points.axis.size))
+    return Tabulation(matrix, Array(np.zeros(rows), (), (Labels(rows),)), None)
 
 
 def dense(node: Value, axis: Axis, points: Points) -> Tabulation:
     values = numeric(operand(sample(node, points))).on((axis, points.axis))
     rows = axis.size * math.prod(values.shape)
-    table = values.arranged(lambda data: np.moveaxis(data, 1, -1).reshape(rows, points.axis.size), (), ())
+    table = values.arranged(lambda data: np.moveaxis(np.asarray(data), 1, -1).reshape(rows, points.axis.size), (), ())
     faults = by_outcome = None
     if table.faults and table.data.size:
         codes = np.abs(table.faults.codes)

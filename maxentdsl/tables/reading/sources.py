@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import library
@@ -24,12 +25,18 @@ def open_table(source: object, name: str) -> Table:
         path = Path(os.path.expanduser(source))
         return read_file(path, name if Path(name).name == path.name else str(path))
     columns = [(str(key), _as_cells(cells, f"table `{name}`: column `{key}`")) for key, cells in _items(source, name)]
-    size = len(columns[0][1]) if columns else 0
+    size = _length(columns[0][1]) if columns else 0
     for key, cells in columns:
-        if len(cells) != size:
-            raise DataError(f"table `{name}`: column `{key}` has {len(cells)} rows, but `{columns[0][0]}` has {size}")
+        if _length(cells) != size:
+            raise DataError(
+                f"table `{name}`: column `{key}` has {_length(cells)} rows, but `{columns[0][0]}` has {size}"
+            )
     names, originals = tuple(key for key, _ in columns), tuple(cells for _, cells in columns)
     return Table(name, size, names, originals, f"table `{name}`, row")
+
+
+def _length(cells: Any) -> int:
+    return int(cells.shape[0]) if sparse.issparse(cells) else len(cells)
 
 
 def _items(source: Any, name: str) -> list[tuple[object, Any]]:
@@ -51,6 +58,11 @@ def _as_cells(cells: Any, what: str) -> Any:
     if library(cells) in ("pandas", "polars", "pyarrow") and getattr(cells, "ndim", 1) == 1:
         dtype = getattr(cells, "dtype", None)
         return cells.to_numpy() if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else cells
+    if sparse.issparse(cells):
+        if cells.ndim != 2 or cells.dtype.kind not in "biuf" or not cells.shape[1]:
+            raise DataError(f"{what} is sparse, so it must be a matrix of real numbers, with a vector for each row")
+        matrix = sparse.csr_array(cells, dtype=np.float64)
+        return matrix if matrix.has_canonical_format else matrix.tocoo().tocsr()  # the user's own is left as it is
     if isinstance(cells, np.ma.MaskedArray):
         cells = np.where(np.ma.getmaskarray(cells), np.nan if cells.dtype.kind == "f" else np.array(None), cells.data)
     try:

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from maxentdsl.errors import DataError
 from maxentdsl.tables.column import Column
 from maxentdsl.tables.spelling import Dialect
 from maxentdsl.tables.table import Table
 
+SPARSE_PARTS = ("data", "indices", "indptr")
 PLAIN_FIELDS = ("name", "size", "names", "row_prefix", "warnings")
 
 
@@ -25,6 +27,10 @@ def pack(table: Table) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     arrays: dict[str, NDArray[Any]] = {} if table.row_numbers is None else {"rows": table.row_numbers}
     columns: list[dict[str, Any]] = []
     for i, (name, cells) in enumerate(zip(table.names, table.originals, strict=True)):
+        if sparse.issparse(cells):
+            columns.append({"width": cells.shape[1]})
+            arrays |= {f"{part}{i}": getattr(cells, part) for part in SPARSE_PARTS}
+            continue
         try:
             column = table.column(name)
         except DataError as fault:
@@ -48,6 +54,11 @@ def unpack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Tab
     typed: dict[str, Column | DataError] = {}
     originals = []
     for i, (name, entry) in enumerate(zip(header["names"], header["columns"], strict=True)):
+        if "width" in entry:
+            parts = tuple(arrays[f"{part}{i}"] for part in SPARSE_PARTS)
+            originals.append(matrix := sparse.csr_array(parts, shape=(header["size"], entry["width"])))
+            matrix.check_format()
+            continue
         values = arrays.get(f"values{i}")
         if values is None:
             typed[name] = DataError(entry["cause"], hint=entry["hint"])

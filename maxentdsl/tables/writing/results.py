@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from maxentdsl.arrays import Ints
 from maxentdsl.tables.column import EXACT, Arrow, Column, library
@@ -26,6 +27,8 @@ def build(
     names, arrays = [], []
     if base is not None:
         for position in range(len(base.names)) if keep is None else map(base.names.index, keep):
+            if sparse.issparse(base.originals[position]):  # no file's format holds it
+                continue
             cells = to_arrow(base.originals[position])
             names.append(base.names[position])
             arrays.append(cells if rows is None else cells.take(rows))
