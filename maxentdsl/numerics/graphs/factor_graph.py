@@ -1,0 +1,85 @@
+"""Finite variables, and a score that is a sum of small tables over them.
+
+All the tables lie in one vector of *cells*. One graph holds many independent *rows*, such as the sentences of a text,
+each with variables of its own. Factors may share a table, as the steps of a chain share their transitions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from maxentdsl.arrays import Floats, Ints, Mask, Sparse
+from maxentdsl.numerics.graphs.junction_tree import JunctionTree, junction_tree, shallow
+from maxentdsl.numerics.graphs.schedule import Factors, Schedule, schedule
+from maxentdsl.records import record
+
+CLIQUE = 2**23  # cells of one clique
+
+
+@record
+class FactorGraph:
+    """Variable v takes the values from 0 to `sizes[v] - 1`, and belongs to the row `owners[v]`."""
+
+    sizes: Ints
+    factors: Sequence[Factors]
+    cells: int
+    owners: Ints
+    rows: int
+
+    @staticmethod
+    def single(sizes: Ints, factors: Sequence[Factors], cells: int) -> FactorGraph:
+        return FactorGraph(sizes, factors, cells, np.zeros(len(sizes), int), 1)
+
+    @cached_property
+    def _linking(self) -> list[Factors]:
+        return [each.without_constants(self.sizes) for each in self.factors if len(each.starts)]
+
+    @cached_property
+    def tree(self) -> JunctionTree:
+        """The tree with the smallest cliques that could be found. Raises `TooWide`."""
+        return junction_tree(self.sizes, [each.scopes for each in self._linking], CLIQUE)
+
+    @cached_property
+    def narrow(self) -> Schedule:
+        """The passes along `tree`."""
+        return schedule(self.tree, self._linking, self.cells, self.owners, self.rows)
+
+    @cached_property
+    def quickest(self) -> Schedule:
+        tree = shallow(self.tree)
+        return self.narrow if tree is self.tree else schedule(tree, self._linking, self.cells, self.owners, self.rows)
+
+    def taken_at(self, values: Ints) -> Sparse:
+        """For each row, how often it takes each cell when the variables have these values."""
+        none = [np.zeros(0, int)]
+        cells = np.concatenate(
+            none + [each.starts + (values[each.scopes] * each.strides).sum(1) for each in self.factors]
+        )
+        rows = np.concatenate(none + [self.owners[each.scopes[:, 0]] for each in self.factors])
+        return sparse.csr_array((np.ones(len(cells)), (rows, cells)), shape=(self.rows, self.cells))
+
+    def with_singles(self) -> FactorGraph:
+        """With further cells for each value of each variable in turn, whose marginals are then the variables' own."""
+        singles = Factors.consecutive(np.arange(len(self.sizes))[:, None], self.sizes, self.cells)
+        cells = self.cells + int(self.sizes.sum())
+        return FactorGraph(self.sizes, [*self.factors, singles], cells, self.owners, self.rows)
+
+    def only(self, rows: Mask, cells: Ints) -> FactorGraph:
+        """Some rows, over some of the cells: those of whole tables, in order, among them all that these rows take."""
+        if rows.all() and len(cells) == self.cells:
+            return self
+        kept = rows[self.owners]
+        numbers, factors = np.cumsum(kept) - 1, []
+        for each in self.factors:
+            at = kept[each.scopes[:, 0]]
+            factors.append(Factors(numbers[each.scopes[at]], np.searchsorted(cells, each.starts[at]), each.strides[at]))
+        owners = (np.cumsum(rows) - 1)[self.owners[kept]]
+        return FactorGraph(self.sizes[kept], factors, len(cells), owners, int(rows.sum()))
+
+    def log_outcomes(self) -> Floats:
+        """The log of the number of each row's outcomes."""
+        return np.asarray(np.bincount(self.owners, np.log(self.sizes), self.rows), float)
