@@ -17,6 +17,7 @@ from pathlib import Path
 
 import balancing
 import classifiers
+import graphs
 import logdet
 import many_unknowns
 import raking
@@ -26,10 +27,11 @@ from measure import Job, Measurement, Side, measure
 
 import maxentdsl
 
-GROUPS = (balancing, raking, classifiers, logdet, regressions, many_unknowns, startup)
+GROUPS = (balancing, raking, classifiers, logdet, regressions, many_unknowns, graphs, startup)
 JOBS = {job.name: job for group in GROUPS for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower pot"
+PACKAGES += " python-crfsuite scs"
 GROWTH = 12  # "about tenfold": the most that ten times the rows may cost
 DIFFER = "**the answers differ**"
 

@@ -14,7 +14,7 @@ SOURCE = ROOT / "maxentdsl"
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 STAGES = ["errors", "arrays", "threads", "numerics", "tables", "syntax", "problem", "semantics", "cluster", "solve"]
 STAGES += ["results", "job", "archive", "api", "commands", "cli"]
-ROOMS = ["values", "variables", "affine", "layout", "posterior", "evaluate", "statements", "compiler"]
+ROOMS = ["values", "variables", "tuples", "affine", "layout", "posterior", "evaluate", "statements", "compiler"]
 FOLDERS = sorted({file.parent for file in SOURCE.rglob("*.py")})
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Mask, Sparse
+from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.numerics.graphs.junction_tree import JunctionTree, junction_tree, shallow
 from maxentdsl.numerics.graphs.schedule import Factors, Schedule, schedule
 from maxentdsl.records import record
@@ -68,18 +68,26 @@ class FactorGraph:
         cells = self.cells + int(self.sizes.sum())
         return FactorGraph(self.sizes, [*self.factors, singles], cells, self.owners, self.rows)
 
-    def only(self, rows: Mask, cells: Ints) -> FactorGraph:
-        """Some rows, over some of the cells: those of whole tables, in order, among them all that these rows take."""
-        if rows.all() and len(cells) == self.cells:
-            return self
-        kept = rows[self.owners]
-        numbers, factors = np.cumsum(kept) - 1, []
+    def selected(self, rows: Ints, shifts: Ints | int = 0, cells: int | None = None) -> FactorGraph:
+        """With these rows, which may repeat. Each takes the cells that lie its shift further on."""
+        owners, variables = _members(self.owners, self.rows, rows)
+        places = np.zeros(len(self.sizes), int)  # of the variables within their rows
+        firsts = np.searchsorted(owners, np.arange(len(rows)))
+        places[variables] = np.arange(len(owners)) - firsts[owners]
+        factors = []
         for each in self.factors:
-            at = kept[each.scopes[:, 0]]
-            factors.append(Factors(numbers[each.scopes[at]], np.searchsorted(cells, each.starts[at]), each.strides[at]))
-        owners = (np.cumsum(rows) - 1)[self.owners[kept]]
-        return FactorGraph(self.sizes[kept], factors, len(cells), owners, int(rows.sum()))
+            row, at = _members(self.owners[each.scopes[:, 0]], self.rows, rows)
+            starts = each.starts[at] + np.broadcast_to(shifts, len(rows))[row]
+            factors.append(Factors(firsts[row, None] + places[each.scopes[at]], starts, each.strides[at]))
+        return FactorGraph(self.sizes[variables], factors, self.cells if cells is None else cells, owners, len(rows))
 
     def log_outcomes(self) -> Floats:
         """The log of the number of each row's outcomes."""
         return np.asarray(np.bincount(self.owners, np.log(self.sizes), self.rows), float)
+
+
+def _members(owners: Ints, count: int, rows: Ints) -> tuple[Ints, Ints]:
+    """Each pair of a position in `rows`, rising, and a member that this row owns."""
+    entries = np.ones(len(owners), bool), (owners, np.arange(len(owners)))
+    chosen = sparse.csr_array(entries, shape=(count, len(owners)))[rows]
+    return np.repeat(np.arange(len(rows)), np.diff(chosen.indptr)), chosen.indices.astype(int)

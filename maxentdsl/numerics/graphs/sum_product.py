@@ -55,6 +55,15 @@ class Gibbs:
         """The gradient of `weights . log_partitions` in the scores."""
         return np.asarray(self._downward[0] @ self.schedule.placement)
 
+    @cached_property
+    def rough_variances(self) -> Floats:
+        """The Hessian's diagonal, if the factors were independent of each other."""
+        buffer = self._downward[0].copy()
+        for slot in (slot for batch in self.schedule.batches for slot in batch.slots):
+            table = buffer[slot.span].reshape(-1, slot.shape[-1])
+            table *= 1 - table / np.maximum(table.sum(0), np.finfo(float).tiny)
+        return np.asarray(buffer @ self.schedule.placement)
+
     def _upward(self, directions: Floats) -> tuple[Floats, list[Floats]]:
         """The derivatives of the slots and of each step's messages, for each direction along a first axis."""
         buffer, messages = np.ascontiguousarray((self.schedule.placement @ directions.T).T), []

@@ -38,6 +38,10 @@ class Likelihood(Cost):
         Along such a direction the cost falls for ever if N d is not 0.
         """
 
+    def recession_at(self, moves: Floats) -> tuple[Sparse, Sparse, int]:
+        """Enough of that cone's faces to judge these moves, for a cost whose `recession` cannot list them all."""
+        return self.recession()
+
     def positive(self, size: int) -> tuple[Ints, int] | None:
         """The rows that the domain keeps positive, if any, and the side of the definite matrices that they form."""
         return None

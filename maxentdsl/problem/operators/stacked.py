@@ -143,6 +143,8 @@ class Factored:
 
     def gram(self, weights: Curvature) -> Floats:
         """The weights must not join the rows of different terms."""
+        if not weights.explicit:
+            return Dense(self.array()).gram(weights)
         gram, removed = np.zeros((2, self.shape[1], self.shape[1]))
         if (
             weights.blocks.ndim == 3

@@ -14,6 +14,7 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.rows import Rows
+from maxentdsl.semantics.tuples.scores import Structure
 from maxentdsl.semantics.values.graph import Lazy, dims_of
 from maxentdsl.semantics.variables.linearity import meeting
 from maxentdsl.semantics.variables.unknowns import Unknown
@@ -140,7 +141,21 @@ class Quotients:
         return len(self.numerators)
 
 
-AtomBatch = Supplied | FeatureMeans | Extremes | Quotients
+@record
+class TupleReductions:
+    """Placeholders: for each row of a factor graph, its largest score or, if `soft`, the log-sum-exp of its scores."""
+
+    cells: Rows
+    structure: Structure
+    soft: bool
+    span: Span | None
+
+    @property
+    def size(self) -> int:
+        return self.structure.graph.rows
+
+
+AtomBatch = Supplied | FeatureMeans | Extremes | Quotients | TupleReductions
 
 
 @record

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import UnionType
 
 import numpy as np
 from scipy import sparse
@@ -34,7 +35,7 @@ class Pieces:
     defining: bool = False  # they bound free variables by the pieces of the terms that those stand for
 
 
-def placeholders(rows: Rows, atoms: Atoms, kind: type) -> Iterator[tuple[AtomBatch, Ints, Ints]]:
+def placeholders(rows: Rows, atoms: Atoms, kind: type | UnionType) -> Iterator[tuple[AtomBatch, Ints, Ints]]:
     """Each batch of a kind that the rows have, with its entries in their matrix and those atoms' numbers in it."""
     if any(isinstance(batch, kind) for batch in atoms.starts):
         yield from (found for found in atoms.split(rows.matrix.indices) if isinstance(found[0], kind))

@@ -11,8 +11,10 @@ import numpy as np
 
 from maxentdsl.errors import Span, SpecError, located
 from maxentdsl.semantics.affine import rows as affine
-from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes, FeatureMeans, Quotients
+from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes, FeatureMeans, Quotients, TupleReductions
 from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
+from maxentdsl.semantics.tuples.reductions import Cells, log_partition
+from maxentdsl.semantics.tuples.scores import Scores
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
@@ -133,6 +135,11 @@ class Lineariser:
         if operation is conditional:
             template, parts = self.side_by_side(node.arguments)
             return self.fresh(Quotients(parts[0], parts[1], span), template)
+        if structure := node.options.get("structure"):
+            slot, *tables = node.arguments
+            cells, ids = self.cells(Scores(structure, operand(slot), tables), Place.CONSTRAINT)
+            start = self.atoms.add(TupleReductions(cells, structure, operation is log_partition, span))
+            return Affine(ids, Rows.of_atoms(start + np.arange(structure.graph.rows)))
         if not operation.pieces:
             cause = "this is not affine in the expectations, so the problem would not be convex"
             raise SpecError(cause, hint=advice(node))
@@ -152,6 +159,20 @@ class Lineariser:
         made = self.fresh(Extremes(item.rows[order], lengths, largest, span), enumerated((Axis(len(lengths)),)))
         template = operand(node.rebuilt([item.ids, slot]))
         return Affine(replace(ids.on(template.axes), faults=template.faults), made.rows)
+
+    def cells(self, scores: Scores, place: Place) -> tuple[Rows, Array]:
+        """The cells of a score over tuples, and each iteration's row in its graph, with the faults of that row."""
+        tables = [self(table, place) for table in scores.tables]
+        if any(table.ids.axes for table in tables):
+            raise SpecError("a score with unknowns cannot read the entries of two tuples at once")
+        cells = Rows.stack([Rows.constants(np.zeros(0)), *(table.at(table.ids) for table in tables)])
+        constants = np.where(cells.finite | (cells.constant == -np.inf), cells.constant, np.nan)
+        parts = np.split(constants, np.cumsum([table.ids.data.size for table in tables], dtype=int))
+        known = [
+            replace(each.ids, data=part.reshape(each.ids.shape)) for each, part in zip(tables, parts, strict=False)
+        ]
+        found = Cells.of(known, scores.structure)
+        return Rows(cells.matrix, found.scores), found.by_iteration(np.arange(found.graph.rows), scores.slot)
 
     def side_by_side(self, values: Sequence[Value]) -> tuple[Array, list[Rows]]:
         """A template to which the values broadcast, and the rows of each in its order."""

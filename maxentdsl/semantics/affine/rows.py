@@ -79,6 +79,9 @@ class Rows:
             data = matrix.data * (np.repeat(factors, np.diff(matrix.indptr)) if np.ndim(factors) else factors)
             return Rows(sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape), self.constant * factors)
 
+    def combined(self, mix: Sparse) -> Rows:
+        return Rows(sparse.csr_array(mix @ self.matrix), mix @ self.constant)
+
     def shifted(self, by: Floats) -> Rows:
         with np.errstate(invalid="ignore"):
             return Rows(self.matrix, self.constant + by)

@@ -19,9 +19,10 @@ from maxentdsl.semantics.evaluate.handles import shaped_like
 from maxentdsl.semantics.evaluate.kernels import kernel_function
 from maxentdsl.semantics.evaluate.models import FamilyName
 from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
+from maxentdsl.semantics.evaluate.random_fields import OVER_TUPLES, softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.posterior import summaries
+from maxentdsl.semantics.tuples.domain import Tuples
 from maxentdsl.semantics.values import limits, pointwise, vectors
 from maxentdsl.semantics.values.array import Array, Labels, number, vector
 from maxentdsl.semantics.values.frames import Frame, Row, column_names, rownum
@@ -44,18 +45,11 @@ from maxentdsl.semantics.variables.unknowns import Interval, Space
 from maxentdsl.syntax import tree
 
 
-def opened(collection: tree.Expr, scope: Scope) -> tuple[Value, Loop]:
-    """The items of a generator or a collection, along a loop."""
-    if isinstance(collection, tree.Comprehension):
-        loop, inner = iterate(collection.clauses, scope)
-        return evaluate(collection.element, inner), loop
-    return items_of(evaluate(collection, scope))
-
-
 def items_of(collection: Value) -> tuple[Value, Loop]:
     if isinstance(collection, Lazy) and collection.random and not dims_of(collection):
         hint = "For a random expression use `E[...]`, `Var[...]` or `quantile`."
         raise SpecError("a collection is needed here, and this is one random value", hint=hint)
+    collection = collection.array() if isinstance(collection, Tuples) else collection
     loop, _, item = Loop().over(collection)
     if loop.scattered:
         return item, loop
@@ -67,7 +61,14 @@ def reduction(name: str) -> Callable[..., Value]:
     def reduce(scope: Scope, collection: tree.Expr) -> Value:
         if name in ("sum", "mean") and (sums := onehot_sum(collection, scope, average=name == "mean")):
             return sums
-        item, loop = opened(collection, scope)
+        if isinstance(collection, tree.Comprehension):
+            first = evaluate(collection.clauses[0].collection, scope)
+            if isinstance(first, Tuples) and name in OVER_TUPLES and len(collection.clauses) == 1:
+                return OVER_TUPLES[name](collection, first, scope)
+            loop, inner = iterate(collection.clauses, scope, first)
+            item = evaluate(collection.element, inner)
+        else:
+            item, loop = items_of(evaluate(collection, scope))
         flat = loop.flattened()
         return reductions.REDUCTIONS[name](flat.lift(item), flat)
 
@@ -174,13 +175,14 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "linspace": linspace,
     "rownum": rownum,
     "interval": interval,
+    "tuples": Tuples.of,
     "symmetric": lambda d: Space((Labels(size(d, "a dimension", math.isqrt(limits.DIMENSION))),) * 2),
 }
 SPECIAL: dict[str, Callable[..., Value]] = {
     **{name: reduction(name) for name in reductions.REDUCTIONS},
     "quantile": quantile,
     "dot": dot,
-    "Softmax": Softmax.of,
+    "Softmax": softmax,
     "prior": queries.under_prior,
     "entropy": queries.summary("entropy", summaries.entropy),
     "kl": queries.summary("kl", summaries.divergence),

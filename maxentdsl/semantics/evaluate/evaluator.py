@@ -20,6 +20,7 @@ from maxentdsl.semantics.values.graph import (
     Value,
     describe,
     dims_of,
+    is_open,
     known_array,
     lift,
     operation,
@@ -219,14 +220,20 @@ def evaluate_index(node: tree.Index, scope: Scope) -> Value:
         return vectors.index(element(target.pool, target.position(first), target.start), indices[1:])
     if not isinstance(specimen(target), Row | Frame | Scattered):
         return vectors.index(target.array() if isinstance(target, Ragged) else target, indices)
-    key = known_array(indices[0], "a column's name" + " or a row's position" * isinstance(target, Frame))
-    if isinstance(target, Scattered) and key.levels is None:
+    role, key = "a column's name" + " or a row's position" * isinstance(target, Frame), indices[0]
+    shown = known_array(specimen(key) if is_open(key) else key, role)
+    if isinstance(target, Scattered) and shown.levels is None:
         raise undistributed("taking a row by its position")
-    if len(indices) > 1 or key.dims:
+    if len(indices) > 1 or shown.dims:
         raise SpecError(f"{describe(target)} takes one name in brackets")
-    if isinstance(target, Frame) and key.levels is None:
-        return element(target, operand(vectors.position_in(key, labels=target.labels)))
-    return field(target, key)
+    if isinstance(target, Frame) and shown.levels is None:
+        return row_at(target, vectors.position_in(key, labels=target.labels))
+    return field_of(target, key) if is_open(key) else field(target, shown)
+
+
+@operation()
+def row_at(table: Frame, position: Array) -> Value:
+    return element(table, position)
 
 
 def plain_indices(node: tree.Index, scope: Scope) -> list[Value]:
@@ -265,12 +272,16 @@ def evaluate_row(node: tree.RowLiteral, scope: Scope) -> Value:
     return make_row(*(evaluate(value, scope) for value in values), names=names)
 
 
-def iterate(clauses: Sequence[tree.For], scope: Scope) -> tuple[Loop, Scope]:
-    """The iterations of the clauses, and the scope in which their variables are bound."""
+def iterate(clauses: Sequence[tree.For], scope: Scope, first: Value | None = None) -> tuple[Loop, Scope]:
+    """The iterations of the clauses, and the scope in which their variables are bound.
+
+    `first` is the first clause's collection, if the caller has evaluated it.
+    """
     loop = Loop()
     for clause in clauses:
         with located(clause.collection.span):
-            loop, indices, item = loop.over(evaluate(clause.collection, scope))
+            collection = first if first and clause is clauses[0] else evaluate(clause.collection, scope)
+            loop, indices, item = loop.over(collection)
         scope = scope.within(indices, {clause.variable.name: item})
         if clause.where:
             with located(clause.where.span):

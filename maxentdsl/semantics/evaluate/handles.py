@@ -11,9 +11,19 @@ from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, plain_indices
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axes, Labels, take
-from maxentdsl.semantics.values.graph import Indices, Value, applies, dims_of, rewrite
-from maxentdsl.semantics.values.pointwise import operand
+from maxentdsl.semantics.values.array import Array, Axes, Labels
+from maxentdsl.semantics.values.graph import (
+    Indices,
+    Lazy,
+    Value,
+    applies,
+    dims_of,
+    is_open,
+    known_array,
+    lift,
+    operation,
+    rewrite,
+)
 from maxentdsl.semantics.variables.unknowns import Space, Unknown, draw, leaves
 from maxentdsl.syntax import tree
 
@@ -31,12 +41,18 @@ class Handle(Entity):
     def read(self, scope: Scope) -> Value:
         return self if self.unknown.keys else self.at(Array(np.asarray(0)))
 
-    def at(self, member: Array) -> Value:
+    def at(self, member: Value) -> Value:
         self.unknown.shapeless_uses += self.unknown.domain is None
         return self.unknown.kind.value(self.unknown, member)
 
     def index(self, node: tree.Index, scope: Scope) -> Value:
-        return self.at(self.unknown.find(plain_indices(node, scope)))
+        indices = plain_indices(node, scope)
+        if not any(map(is_open, indices)):
+            return self.at(self.unknown.find(indices))
+        for index in indices:
+            if isinstance(index, Lazy) and (index.random or index.expected):
+                raise SpecError("an index must be a constant, and this depends on an unknown", index.span)
+        return self.at(member_named(*indices, family=self.unknown))
 
     def call(self, node: tree.Call, scope: Scope) -> Value:
         own = self.at(Array(np.asarray(0)))
@@ -47,27 +63,33 @@ class Handle(Entity):
         return own.call(node, scope)
 
 
+@operation()
+def member_named(*indices: Value, family: Unknown) -> Array:
+    """For indices that wait for the entries of a tuple."""
+    return family.find(indices)
+
+
 @record
 class Member(Entity):
     """A member that is no value by itself, such as a function or a model."""
 
     unknown: Unknown
-    member: Array
+    member: Value
 
     @property
     def axes(self) -> Axes:
         return self.member.axes
 
     def taken(self, indices: Indices) -> Member:
-        return replace(self, member=take(self.member, indices))
+        return replace(self, member=lift(self.member, indices))
 
 
 def members_of(value: Value, role: str) -> tuple[Unknown, Array | None]:
     """The unknown that an argument names, and its member; None for a whole family."""
     if isinstance(value, Handle | Member):
-        return value.unknown, value.member if isinstance(value, Member) else None
+        return value.unknown, known_array(value.member, "this index") if isinstance(value, Member) else None
     if applies(value, draw):
-        return value.options["unknown"], operand(value.arguments[0])
+        return value.options["unknown"], known_array(value.arguments[0], "this index")
     raise SpecError(f"`{role}` takes the name of an unknown", hint="Declare one with `random` or `prior`.")
 
 

@@ -151,7 +151,8 @@ class Parametric(Model):
         return [scope.solved(what).mean(value) if isinstance(value, Lazy) else operand(value) for value in values]
 
     def logp(self, value: Value, scope: Scope) -> Value:
-        arguments = self.estimate(scope, "`logp` of a fitted model")
+        what, given = "`logp` of a fitted model", self.arguments.values()
+        arguments = [scope.solved(what).estimate(each) if isinstance(each, Lazy) else each for each in given]
         return family_logp(value, *arguments, family=self.family, rank=self.rank, names=tuple(self.arguments))
 
     def attribute(self, name: str, scope: Scope) -> Value:

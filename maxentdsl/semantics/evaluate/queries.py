@@ -16,7 +16,16 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.standard_errors import first_order, standard_error
 from maxentdsl.semantics.values.array import Array, number
-from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, Value, describe, dims_of, operation, specimen
+from maxentdsl.semantics.values.graph import (
+    Lazy,
+    NeedsSolution,
+    Value,
+    describe,
+    dims_of,
+    operation,
+    postponed,
+    specimen,
+)
 from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand, subtract, truth
 from maxentdsl.semantics.values.vectors import outer
 from maxentdsl.semantics.variables.partitioned import require_whole
@@ -61,7 +70,9 @@ class Moment(Entity):
             return mean(condition(value) if self.name == "P" else value, given, scope)
         expectations = scope.solved(f"`{self.name}`", VARIANCE_HINT)
         if given is None:
-            return expectations.variance(value) if self.name == "Var" else expectations.covariance_matrix(value)
+            return (
+                postponed(expectations.variance, value) if self.name == "Var" else expectations.covariance_matrix(value)
+            )
         centred = subtract(value, mean(value, given, scope))
         return mean((multiply if self.name == "Var" else outer)(centred, centred), given, scope)
 
@@ -85,7 +96,7 @@ def condition(value: Value) -> Value:
 
 
 def mean(value: Value, given: Value | None, scope: Scope) -> Value:
-    plain = expect if scope.beliefs is None else scope.solved("`E`").mean
+    plain = expect if scope.beliefs is None else scope.solved("`E`").estimate
     if isinstance(value, Lazy) and value.expected:
         plain = expect
     if given is None:
@@ -93,7 +104,7 @@ def mean(value: Value, given: Value | None, scope: Scope) -> Value:
     top, bottom = plain(choose(given, value, number(0))), plain(given)
     if isinstance(bottom, Array) and (bottom.data == 0).any():
         scope.context.warnings["a condition after `|` has probability 0, so what is conditioned on it is nan"] = None
-    return conditional(top, bottom) if isinstance(bottom, Lazy) else divide(top, bottom)
+    return conditional(top, bottom) if isinstance(bottom, Lazy) and bottom.expected else divide(top, bottom)
 
 
 def under_prior(scope: Scope, expression: tree.Expr) -> Value:

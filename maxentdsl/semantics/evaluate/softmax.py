@@ -220,7 +220,7 @@ class Softmax(Model):
 
 
 def estimate(score: Value, scope: Scope) -> Value:
-    return scope.solved("a fitted Softmax").mean(score) if isinstance(score, Lazy) else score
+    return scope.solved("a fitted Softmax").estimate(score) if isinstance(score, Lazy) else score
 
 
 def same_outcome(left: Value, right: Value) -> Value:

@@ -20,9 +20,9 @@ from maxentdsl.semantics.evaluate.models import FamilyName, Model
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
-from maxentdsl.semantics.layout.homes import CurvedHome, Home
+from maxentdsl.semantics.layout.homes import CurvedHome, FitOf, Home
 from maxentdsl.semantics.values.array import Array, Labels, number, union
-from maxentdsl.semantics.values.graph import Lazy, Value, blank, constructor, describe, dims_of, known_array
+from maxentdsl.semantics.values.graph import Lazy, Value, blank, constructor, describe, dims_of, known_array, operation
 from maxentdsl.semantics.values.pointwise import by_label, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables.unknowns import Kind, Space, Unknown
@@ -98,16 +98,21 @@ class UnknownModel(Member, Model):
     def attribute(self, name: str, scope: Scope) -> Value:
         beliefs = scope.solved(f"`.{name}`").beliefs
         beliefs.home(self.unknown)
-        members, which = np.unique(np.append(self.member.data, 0), return_inverse=True)
-        blocks = [self.kind.blocks[member] for member in members]
-        values = np.array([block.attribute(beliefs.fit_of(block).theta, name) for block in blocks])
-        dims = self.kind.observation * (values.ndim - 1)
-        data = values[which[:-1]].reshape(self.member.data.shape + tuple(dim.size for dim in dims))
-        return Array(data, self.member.axes, dims).inheriting(self.member)
+        return attribute_of(self.member, kind=self.kind, name=name, fit_of=beliefs.fit_of)
+
+
+@operation()
+def attribute_of(member: Array, *, kind: ConjugateKind, name: str, fit_of: FitOf) -> Array:
+    members, which = np.unique(np.append(member.data, 0), return_inverse=True)
+    blocks = [kind.blocks[each] for each in members]
+    values = np.array([block.attribute(fit_of(block).theta, name) for block in blocks])
+    dims = kind.observation * (values.ndim - 1)
+    data = values[which[:-1]].reshape(member.data.shape + tuple(dim.size for dim in dims))
+    return Array(data, member.axes, dims).inheriting(member)
 
 
 @constructor
-def log_density(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
+def log_density(member: Value, at: Value, *, unknown: Unknown) -> Lazy:
     """`logp` of a Conjugate model, which is random through the model's parameters."""
     shown = blank(union(member.axes, at.axes))
     return Lazy(log_density, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
@@ -120,7 +125,7 @@ class ConjugateKind(Kind):
 
     linear = has_prior = True
 
-    def value(self, unknown: Unknown, member: Array) -> Value:
+    def value(self, unknown: Unknown, member: Value) -> Value:
         return UnknownModel(unknown, member, self)
 
     def linearise(self, leaf: Lazy, atoms: Atoms) -> Affine:

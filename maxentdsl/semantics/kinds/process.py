@@ -81,7 +81,7 @@ class UnknownFunction(Member):
 
 
 @constructor
-def process_value(member: Array, at: Value, *, unknown: Unknown) -> Lazy:
+def process_value(member: Value, at: Value, *, unknown: Unknown) -> Lazy:
     """A GP's value at an input."""
     shown = blank(union(member.axes, at.axes), unknown.space.dims)
     return Lazy(process_value, (member, at), {"unknown": unknown}, shown, random=True, expected=False)
@@ -115,7 +115,7 @@ class ProcessKind(Kind):
 
     linear = normal = has_prior = True
 
-    def value(self, unknown: Unknown, member: Array) -> Value:
+    def value(self, unknown: Unknown, member: Value) -> Value:
         return UnknownFunction(unknown, member)
 
     def linearise(self, leaf: Lazy, atoms: Atoms) -> Affine:

@@ -19,7 +19,18 @@ from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean
 from maxentdsl.semantics.posterior.standardise import standardised
 from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.values.faults import recoded
-from maxentdsl.semantics.values.graph import Lazy, Over, Value, applies, dims_of, rewrite, walk
+from maxentdsl.semantics.values.graph import (
+    Lazy,
+    Over,
+    Value,
+    applies,
+    dims_of,
+    is_open,
+    known_array,
+    postponed,
+    rewrite,
+    walk,
+)
 from maxentdsl.semantics.values.pointwise import (
     ORDERS,
     add,
@@ -48,9 +59,13 @@ class Expectations:
     done: dict[Lazy, Array] = field(default_factory=dict)
     covariances: dict[tuple[Value, Value], Array] = field(default_factory=dict)
 
+    def estimate(self, value: Value) -> Value:
+        """The mean, which inside a score over tuples waits for their entries."""
+        return postponed(self.mean, value, linear=True)
+
     def mean(self, value: Value) -> Array:
-        if not isinstance(value, Lazy):
-            return numeric(operand(value))
+        if not isinstance(value, Lazy) or value.open:
+            return numeric(known_array(value, "this expectation") if is_open(value) else operand(value))
         if value not in self.done:
             with located(value.span):
                 self.done[value] = self.mean_of(distributed(value))

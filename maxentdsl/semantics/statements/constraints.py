@@ -14,9 +14,10 @@ from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Penalty
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, grouped
+from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, TupleReductions, grouped
 from maxentdsl.semantics.affine.epigraphs import epigraph, placeholders, same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
+from maxentdsl.semantics.affine.messages import with_messages
 from maxentdsl.semantics.affine.rows import Rows, aligned
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate
 from maxentdsl.semantics.evaluate.names import constraint_name
@@ -208,7 +209,7 @@ def lower_constraint(relation: Relation, linearise: Lineariser) -> Lowered:
     for band in bands(lowered, rows[0], rows[1], rows[2], within):
         band = band.only(np.flatnonzero((strength > 0) & (np.isfinite(band.lower) | np.isfinite(band.upper))))
         for plain in without_quotients(band, lowered, linearise.atoms):
-            add_drafts(plain, lowered, strength, linearise)
+            add_drafts(plain, lowered, relation.penalty, strength, linearise)
     return lowered
 
 
@@ -305,20 +306,27 @@ def origin_of(lowered: Lowered, instances: Ints, subject: str | None) -> Origin:
     )
 
 
-def add_drafts(band: BoundedRows, lowered: Lowered, strength: Floats, linearise: Lineariser) -> None:
-    atoms, relation = linearise.atoms, lowered.relation
-    if not any(placeholders(band.rows, atoms, Extremes)):
-        return add_draft(band, lowered, relation.penalty, strength, None, 1)
+def add_drafts(
+    band: BoundedRows, lowered: Lowered, softening: type[Penalty] | None, strength: Floats, linearise: Lineariser
+) -> None:
+    """Rows that only define free variables are hard, and have no share in the constraint's multiplier."""
+    atoms, free = linearise.atoms, partial(free_variables, lowered.relation, linearise)
+    if not any(placeholders(band.rows, atoms, Extremes | TupleReductions)):
+        return add_draft(band, lowered, softening, strength, None, 1)
     for side in band.sides():
-        for pieces in epigraph(side.rows, atoms, partial(free_variables, relation, linearise)):
-            if any(placeholders(pieces.rows, atoms, Quotients)):
+        has_pieces = any(placeholders(side.rows, atoms, Extremes))
+        for pieces in epigraph(side.rows, atoms, free):
+            rows, conditions, served = with_messages(pieces.rows, atoms, free)
+            if any(placeholders(Rows.stack([rows, conditions]), atoms, Quotients)):
                 raise SpecError("a conditional expectation can be constrained only against a constant")
-            zero, instances = np.zeros(len(pieces.rows)), np.repeat(side.instances[pieces.owners], pieces.side**2)
-            flat = replace(side, rows=pieces.rows, lower=zero, upper=zero + np.inf, instances=instances)
-            if pieces.defining:  # these are hard, and have no share in the constraint's multiplier
+            zero, instances = np.zeros(len(rows)), np.repeat(side.instances[pieces.owners], pieces.side**2)
+            flat = replace(side, rows=rows, lower=zero, upper=zero + np.inf, instances=instances)
+            if pieces.defining:
                 add_draft(replace(flat, weight=0.0), lowered, None, strength, None, pieces.side)
             else:
-                add_draft(flat, lowered, relation.penalty, strength, pieces.owners, pieces.side)
+                add_draft(flat, lowered, softening, strength, pieces.owners if has_pieces else None, pieces.side)
+            if len(conditions):
+                add_drafts(replace(flat.only(served), rows=conditions, weight=0.0), lowered, None, strength, linearise)
     return None
 
 

@@ -13,6 +13,7 @@ from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.errors import DataError, Span, SpecError
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families import Family, SoftmaxLikelihood
+from maxentdsl.problem.families.random_field import FieldLikelihood
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.epigraphs import same
@@ -21,6 +22,7 @@ from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.affine.sufficient_statistics import NormalSample, restated
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
 from maxentdsl.semantics.evaluate.models import Batch, Parametric
+from maxentdsl.semantics.evaluate.random_fields import RandomField, sightings
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Candidates, Softmax
 from maxentdsl.semantics.kinds.conjugate import UnknownModel
@@ -69,6 +71,8 @@ class Observation:
 
     def lowered(self, linearise: Lineariser, resolution: int) -> Draft:
         model, axes = self.model, self.loop.axes
+        if isinstance(model, RandomField):
+            return lower_field(self, model, linearise)
         if isinstance(model, Softmax):
             return lower_softmax(self, model, linearise, resolution)
         y, weights = numeric(known_array(self.value, "an observation")).checked(), self.weights()
@@ -88,7 +92,9 @@ def observation_of(statement: tree.Observe, scope: Scope) -> Observation:
     if not isinstance(model, Parametric | Softmax | UnknownModel):
         raise SpecError(f"a model is needed after `~`, and this is {describe(model)}", statement.model.span)
     weight = known_number(statement.weight, scope, "a weight") if statement.weight else number(1)
-    return Observation(statement.span, loop, value.array() if isinstance(value, Ragged) else value, model, weight)
+    if isinstance(value, Ragged) and not (value.varies and isinstance(model, RandomField)):
+        value = value.array()
+    return Observation(statement.span, loop, value, model, weight)
 
 
 def support_fault(family: type[Family]) -> str:
@@ -215,6 +221,36 @@ def lower_softmax(observation: Observation, model: Softmax, linearise: Linearise
         )
 
     return Draft(observation.origin, observation.span, rows, cost, groups)
+
+
+def lower_field(observation: Observation, model: RandomField, linearise: Lineariser) -> Draft:
+    axes, weights, scores = observation.loop.axes, observation.weights(), model.scores()
+    if not any(isinstance(table, Lazy) for table in scores.tables):
+        raise SpecError("this model has no unknowns, so observing it fits nothing")
+    cells, slot = linearise.cells(scores, Place.MODEL)
+    seen = sightings(replace(scores, slot=slot), observation.value, axes)
+    seen.marks.checked()
+    lengths = np.c_[seen.lengths, scores.structure.lengths[seen.rows]]
+    if (wrong := lengths[:, 0] != lengths[:, 1]).any():
+        cause = "this list has the length {}, and the Softmax's tuples have {}".format(*lengths[wrong.argmax()])
+        observation.require(~wrong, cause)
+    for holds, cause in ((seen.matches > 0, "is not"), (seen.matches < 2, "stands more than once")):
+        if not holds.all():
+            at = int(holds.argmin())
+            cause = f"{quoted(seen.entries.scalars().tolist()[at])} {cause} among the values of the Softmax's tuples"
+            observation.require(np.arange(len(weights)) != seen.owners[at], cause)
+    possible = cells.constant > -np.inf
+    ruled_out = (seen.counts @ ~possible > 0) & (weights > 0)
+    observation.require(~ruled_out, "this list is ruled out, by the Softmax's `where` or by a score of -inf")
+    if not weights.any():
+        return Draft(observation.origin, observation.span, Rows.of_atoms(np.zeros(0, int)), None)
+    graph = scores.structure.graph
+    used, row = np.unique(seen.rows[weights > 0], return_inverse=True)
+    pooling = sparse.csr_array((weights[weights > 0], (row, np.flatnonzero(weights))), (len(used), len(weights)))
+    graph = graph if len(used) == graph.rows else graph.selected(used)
+    cost = FieldLikelihood(graph, pooling.sum(axis=1), pooling @ seen.counts, possible)
+    rows = Rows(cells.matrix, np.where(possible, cells.constant, 0))
+    return Draft(observation.origin, observation.span, rows, lambda _: cost, np.zeros(len(rows), int))
 
 
 def chosen(observation: Observation, found: Candidates, value: Value, slot: Array) -> Ints:

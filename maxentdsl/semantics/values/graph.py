@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
@@ -99,6 +100,11 @@ class Lazy:
     @property
     def axes(self) -> Axes:
         return tuple(axis for axis in self.specimen.axes if axis is not NOWHERE)
+
+    @cached_property
+    def open(self) -> bool:
+        """Whether it reads an entry of a tuple that has not yet been given values."""
+        return "entry_of" in self.options or any(map(is_open, self.arguments))
 
     def rebuilt(self, arguments: list[Value]) -> Value:
         result = self.operation(*arguments, **self.options)
@@ -198,6 +204,10 @@ def applies(value: Value | None, operation: Operation) -> TypeGuard[Lazy]:
     return isinstance(value, Lazy) and value.operation is operation
 
 
+def is_open(value: Value) -> TypeGuard[Lazy]:
+    return isinstance(value, Lazy) and value.open
+
+
 def specimen(value: Value) -> Array | Thing:
     return value.specimen if isinstance(value, Lazy) else value
 
@@ -210,6 +220,14 @@ def blank(axes: Axes, dims: tuple[Labels, ...] = ()) -> Array:
 def dims_of(value: Value) -> tuple[Labels, ...]:
     known = specimen(value)
     return known.dims if isinstance(known, Array) else ()
+
+
+def postponed(function: Callable[[Value], Value], value: Value, *, linear: bool = False) -> Value:
+    """`function(value)`, which must be numbers of the value's shape, once no entry of a tuple is open in the value."""
+    if not is_open(value):
+        return function(value)
+    later = Constructor[Value](lambda each: postponed(function, each, linear=linear), "", linear=(FIRST,) * linear)
+    return Lazy(later, (value,), {}, blank(value.axes, dims_of(value)), random=False, expected=False)
 
 
 def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
@@ -268,6 +286,8 @@ def describe(value: Value) -> str:
 
 def known_array(value: Value, role: str) -> Array:
     """The value as an array that does not wait for the unknowns."""
+    if is_open(value):
+        raise SpecError(f"{role} cannot depend on the entries of a tuple", value.span)
     if isinstance(value, Lazy):
         error = SpecError if value.random else NeedsSolution
         raise error(f"{role} must be a constant, and this depends on an unknown", value.span)

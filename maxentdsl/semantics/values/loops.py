@@ -30,6 +30,7 @@ from maxentdsl.semantics.values.array import (
 from maxentdsl.semantics.values.faults import recoded
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import (
+    Elementwise,
     Indices,
     Lazy,
     NeedsSolution,
@@ -117,6 +118,7 @@ class Loop:
             loop, indices = loop.narrowed(axes, run)
             at, before, collection = Array(position, loop.axes), take(collection.start, indices), collection.pool
         else:
+            collection = collection.array() if isinstance(collection, Elementwise) else collection
             axis = Axis(labels_of(collection).size)
             loop, at = replace(self, axes=(*self.axes, axis)), axis.positions
         loop = replace(loop, places=(*loop.places, (loop_labels(collection), at)))

@@ -94,6 +94,11 @@ def least(item: Value, slot: Array, *, segments: Segments) -> Value:
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
 
 
+@operation(over=Over.ITERATIONS, identity=-np.inf, increasing=True)
+def log_total(item: Value, slot: Array, *, segments: Segments) -> Array:
+    return by_segment(item, slot, segments, lambda data: fold(np.logaddexp, data.astype(float), segments, -np.inf))
+
+
 @operation(over=Over.ITERATIONS, kinks=gaps)
 def best(item: Value, slot: Array, *, segments: Segments, labels: Labels) -> Array:
     """The label of the first largest item."""
@@ -170,6 +175,11 @@ def limit(item: Value, flat: Flat, largest: bool) -> Value:
     return nonempty(found, size_of(flat)) if flat.loop.scattered or isinstance(flat.loop.mask, Lazy) else found
 
 
+def logsumexp(item: Value, flat: Flat) -> Value:
+    kept = item if flat.loop.mask is None else choose(flat.loop.mask, item, number(-np.inf))
+    return over_all(kept, flat, log_total, np.logaddexp)
+
+
 def argmax(item: Value, flat: Flat, labels: Labels | None = None) -> Value:
     if flat.loop.scattered:
         raise undistributed("`argmax`")
@@ -212,6 +222,7 @@ REDUCTIONS: dict[str, Callable[[Value, Flat], Value]] = {
     "sd": lambda item, flat: sqrt(variance(item, flat)),
     "min": partial(limit, largest=False),
     "max": partial(limit, largest=True),
+    "logsumexp": logsumexp,
     "count": counted,
     "argmax": argmax,
 }

@@ -115,7 +115,7 @@ class Kind:
     batched: ClassVar[bool] = False  # many members can share one block, whether or not a row joins them
     has_prior = False  # one statement has given all its members their prior
 
-    def value(self, unknown: Unknown, member: Array) -> Value:
+    def value(self, unknown: Unknown, member: Value) -> Value:
         """What a member's name evaluates to."""
         return draw(member, unknown=unknown)
 
@@ -221,7 +221,7 @@ def auxiliary(name: str, span: Span, domain: Finite | Interval | None = None, ra
 
 
 @constructor
-def draw(member: Array, *, unknown: Unknown) -> Lazy:
+def draw(member: Value, *, unknown: Unknown) -> Lazy:
     """The value of a member."""
     shown: Value = blank(member.axes, unknown.space.dims)
     if isinstance(unknown.domain, Finite):

@@ -138,7 +138,7 @@ def _lifted(system: System, ray: Floats) -> Floats:
 
 def _gains(cost: Likelihood, moves: Floats, sizes: Floats) -> bool | None:
     """Whether the cost falls for ever as its rows move so, or stays level. None if it comes to rise."""
-    level, gaining, side = cost.recession()
+    level, gaining, side = cost.recession_at(moves)
     gains, noise = gaining @ moves, abs(gaining) @ sizes
     if (np.abs(level @ moves) > CANCELLED * (abs(level) @ sizes)).any():
         return None
