@@ -14,7 +14,7 @@ from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
-from maxentdsl.solve.diagnose.conflict import explain, invalid_models
+from maxentdsl.solve.diagnose.conflict import explain, feasibility, invalid_models
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.presolve.parts import Part, split
 from maxentdsl.solve.verify import Claim, verify
@@ -31,10 +31,8 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
             raise explain(part.problem, outcome.ray, _trial(settings))
         if isinstance(outcome, Solved):
             solutions.append(outcome)
-        elif conflict := invalid_models(part.problem, _trial(settings)):
-            raise conflict
         else:
-            failures.append(outcome)  # a later part may yet be infeasible, which says more
+            failures.append(_diagnosed(part.problem, outcome, settings))  # a later part may yet be infeasible
     for failure in failures:
         if isinstance(failure, Divergent):
             raise Unbounded(failure.cause)
@@ -60,6 +58,18 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
         polish=max(solved.polish if solved.solver != "newton" else 0 for solved in solutions),
         warnings=tuple(dict.fromkeys(warning for solved in solutions for warning in solved.warnings)),
     )
+
+
+def _diagnosed(problem: Problem, failure: Divergent | Stalled, settings: Settings) -> Divergent | Stalled:
+    """Feasibility is decided by itself, on the hard constraints alone: an infeasible problem can have a ray too."""
+    verdict = feasibility(problem, _trial(settings))
+    if verdict.feasible is False:
+        raise explain(problem, verdict.ray, _trial(settings))
+    if conflict := invalid_models(problem, _trial(settings)):
+        raise conflict
+    if verdict.feasible is None and isinstance(failure, Divergent):
+        return Stalled(Point(), f"the constraints may not be feasible; if they are, {failure.cause}")
+    return failure
 
 
 def _gather(parts: Sequence[Part], solutions: Sequence[Solved]) -> Claim:

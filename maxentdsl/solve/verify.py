@@ -17,7 +17,7 @@ from dataclasses import field, replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.numerics.tolerances import EPSILON, NEGLIGIBLE_GAP, STILL
+from maxentdsl.numerics.tolerances import EPSILON, NEGLIGIBLE_GAP, STILL, UNRESOLVED_TILT
 from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
 from maxentdsl.problem.terms import Problem, Term, tilts
 from maxentdsl.records import record
@@ -77,7 +77,11 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
 
     thetas = _thetas(problem, multipliers)
     gap = sum(each.residual for each in costs.values()) + _flat_residual(thetas, means)
-    gap += sum(audit.residual(thetas[block], negligible) for block, audit in audits.items())
+    for block, audit in audits.items():
+        residual = audit.residual(thetas[block], negligible)
+        if block.mean_only and residual > negligible:
+            residual = min(residual, _nearly_flat(block, audit, thetas[block], multipliers, negligible))
+        gap += residual
     if any(audit.unrestricted for audit in audits.values()):
         witness = multipliers | {term: claim.witness[term] for term in problem.bounded if term in claim.witness}
         far = _thetas(problem, witness)
@@ -106,6 +110,23 @@ def _thetas(problem: Problem, multipliers: Rows) -> dict[Block, Floats]:
 def _flat_residual(thetas: Mapping[Block, Floats], means: Mapping[Block, Floats]) -> float:
     """The Flat unknowns have one residual, which does not depend on the coordinates that they are given."""
     return abs(sum(float(theta @ means[block]) for block, theta in thetas.items() if block.flat))
+
+
+def _nearly_flat(block: Block, audit: Audit, theta: Floats, multipliers: Rows, negligible: float) -> float:
+    """A Normal mean's residual where its column is so large, beside its prior, that theta is mostly rounding.
+
+    That part of theta - mean is the tilt of a column that differs in its last digits. It counts as a Flat one's does.
+    """
+    bound = UNRESOLVED_TILT * _tilt_terms(block, multipliers)
+    unresolved = np.clip(theta - audit.mean, -bound, bound)
+    return audit.residual(theta - unresolved, negligible) + abs(float(unresolved @ audit.mean))
+
+
+def _tilt_terms(block: Block, multipliers: Rows, floor: float = 0.0) -> Floats:
+    """The size of what each entry of theta sums, with `floor` shared among the multipliers."""
+    designs = [(term.designs[block].absolute(), each) for term, each in multipliers.items() if block in term.designs]
+    rows = max(sum(len(each) for _, each in designs), 1)
+    return sum((design.rmatvec(np.abs(each) + floor / rows) for design, each in designs), np.zeros(block.size))
 
 
 def _rounding(term: Term, means: Mapping[Block, Floats]) -> Floats:
@@ -152,7 +173,5 @@ def _scale(term: Term, audits: Mapping[Block, Audit], sizes: Mapping[Block, Floa
 
 def _slope(block: Block, theta: Floats, multipliers: Rows, size: float) -> float:
     """A Flat block's tilt, over the terms that sum to it. The floor is for where all the multipliers vanish."""
-    designs = [(term.designs[block].absolute(), each) for term, each in multipliers.items() if block in term.designs]
-    rows = max(sum(len(each) for _, each in designs), 1)
-    terms = sum(design.rmatvec(np.abs(each) + STILL * size / rows) for design, each in designs)
+    terms = _tilt_terms(block, multipliers, STILL * size)
     return float(np.where(theta == 0, 0, np.abs(theta) / terms).max(initial=0))

@@ -32,6 +32,11 @@ def explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Pro
     return Infeasible(_message(trials, demands, verdict), demands.names)
 
 
+def feasibility(problem: Problem, attempt: Callable[[Problem], Outcome]) -> Verdict:
+    hard, ratios = _hard(problem)
+    return Trials(problem.blocks, attempt).judge(Demands(hard, (), ratios))
+
+
 def invalid_models(problem: Problem, attempt: Callable[[Problem], Outcome]) -> Infeasible | None:
     """The conflict, if the hard constraints provably leave some observed model no valid parameters."""
     if not (margins := domains(problem)):

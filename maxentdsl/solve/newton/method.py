@@ -17,6 +17,7 @@ from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton import faces, rays
 from maxentdsl.solve.newton.dense import DenseSolver
+from maxentdsl.solve.newton.feasibility import farkas_ray
 from maxentdsl.solve.newton.line_search import search
 from maxentdsl.solve.newton.matrix_free import MatrixFreeSolver
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
@@ -76,6 +77,7 @@ class NewtonRun:
     target: float = NEWTON_TARGET
     face_tried_at: float = np.inf  # the decrement at the last try
     cone_searched: bool = False
+    phase_one_done: bool = False
     iterations: int = 0
     best: Solved | None = None
     least_error: float = np.inf
@@ -164,7 +166,8 @@ class NewtonRun:
         for ray in (failure.farkas, model.iterate.multipliers):
             if ray is not None and (proof := rays.refute(self.system, ray)):
                 return proof
-        return (failure.descent is not None and rays.diverge(self.system, failure.descent)) or self.search_cone()
+        found = self.phase_one() or (failure.descent is not None and rays.diverge(self.system, failure.descent))
+        return found or self.search_cone()
 
     def disprove(self, model: LocalModel, step: Step, decrement: float) -> Refuted | Divergent | None:
         """A ray of the problem, from iterates that may be running away along one."""
@@ -175,7 +178,15 @@ class NewtonRun:
             return None
         leading = np.abs(step.means) > np.abs(step.means).max(initial=0) / 10  # a few members of a family may run away
         found = rays.diverge(self.system, step.means) or rays.diverge(self.system, step.means * leading)
+        found = rays.diverge(self.system, step.means) or (self.iterations >= 20 and self.phase_one())
         return found or (self.search_cone() if decrement < 1e-3 or self.iterations >= 40 else None)
+
+    def phase_one(self) -> Refuted | None:
+        if self.phase_one_done:
+            return None
+        self.phase_one_done = True
+        ray = farkas_ray(self.system, self.settings.deadline)
+        return None if ray is None else rays.refute(self.system, ray)
 
     def search_cone(self) -> Divergent | None:
         if self.cone_searched or not 0 < self.system.flat.sum() <= SEARCHED:
@@ -190,7 +201,7 @@ class NewtonRun:
         elif not model.iterate.consistent:
             names = ", ".join(dict.fromkeys(each.term.origin.name for each in self.system.observed))
             reason = f"no values of the unknowns were found that give valid parameters in {names}"
-        return self.best or self.search_cone() or Stalled(model.point(), reason)
+        return self.best or self.phase_one() or self.search_cone() or Stalled(model.point(), reason)
 
     def solved(self, model: LocalModel, certificate: Certificate) -> Solved:
         system, point = self.system, model.point()

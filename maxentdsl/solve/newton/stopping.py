@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.numerics.tolerances import EPSILON, ROUNDING, STILL
+from maxentdsl.numerics.tolerances import EPSILON, ROUNDING, STILL, UNRESOLVED_TILT
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
 from maxentdsl.solve.outcome import Certificate, Point
@@ -44,7 +44,8 @@ def measure(solver: StepSolver, model: LocalModel, step: Step) -> Certificate:
     violation = float((misses[missed] / _scales(solver, model, step)[missed]).max()) if missed.any() else 0.0
 
     residual = model.dual_residual
-    residual = np.sign(residual) * np.maximum(np.abs(residual) - 10 * ROUNDING * model.tilt_magnitude, 0)
+    unresolved = np.where(system.normal, UNRESOLVED_TILT / 10, 10 * ROUNDING) * model.tilt_magnitude
+    residual = np.sign(residual) * np.maximum(np.abs(residual) - unresolved, 0)
     gap += float(residual**2 @ system.normal / 2 + np.abs(residual * iterate.means) @ system.flat)
     gap += sum(model.energy(block, residual[system.columns[block]]) for block in system.curved) / 2
     # Far along a ray, a reward and the cost that it pays for cancel, and their rounding hides that the sum still falls.

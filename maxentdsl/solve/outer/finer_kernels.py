@@ -23,12 +23,12 @@ def refine_kernels(problem: Problem, run: Callable[[Problem], Outcome], settings
     """`run` solves a problem in the features of its processes."""
     outcome = run(problem)
     cut = processes(problem.blocks)
-    if isinstance(outcome, Refuted) and not _holds(outcome, cut):
+    if (isinstance(outcome, Refuted) and not _holds(outcome, cut)) or (cut and isinstance(outcome, Stalled)):
         if isinstance(whole := _uncut(problem, run), Refuted):
             return whole
     elif isinstance(outcome, Solved):
         cut = [block for block in cut if _matters(block, problem, outcome, settings.tolerance)]
-    elif not isinstance(outcome, Stalled):
+    else:
         return outcome
     if time.monotonic() < settings.deadline:
         finer = {block: replace(block, space=block.space.finer) for block in cut if block.space.refinable}
