@@ -60,6 +60,9 @@ class SoftmaxLikelihood(Likelihood):
     def start(self) -> Floats:
         return np.zeros(len(self.groups))
 
+    def contrasts(self, rows: Floats) -> Floats:
+        return rows - rows[self._starts[self.groups]]
+
     def value(self, rows: Floats) -> float:
         _, sums, peaks = self._exponentials(rows)
         return float(self._totals @ np.log(sums) + self.counts @ (peaks - rows)) + self.constant

@@ -14,7 +14,7 @@ from scipy.linalg import qr, solve_triangular
 
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.numerics.rank import of_columns, of_gram
-from maxentdsl.numerics.tolerances import COLUMN_RANK, ROW_RANK
+from maxentdsl.numerics.tolerances import COLUMN_RANK, EPSILON, ROUNDING, ROW_RANK
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.stacked import Dense, LinearMap
 from maxentdsl.records import record
@@ -37,7 +37,10 @@ class Change:
         units = _power_of_two(entries)
         left, right = entries / units, self.matrix * units[:, None] * ~self.null
         left_high, right_high = (np.round(each / (u := _power_of_two(each) / 2**BITS)) * u for each in (left, right))
-        return Dense(left_high @ right_high + (left_high @ (right - right_high) + (left - left_high) @ right))
+        product = left_high @ right_high + (left_high @ (right - right_high) + (left - left_high) @ right)
+        # What is left of a zero by T's own rounding would bound a ray, or an interval of optima, far away.
+        noise = np.maximum(EPSILON * (np.abs(left) @ np.abs(right)), ROUNDING * np.abs(product).max(axis=0, initial=0))
+        return Dense(np.where(np.abs(product) > noise, product, 0))
 
     def lower(self, means: Floats) -> Floats:
         return np.asarray(np.linalg.solve(self.matrix, means) * ~self.null)

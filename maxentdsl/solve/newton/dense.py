@@ -176,4 +176,5 @@ class _Variables:
         )
         residual, position, sizes = map(self.gather, (model.dual_residual, model.iterate.means * system.flat, sizes))
         rows = self.restate(system.matrix), model.values, system.limits, model.iterate.multipliers
-        return QP(whitening, residual, *rows, position, model.magnitude, sizes, deadline)
+        reach = max(1.0, float(np.linalg.norm(model.iterate.means * system.normal)))
+        return QP(whitening, residual, *rows, position, model.magnitude, sizes, deadline, reach)

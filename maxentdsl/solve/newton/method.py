@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from maxentdsl.numerics.tolerances import NEWTON_TARGET
+from maxentdsl.numerics.tolerances import NEWTON_TARGET, SOLVE_ROUNDING
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton import faces, rays
@@ -34,6 +34,8 @@ ROUGH = 3e-3  # the error to aim at on a subsample, whose own error is larger
 NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 RIDGE = 1e-3
+CIRCLING = 20  # steps in which the decrement must fall, unless it is large beside the objective
+FAILURES = 12
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
 SEARCHED = 3_000  # the most Flat coordinates among which a ray is sought, by a dense QP
 FACTORED = 20_000  # the most Normal and Flat coordinates where there is no way but to factor their Hessian
@@ -81,6 +83,9 @@ class NewtonRun:
     iterations: int = 0
     best: Solved | None = None
     least_error: float = np.inf
+    least_decrement: float = np.inf
+    since_gain: int = 0  # steps since the decrement was least
+    failures: int = 0  # of the step solver
     waited: int = 0  # measured points since the error last fell
 
     def __post_init__(self) -> None:
@@ -113,7 +118,8 @@ class NewtonRun:
                 step = NoAnswer("no step along Newton's direction lowers the cost")
             elif proof := self.explain(model, step):
                 return proof
-            if ridge or not (step.retry and (system.curved or system.observed)):
+            self.failures += 1
+            if ridge or self.failures > FAILURES or not (step.retry and (system.curved or system.observed)):
                 return self.give_up(model, step.reason)
             ridge = next_ridge
         return self.give_up(model, f"no convergence in {self.limit} iterations")
@@ -135,7 +141,10 @@ class NewtonRun:
     def conclude(self, model: LocalModel, step: Step, decrement: float, slow: bool) -> Outcome | None:
         """The outcome, if this iterate and the step from it settle it."""
         system, tolerance = self.system, self.settings.tolerance
-        target = min(self.target, tolerance)
+        # Lifting from conditioned coordinates magnifies the error, so there the steps go on until they gain nothing.
+        target = min(self.target, tolerance, SOLVE_ROUNDING if system.change else 1.0)
+        self.since_gain = 0 if decrement < 0.8 * self.least_decrement else self.since_gain + 1
+        self.least_decrement = min(self.least_decrement, decrement)
         if decrement < max(NEAR, tolerance) and not (self.solver.approximate or model.ridge):
             if slow and (solved := self.on_face(model, step, decrement)):
                 return solved
@@ -148,8 +157,11 @@ class NewtonRun:
                 centred = self.iterations > 0 or not step.means[system.flat].any()
                 if self.best and centred and (self.least_error <= target or self.waited >= PATIENCE):
                     return self.best
-                if self.waited >= (60 if system.curved else 2 * PATIENCE):  # an outlier takes long to lose its mass
+                # An outlier takes long to lose its mass.
+                if self.waited >= (60 if system.curved else 2 * PATIENCE) and self.since_gain > 1:
                     return self.give_up(model, f"rounding stops progress at an error of {self.least_error:.1e}")
+        if self.since_gain >= CIRCLING and not system.curved and (self.least_decrement < 0.1 or not system.observed):
+            return self.give_up(model, "rounding stops progress")
         return self.disprove(model, step, decrement) if slow and not self.best else None
 
     def on_face(self, model: LocalModel, step: Step, decrement: float) -> Solved | None:
@@ -178,7 +190,8 @@ class NewtonRun:
             return None
         leading = np.abs(step.means) > np.abs(step.means).max(initial=0) / 10  # a few members of a family may run away
         found = rays.diverge(self.system, step.means) or rays.diverge(self.system, step.means * leading)
-        found = rays.diverge(self.system, step.means) or (self.iterations >= 20 and self.phase_one())
+        if self.iterations >= 20 and (proof := self.phase_one()):
+            return proof
         return found or (self.search_cone() if decrement < 1e-3 or self.iterations >= 40 else None)
 
     def phase_one(self) -> Refuted | None:

@@ -12,7 +12,7 @@ from maxentdsl.arrays import Floats, Mask, consecutive, join
 from maxentdsl.problem.blocks.process import processes
 from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.likelihood import Likelihood
-from maxentdsl.problem.operators.stacked import LinearMap, Piece, assemble
+from maxentdsl.problem.operators.stacked import SMALL, Dense, LinearMap, Piece, assemble
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
 from maxentdsl.solve.newton.conditioning import conditioning
@@ -61,6 +61,9 @@ class System:
             self._stack(rewards),
             *(self._stack([term]) for term in observed),
         ]
+        for k, cost in enumerate(observed.values(), 2):  # a Gram matrix would lose the priors along what a cost ignores
+            if stacks[k].shape[0] * self.size <= SMALL:
+                stacks[k] = Dense(cost.contrasts(stacks[k].array()))
         self.change = None if self.kernel.any() else conditioning(stacks, self.flat, self.normal)
         stacks = [self.change.of_rows(each) if self.change else each for each in stacks]
         self.matrix, rewarded, *others = stacks

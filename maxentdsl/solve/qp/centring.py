@@ -10,6 +10,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.numerics.rank import of_rows, orthonormal
+from maxentdsl.numerics.tolerances import SOLVE_ROUNDING
 from maxentdsl.solve.qp.program import QP
 from maxentdsl.solve.qp.sides import padded
 
@@ -45,7 +46,8 @@ def centred(qp: QP, step: Floats, duals: Floats, surplus: Floats) -> Floats:
     mixtures = np.linalg.lstsq(directions, basis)[0]
     for direction, mixture in zip(basis.T, mixtures.T, strict=True):
         rate = rates @ mixture
-        rate[pinned | (np.abs(rate) <= 1e-10 * (sizes @ np.abs(mixture)))] = 0
+        noise = np.maximum(1e-10 * (sizes @ np.abs(mixture)), SOLVE_ROUNDING * np.abs(rate).max(initial=0))
+        rate[pinned | (np.abs(rate) <= noise)] = 0
         reach = np.maximum(spare, 0) / np.where(rate == 0, 1, np.abs(rate))
         low, high = -reach[rate > 0].min(initial=np.inf), reach[rate < 0].min(initial=np.inf)
         shift = (low + high) / 2 if high - low < np.inf else np.clip(-(qp.position + step) @ direction, low, high)

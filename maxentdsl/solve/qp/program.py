@@ -33,6 +33,7 @@ class QP:
     magnitude: Floats  # the size of what each value sums, which sets its rounding error
     gradient_magnitude: Floats  # the same for the flat entries of `residual`
     deadline: float = float("inf")
+    reach: float = 1.0  # how many prior standard deviations the iterate is from the priors' means, if more than 1
 
     @property
     def hessian(self) -> Floats:

@@ -43,7 +43,7 @@ class Saddle:
         slacks[own, np.arange(len(own))] = np.sqrt(compliance[kept][own])
         white, null = self.whitening.whiten(matrix), self.whitening.null
         # Beside a huge feature the others would have no rank, so it is rescaled as if it had no prior.
-        self.held = np.linalg.norm(white, axis=0) <= HUGE * (np.linalg.norm(magnitude) or np.inf)
+        self.held = np.linalg.norm(white, axis=0) * qp.reach <= HUGE * (np.linalg.norm(magnitude) or np.inf)
         if not self.held.all():
             null = np.concatenate([self.whitening.whiten(np.eye(len(null)))[:, ~self.held], null], axis=1)
         held = np.concatenate([white[:, self.held], slacks], axis=1)
