@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.numerics.rank import of_columns, of_gram
@@ -62,8 +62,8 @@ def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask) -> Cha
         basis = Change(change, null).of_rows(Dense(entries)).entries[:, flat]
         explained = np.linalg.lstsq(basis, entries[:, normal])[0] * ~null[flat, None]
         change[np.ix_(flat, normal)] = -change[np.ix_(flat, flat)] @ explained
-        triangle = np.linalg.qr(entries[:, normal] - basis @ explained, mode="r")
-        change[:, normal] @= np.linalg.svd(triangle)[2].T
+        rotation, null[normal] = _orthogonalising(entries[:, normal] - basis @ explained, entries[:, normal])
+        change[:, normal] @= rotation
     return Change(change, null)
 
 
@@ -99,6 +99,22 @@ def _orthonormalising(columns: Floats) -> tuple[Floats, Mask]:
         seen[rank.basic] = units[rank.basic, None] * solve_triangular(triangle, np.sqrt(len(columns)) * np.eye(count))
     null /= np.linalg.norm(null, axis=0)
     return np.hstack([seen - null @ np.linalg.lstsq(null, seen)[0], null]), np.arange(len(units)) >= count
+
+
+def _orthogonalising(columns: Floats, originals: Floats) -> tuple[Floats, Mask]:
+    """An orthogonal T, whose first columns span the null space.
+
+    The rounding of a large column can pass for a small one. So the rank is found in each column's own units, and the
+    rest is rotated by Jacobi's method, which is accurate whatever the units.
+    """
+    lengths = np.where(originals.any(axis=0), np.linalg.norm(originals, axis=0), 1)
+    rank, size = of_columns(columns / lengths), len(lengths)
+    order, count = np.concatenate([rank.others, rank.basic]), len(rank.others)
+    rotation = np.eye(size)
+    rotation[order] = qr((rank.null() / lengths[:, None])[order])[0] if count else rotation.copy()
+    if count < size:
+        rotation[:, count:] @= lapack.dgejsv(columns @ rotation[:, count:], joba=0, jobu=3, jobv=0, jobr=0, jobp=1)[2]
+    return rotation, np.arange(size) < count
 
 
 def _power_of_two(matrix: Floats) -> Floats:

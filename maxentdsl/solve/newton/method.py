@@ -105,7 +105,7 @@ class NewtonRun:
             if isinstance(step, Step):
                 decrement = model.decrement(step)
                 self.settings.progress(f"Newton step {self.iterations + 1}: decrement {decrement:.1e}")
-                if outcome := self.conclude(model, step, decrement, slow=not decrement < SLOW * last):
+                if outcome := self.conclude(model, step, decrement, last):
                     return outcome
                 if found := search(model, step):
                     iterate, length = found
@@ -138,9 +138,9 @@ class NewtonRun:
                     return iterate
         return system.begin(start or Point())
 
-    def conclude(self, model: LocalModel, step: Step, decrement: float, slow: bool) -> Outcome | None:
+    def conclude(self, model: LocalModel, step: Step, decrement: float, last: float) -> Outcome | None:
         """The outcome, if this iterate and the step from it settle it."""
-        system, tolerance = self.system, self.settings.tolerance
+        system, tolerance, slow = self.system, self.settings.tolerance, not decrement < SLOW * last
         # Lifting from conditioned coordinates magnifies the error, so there the steps go on until they gain nothing.
         target = min(self.target, tolerance, SOLVE_ROUNDING if system.change else 1.0)
         self.since_gain = 0 if decrement < 0.8 * self.least_decrement else self.since_gain + 1
@@ -158,7 +158,7 @@ class NewtonRun:
                 if self.best and centred and (self.least_error <= target or self.waited >= PATIENCE):
                     return self.best
                 # An outlier takes long to lose its mass.
-                if self.waited >= (60 if system.curved else 2 * PATIENCE) and self.since_gain > 1:
+                if self.waited >= (60 if system.curved else 2 * PATIENCE) and decrement >= 0.8 * last:
                     return self.give_up(model, f"rounding stops progress at an error of {self.least_error:.1e}")
         if self.since_gain >= CIRCLING and not system.curved and (self.least_decrement < 0.1 or not system.observed):
             return self.give_up(model, "rounding stops progress")

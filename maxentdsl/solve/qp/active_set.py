@@ -7,6 +7,8 @@ with its load at its price. A slack with a barrier is linearised afresh at each 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from maxentdsl.arrays import Floats, Mask
@@ -40,13 +42,14 @@ def last_guess(qp: QP) -> Guess:
     return Guess(duals, qp.multipliers[limits.equalities], duals > 0, saturated, slacks)
 
 
-def settle(qp: QP, guess: Guess, passes: int = PASSES) -> Answer | NoAnswer:
+def settle(qp: QP, guess: Guess, passes: int = PASSES, singly: bool = False) -> Answer | NoAnswer:
+    """`singly`, one side enters or leaves at each pass, as in Goldfarb and Idnani's method. That seldom cycles."""
     if not qp.limits.size and not qp.whitening.null.size:  # a plain Newton step
         step = -qp.whitening.expand(qp.whitening.whiten(qp.residual))
         return Answer(step, qp.multipliers) if np.isfinite(step).all() else NoAnswer("the step overflows")
     most = np.count_nonzero(guess.binding) + 4 * len(qp.residual) + 200
     for _ in range(passes):
-        attempt = _Pass(qp, guess)
+        attempt = _Pass(qp, guess, singly)
         if np.count_nonzero(attempt.compliance == 0) > most:
             return NoAnswer("too many rows bind")
         result = attempt.run()
@@ -59,8 +62,8 @@ def settle(qp: QP, guess: Guess, passes: int = PASSES) -> Answer | NoAnswer:
 class _Pass:
     """The equalities that a guess implies. Each slack that is not saturated is `origin + relaxation * load`."""
 
-    def __init__(self, qp: QP, guess: Guess) -> None:
-        self.qp, self.guess, limits = qp, guess, qp.limits
+    def __init__(self, qp: QP, guess: Guess, singly: bool) -> None:
+        self.qp, self.guess, self.singly, limits = qp, guess, singly, qp.limits
         self.duals = np.where(guess.binding, guess.duals, 0)
         self.leaders = limits.leaders(guess.binding, self.duals)
         self.saturated = guess.saturated & (self.leaders >= 0)
@@ -93,6 +96,9 @@ class _Pass:
         multipliers = limits.to_rows(self.duals, equal)
         residual = qp.residual - qp.matrix.rmatvec(multipliers - qp.multipliers)
         if (ray := saddle.farkas(miss)) is not None:
+            if self.singly and (falling := sign * ray[: len(sides)] < 0).any():
+                first = sides[falling][np.argmin(self.duals[sides[falling]] / np.abs(ray[: len(sides)][falling]))]
+                return replace(self.guess, binding=self.guess.binding & (np.arange(len(self.duals)) != first))
             farkas = None if len(sides) else limits.to_rows(0 * surplus, ray)
             return NoAnswer("the binding rows contradict each other", farkas=farkas)
         if saddle.free.size:
@@ -134,6 +140,9 @@ class _Pass:
         slacks = np.where(saturated, -padded(surplus)[self.leaders], np.where(led, tangent, limits.unloaded))
         entering = ~binding & (surplus + padded(slacks)[limits.slack] < -noise[limits.row])
         leaving = binding & (duals < 0)
+        if self.singly:
+            entering = _worst(entering & ~leaving.any(), (surplus + padded(slacks)[limits.slack]) / noise[limits.row])
+            leaving = _worst(leaving, self.duals / (self.duals - duals))
         saturating = limits.kinked & ~saturated & (load > limits.price * (1 + SOLVE_ROUNDING))
         releasing = saturated & (slacks < -padded(noise[limits.row])[self.leaders])
         stale = (limits.barrier > 0) & led & (np.abs(tangent - self.guess.slacks) > 1e-7 * self.guess.slacks)
@@ -147,3 +156,8 @@ class _Pass:
             if (least < -batch.of(noise).max(axis=(1, 2))).any():
                 return NoAnswer("a matrix constraint binds")
         return Answer(centred(qp, step, duals, surplus), limits.to_rows(duals, equal))
+
+
+def _worst(chosen: Mask, values: Floats) -> Mask:
+    """The one with the least value, if any is chosen."""
+    return chosen & (np.arange(len(chosen)) == np.where(chosen, values, np.inf).argmin()) if chosen.any() else chosen

@@ -26,6 +26,7 @@ from maxentdsl.threads import blas_for
 
 ITERATIONS = 150
 BOOSTS = (1.0, 1e3, 1e7, 1e12)
+CHEAP = 1e6  # rows times variables squared, up to which the active set may be mended a side at a time
 FINISH = 1e-6  # the error from which the active-set method is tried
 CENTRE = 1e-11  # the gap at which matrices are centred, since off the central path the error is the gap's root
 
@@ -142,6 +143,7 @@ class Interior:
         qp, limits = self.qp, self.limits
         state = previous = self.start(boost)
         best, least, waited, left, tried = state, np.inf, 0, 1.0, b""
+        guess: Guess | None = None
         lengths: list[float] = []
         for _ in range(ITERATIONS):
             values = qp.matrix.matvec(state.step)
@@ -184,6 +186,11 @@ class Interior:
             if not patient and left > FINISH and len(lengths) >= 4 and sum(lengths[-4:]) < 0.3:
                 return None
         if least < FINISH:
+            # Beside huge multipliers, ordinary ones look like 0 to the end.
+            if guess and limits.size * len(qp.residual) ** 2 <= CHEAP:
+                answer = settle(qp, guess, PASSES + 3 * len(qp.residual), singly=True)
+                if isinstance(answer, Answer):
+                    return answer
             excess = np.where(limits.kinked, np.maximum(self.load(best.dual) / limits.price, 1) - 1, 0)
             return Answer(best.step, self.multipliers(best.dual / (1 + padded(excess)[self.slack]), best.equal))
         return None
