@@ -137,7 +137,8 @@ class Export:
         """Of a block of an expression's layout, from the program's `own` block."""
         if not isinstance(unknown.kind, ProcessKind):
             return self._forms[own].mean
-        inputs, fit = block.space.inputs, own.fit(np.zeros(self._stand_ins[own].size), np.zeros(own.size))
+        inputs, stand_in = block.space.inputs, self._stand_ins[own]
+        fit = own.fit(np.zeros(stand_in.size), np.zeros(own.size), stand_in.factor)
         if own.residual_covariance(fit, inputs, inputs).any():
             message = f"`{own.name}` is interpolated from the spec's inputs, so a bound on it here costs too much."
             warnings.warn(f"{message} {MENTION}", stacklevel=5)

@@ -78,6 +78,4 @@ def test_a_limit_that_ends_during_a_solve_is_not_put_back(two_threads):
 def test_nothing_saves_and_restores_the_warning_filters():
     """They belong to the process, so two threads that did would restore each other's."""
     files = Path(maxentdsl.__file__).parent.rglob("*.py")
-    assert [
-        file.name for file in files if "catch_warnings(" in file.read_text("utf-8") and "conic" not in file.parts
-    ] == []
+    assert [file.name for file in files if "catch_warnings(" in file.read_text("utf-8")] == []

@@ -12,6 +12,7 @@ DEFINITE = 1e-12  # the share of a semidefinite matrix's trace by which an eigen
 NO_PROBABILITY = 1e-14  # an event's probability counts as 0 below this share of the terms that sum to it
 NEGLIGIBLE_GAP = 1e-2  # a cheap upper bound stands for a residual where it is below this share of the tolerance
 UNRESOLVED_TILT = 1e-11  # multipliers in 16 digits cannot balance a Normal mean's tilt beyond this share of its terms
+HELD = 1e-12  # of a block's largest mean: a component this near to a bound is on it, but for the solver's rounding
 SPECK = 100  # a spread is at most this many mean absolute deviations, which a far speck of mass cannot swell
 CONE_ROUNDING = 1e-12  # of a row's magnitude: a smaller spread or miss is rounding, and must not be scaled up
 DEPENDENT_EQUALITY = 1e-11  # the share of its spread below which other equalities explain one, to rounding

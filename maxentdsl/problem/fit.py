@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block, BlockFit
@@ -47,6 +47,7 @@ class Fit:
     iterations: int
     polish: int = 0  # Newton steps taken after a cone solver
     warnings: tuple[str, ...] = ()
+    edges: Mapping[Term, Floats] = field(default_factory=dict)  # +-1 where the true multiplier is +-inf
     status: str = "optimal"  # what is certified
 
 

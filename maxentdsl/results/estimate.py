@@ -30,12 +30,15 @@ class Estimate:
 
     @staticmethod
     def of(compiled: Compiled, fit: Fit) -> Estimate:
-        multipliers = {}
+        multipliers, by_term = {}, dict(fit.multipliers)
+        by_term |= {
+            term: np.where(signs, np.copysign(np.inf, signs), by_term[term]) for term, signs in fit.edges.items()
+        }
         for constraint in compiled.constraints:
             total = multipliers[constraint.relation.name] = np.zeros(constraint.instances.labels.size)
             for draft, instances, weights in constraint.shares:
-                rows = compiled.assembly.gathered(draft, fit.multipliers)
-                total += np.bincount(instances, np.where(weights, weights * rows, 0), len(total))
+                rows = compiled.assembly.gathered(draft, by_term)
+                total += np.bincount(instances, weights * np.where(weights, rows, 0), len(total))
         means, thetas = {}, {}
         for unknown, home in compiled.assembly.layout.homes.items():
             fits, order = [fit.blocks[block] for block in home.blocks], member_order(home)

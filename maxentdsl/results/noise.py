@@ -22,16 +22,20 @@ LEAST_TILT = 1e-14  # in nats, even if no multiplier does more
 SUSPECT = 1e-6  # unless some number is this small, the scales are not worth a pass over the data
 
 
+def _finite_size(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
 def without_noise(solved: SolvedSpec) -> list[ConstraintResult]:
     results = solved.constraints
     columns = [
         np.concatenate([[1.0], *(getattr(r, name) for r in results)]) for name in ("prior", "values", "multipliers")
     ]
-    if not any(((each != 0) & (np.abs(each) < SUSPECT * np.nanmax(np.abs(each)))).any() for each in columns):
+    if not any(((each > 0) & (each < SUSPECT * each.max())).any() for each in map(_finite_size, columns)):
         return results
     typical, extreme = instance_scales(solved)
     tilts = [
-        np.abs(each.multipliers) * scale[: len(each.multipliers)] for each, scale in zip(results, extreme, strict=True)
+        _finite_size(r.multipliers) * scale[: len(r.multipliers)] for r, scale in zip(results, extreme, strict=True)
     ]
     least = max(LEAST_TILT, *(ROUNDING * tilt.max(initial=0) for tilt in tilts))
     return [

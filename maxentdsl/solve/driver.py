@@ -17,7 +17,8 @@ from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.diagnose.conflict import explain, feasibility, invalid_models
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.presolve.parts import Part, split
-from maxentdsl.solve.verify import Claim, verify
+from maxentdsl.solve.snapping import snapped
+from maxentdsl.solve.verify import Claim, Findings, verify
 
 
 @np.errstate(all="ignore")  # what overflows is judged by the certificate
@@ -39,12 +40,15 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
     for failure in failures:
         if isinstance(failure, Stalled):
             raise Inaccurate(f"no solver reached the tolerance {settings.tolerance:g}: {failure.reason}")
-    found = verify(problem, _gather(parts, solutions), settings.tolerance)
+    found = _verified(problem, _gather(parts, solutions), settings.tolerance)
     if cause := found.failure(settings.tolerance):
         raise Inaccurate(f"the solver's answer fails the certificate at the tolerance {settings.tolerance:g}: {cause}")
     means = {block: each.mean for block, each in found.blocks.items()}
     if any(len(event.vanishing(means)) for event in problem.events):
         raise explain(problem, {}, _trial(settings))
+    edges: dict[Term, Floats] = {}
+    for part, solved in zip(parts, solutions, strict=True):
+        part.lift(solved.edges, edges)
     return Fit(
         found.blocks,
         found.values,
@@ -52,12 +56,21 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
         found.objective,
         found.gap,
         found.violation,
+        edges=edges,
         cone=cone_of(problem),
         solver=", ".join(dict.fromkeys(solved.solver for solved in solutions)),
         iterations=max(solved.iterations for solved in solutions),
         polish=max(solved.polish if solved.solver != "newton" else 0 for solved in solutions),
         warnings=tuple(dict.fromkeys(warning for solved in solutions for warning in solved.warnings)),
     )
+
+
+def _verified(problem: Problem, claim: Claim, tolerance: float) -> Findings:
+    if exact := snapped(problem, claim.blocks):
+        found = verify(problem, replace(claim, blocks={**claim.blocks, **exact}), tolerance)
+        if not found.failure(tolerance):
+            return found
+    return verify(problem, claim, tolerance)
 
 
 def _diagnosed(problem: Problem, failure: Divergent | Stalled, settings: Settings) -> Divergent | Stalled:

@@ -58,6 +58,7 @@ class Solved:
     iterations: int
     restricted: Mapping[Block, Block] = field(default_factory=dict)  # the face or grid on which a block was solved
     witness: Mapping[Term, Floats] = field(default_factory=dict)  # on a face: multipliers that bound the whole problem
+    edges: Mapping[Term, Floats] = field(default_factory=dict)  # on a face: the signs of multipliers that are infinite
     warnings: tuple[str, ...] = ()
     solver: str = "newton"
     polish: int = 0  # of the iterations, those taken after another solver had done its part

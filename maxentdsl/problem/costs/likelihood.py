@@ -41,6 +41,7 @@ class Likelihood(Cost):
     def recession_at(self, moves: Floats) -> tuple[Sparse, Sparse, int]:
         """Enough of that cone's faces to judge these moves, for a cost whose `recession` cannot list them all."""
         return self.recession()
+
     def contrasts(self, rows: Floats) -> Floats:
         """Rows, or the rows of a matrix, less any part that the cost does not depend on."""
         return rows

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse, as_dense
 from maxentdsl.errors import SpecError, Unbounded
+from maxentdsl.numerics.tolerances import ROUNDING
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows, aligned
@@ -36,7 +37,10 @@ def mean_of(node: Lazy, beliefs: Beliefs) -> Array:
         for use in uses:
             for atoms, found in beliefs.home(unknown).means(use, beliefs.fit_of):
                 means[atoms] = found
-    values = np.append(value.rows.widened(len(means)) @ means + value.rows.constant, 0)
+    matrix, constant = value.rows.widened(len(means)), value.rows.constant
+    values = matrix @ means + constant
+    # A 0 that a constraint holds, under a prior with a mean or a correlation, comes back as the rounding of a sum.
+    values = np.append(np.where(np.abs(values) < ROUNDING * (abs(matrix) @ np.abs(means)), 0, values), 0)
     return replace(value.ids, data=np.asarray(values[value.ids.data]))
 
 

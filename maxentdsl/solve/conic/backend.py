@@ -6,7 +6,6 @@ Importing this module imports cvxpy.
 from __future__ import annotations
 
 import time
-import warnings
 from dataclasses import replace
 from functools import cache, partial
 
@@ -29,6 +28,7 @@ from maxentdsl.solve.qp.program import QP, Answer, NoAnswer
 SCS_OPTIONS = {"eps_abs": 1e-8, "eps_rel": 1e-8}
 SCS_ITERATIONS = 20_000
 SCS_WORK = 100_000_000  # iterations times variables: a big program gets few, and Newton's method does the rest
+SCS_INTERRUPTED = -5
 LONGEST_RUN = 1e9  # seconds, in place of no limit
 
 
@@ -46,8 +46,8 @@ def cone_answer(problem: Problem, solver: str, deadline: float = np.inf) -> Cone
     lowering = lower(problem)
     costs = lowering.conditioned()
     program = lowering.program(costs.value, costs.constraints)
-    failure = _run(program, solver, deadline)
-    return failure or ConeAnswer(lowering.point(costs), program.value, program.solver_stats.num_iters or 0)
+    ran = _run(program, solver, deadline)
+    return ran if isinstance(ran, str) else ConeAnswer(lowering.point(costs), program.value, ran)
 
 
 def solve_conic(problem: Problem, settings: Settings) -> Outcome:
@@ -97,12 +97,14 @@ def solve_qp(qp: QP, solver: str) -> Answer | NoAnswer:
             forms.append(bounds.conic_form(rows.expression, rows.spread))
     costs = Conditioned(batches, forms)
     model = cp.quad_form(variable, units @ hessian @ units, assume_PSD=True) / 2 + (units @ qp.gradient) @ variable
-    failure = _run(ConeProgram(cp.Minimize(model + costs.value), costs.constraints), solver, qp.deadline)
-    return NoAnswer(f"{solver} {failure}") if failure else Answer(units @ variable.value, join(costs.multipliers()))
+    ran = _run(ConeProgram(cp.Minimize(model + costs.value), costs.constraints), solver, qp.deadline)
+    if isinstance(ran, str):
+        return NoAnswer(f"{solver} {ran}")
+    return Answer(units @ variable.value, join(costs.multipliers()))
 
 
-def _run(program: ConeProgram, solver: str, deadline: float) -> str | None:
-    """Why the solver has no answer, if it has none. An answer may be rough."""
+def _run(program: ConeProgram, solver: str, deadline: float) -> int | str:
+    """The number of iterations to an answer, which may be rough; or why there is none."""
     seconds = min(deadline - time.monotonic(), LONGEST_RUN)
     if seconds <= 0:
         return "had no time left"
@@ -110,13 +112,19 @@ def _run(program: ConeProgram, solver: str, deadline: float) -> str | None:
     if solver == "scs":
         iterations = min(SCS_ITERATIONS, 1 + SCS_WORK // (1 + sum(variable.size for variable in program.variables())))
         options = SCS_OPTIONS | {"time_limit_secs": seconds, "max_iters": iterations}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # the certificate judges the accuracy
-        try:
-            program.solve(solver=solver.upper(), **options)
-        except cp.SolverError:
+    # `solve` would warn of what the certificate judges, and take the Ctrl-C that SCS catches for a failure.
+    with np.errstate(all="ignore"):
+        data, chain, inverse = program.get_problem_data(
+            solver.upper(), canon_backend=cp.SCIPY_CANON_BACKEND, solver_opts=options
+        )
+        raw = chain.solve_via_data(program, data, solver_opts=options)
+        if solver == "scs" and raw["info"]["status_val"] == SCS_INTERRUPTED:
+            raise KeyboardInterrupt
+        solution = chain.invert(raw, inverse)
+        if solution.status in cp.settings.ERROR:
             return "stalled"
-    if program.status not in cp.settings.SOLUTION_PRESENT:
-        return f"took the problem for {program.status.removesuffix('_inaccurate')}"
+        if solution.status not in cp.settings.SOLUTION_PRESENT:
+            return f"took the problem for {solution.status.removesuffix('_inaccurate')}"
+        program.unpack(solution)
     finite = all(variable.value is not None and np.isfinite(variable.value).all() for variable in program.variables())
-    return None if finite else "overflowed"
+    return int(solution.attr.get(cp.settings.NUM_ITERS) or 0) if finite else "overflowed"

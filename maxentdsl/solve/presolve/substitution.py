@@ -58,6 +58,7 @@ class Substitution:
             point=self.lift_point(outcome.point),
             values=_rekeyed(outcome.values, self.terms),
             witness=_rekeyed(outcome.witness, self.terms),
+            edges=_rekeyed(outcome.edges, self.terms),
             divergences=_rekeyed(outcome.divergences, self.blocks),
             restricted={old: new for old, new in used.items() if new is not old},
         )
