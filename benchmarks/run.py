@@ -22,12 +22,14 @@ import logdet
 import many_unknowns
 import raking
 import regressions
+import small_areas
 import startup
+import transport
 from measure import Job, Measurement, Side, measure
 
 import maxentdsl
 
-GROUPS = (balancing, raking, classifiers, logdet, regressions, many_unknowns, graphs, startup)
+GROUPS = (balancing, raking, small_areas, transport, classifiers, logdet, regressions, many_unknowns, graphs, startup)
 JOBS = {job.name: job for group in GROUPS for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower pot"

@@ -117,7 +117,7 @@ class Program:
         from maxentdsl.export import Export
 
         require_in_memory(self._job.compiled, "`export` or `to_cvxpy`")
-        return Export(self._job.compiled)
+        return Export(self._job.compiled.apart)
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` whose optimal value is the objective."""

@@ -61,15 +61,22 @@ class Job:
         compiled = self.compiled
         if settings.solver not in ("auto", "newton"):
             require_in_memory(compiled, f"the solver `{settings.solver}`")
+            compiled = compiled.apart
         while True:
-            with at_declaration(compiled):
-                fit = solve(compiled.assembly.problem, settings, start.point(compiled) if start else None)
+            try:
+                with at_declaration(compiled):
+                    fit = solve(compiled.assembly.problem, settings, start.point(compiled) if start else None)
+            except Inaccurate:
+                if not compiled.assembly.problem.batched or time.monotonic() > settings.deadline:
+                    raise
+                compiled = compiled.apart
+                continue
             result = SolvedSpec(self.source, self.inputs, compiled, settings, fit)
             if not result.unsettled():
                 return result
             if compiled.resolution == FINEST:
                 raise Inaccurate("the normaliser of a Softmax does not settle on finer and wider grids: it may diverge")
-            compiled = lower(compiled.spec, compiled.resolution + 1)
+            compiled = lower(compiled.spec, compiled.resolution + 1, compiled.assembly.problem.batched)
 
     def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
         result = self.fitted(settings, start)

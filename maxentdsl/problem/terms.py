@@ -101,6 +101,10 @@ class Problem:
         return [block for block in self.blocks if isinstance(block, Curved)]
 
     @property
+    def batched(self) -> bool:
+        return any(block.members > 1 for block in self.blocks)
+
+    @property
     def bounded(self) -> dict[Term, Bounds]:
         return {term: term.cost for term in self.terms if isinstance(term.cost, Bounds)}
 

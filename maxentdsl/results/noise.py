@@ -12,6 +12,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.tabulated.batch import sums_of
 from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
@@ -73,7 +74,11 @@ def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
     for home in layout.homes.values():
         for block in home.blocks:
             yield block, np.array([np.abs(fits[block].mean) + home.deviations(block, fits[block])] * 2)
-    for joint in {joint for joint in layout.joints.values() if joint.features}:
+    for family in layout.families.values():
+        batch, magnitudes = family.block, np.abs(family.block.features)
+        typical = sums_of(batch.masses(fits[batch].theta, fits[batch].state), magnitudes)
+        yield batch, np.array([typical, np.broadcast_to(magnitudes.max(axis=2), typical.shape)]).reshape(2, -1)
+    for joint in {joint for v, joint in layout.joints.items() if joint.features and v.unknown not in layout.families}:
         law = solved.beliefs.law(joint.variables[0])
         if joint.finite:
             means, peaks = zip(*joint.tabulated.shards.map(feature_sizes, law.theta, law.state), strict=True)

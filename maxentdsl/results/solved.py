@@ -36,10 +36,11 @@ from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet
 from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.unknowns import Finite, Variable
-from maxentdsl.solve import covariance
+from maxentdsl.solve import covariance, solve
 from maxentdsl.syntax import parse_expression
 
 LARGEST_LOG = 600  # of a total of weights
+NAMED = 5  # distributions that get the same kind of warning
 TINY_SAMPLE = 0.1  # of the prior's effective sample size
 
 
@@ -69,7 +70,7 @@ class SolvedSpec:
     @cached_property
     def context(self) -> Context:
         assembly, spec = self.compiled.assembly, self.compiled.spec
-        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit))
+        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit), lambda: self.apart.beliefs)
         multipliers = {
             each.relation.name: Array(
                 values.reshape(()) if each.instances.scalar else values, (), each.instances.dimensions
@@ -81,6 +82,15 @@ class SolvedSpec:
         resolution = self.compiled.resolution
         return replace(
             spec.context, fitted=fitted, multipliers=multipliers, named={}, warnings={}, resolution=resolution
+        )
+
+    @cached_property
+    def apart(self) -> SolvedSpec:
+        """The same solution, with a block for each member of a batch."""
+        compiled = self.compiled.apart
+        settings = replace(self.settings, deadline=np.inf)
+        return replace(
+            self, compiled=compiled, fit=solve(compiled.assembly.problem, settings, self.estimate.point(compiled))
         )
 
     @property
@@ -170,6 +180,7 @@ class SolvedSpec:
     def sample_warnings(self) -> list[str]:
         joints = self.compiled.assembly.layout.joints
         found = [text for each in self.compiled.constraints for text in uncovered_levels(each, joints)]
+        small, dropped = list[str](), list[str]()
         for name, variable in self.distributions.items():
             domain = variable.unknown.domain
             if (
@@ -180,8 +191,11 @@ class SolvedSpec:
                 after, before = (effective_size([variable], each, each) for each in (self.beliefs, self.context.priors))
                 if after < TINY_SAMPLE * before or after < 2 <= before / 2:
                     rows = domain.length[variable.member]
-                    found.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
-                found += self.dropped_warnings(variable, domain)
+                    small.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
+                dropped += self.dropped_warnings(variable, domain)
+        for texts, what in ((small, "have a tiny effective sample"), (dropped, "give some rows weight 0")):
+            more = len(texts) - NAMED
+            found += [*texts[:NAMED], f"{more:,} more distributions {what}"] if more > 1 else texts
         return found
 
     def dropped_warnings(self, variable: Variable, domain: Finite) -> list[str]:

@@ -54,6 +54,11 @@ class Compiled:
     constraints: Sequence[Lowered]
 
     @property
+    def apart(self) -> Compiled:
+        """With a block for each member of a family: slower, but open to every solver and every question."""
+        return lower(self.spec, self.resolution, batch=False) if self.assembly.layout.families else self
+
+    @property
     def in_parts(self) -> bool:
         """Whether some distribution is on the rows of a partitioned table."""
         return any(map(partitions_of, self.assembly.layout.joints))
@@ -118,13 +123,13 @@ def evaluate_until_shaped(spec: Spec) -> list[Fitting]:
         context.named.clear()
 
 
-def lower(spec: Spec, resolution: int = 0) -> Compiled:
+def lower(spec: Spec, resolution: int = 0, batch: bool = True) -> Compiled:
     while True:
         with suppress(KindChanged):
-            return lower_once(spec, resolution)
+            return lower_once(spec, resolution, batch)
 
 
-def lower_once(spec: Spec, resolution: int) -> Compiled:
+def lower_once(spec: Spec, resolution: int, batch: bool) -> Compiled:
     linearise, constraints = Lineariser(unknowns=list(spec.unknowns)), []
     drafts: list[Draft] = []
     for each in spec.fitting:
@@ -138,5 +143,5 @@ def lower_once(spec: Spec, resolution: int) -> Compiled:
             drafts.append(found)
     ratio_limits = [limit for each in constraints for limit in each.ratio_limits]
     with statement_at(None):
-        assembly = assemble(linearise.unknowns, linearise.atoms, drafts, ratio_limits)
+        assembly = assemble(linearise.unknowns, linearise.atoms, drafts, ratio_limits, batch)
     return Compiled(spec, resolution, assembly, constraints)

@@ -36,7 +36,7 @@ def _reduce_and_run(problem: Problem, settings: Settings, start: Point | None) -
     outcome = _run(reduction.problem, settings, start and reduction.lower(start))
     if start and isinstance(outcome, Stalled):  # a start may only save time
         outcome = _run(reduction.problem, settings)
-    stalled = isinstance(outcome, Stalled) and time.monotonic() < settings.deadline
+    stalled = isinstance(outcome, Stalled) and time.monotonic() < settings.deadline and not problem.batched
     if stalled and settings.solver == "auto" and _entries(reduction.problem) <= FALLBACK_ENTRIES:
         deadline = min(settings.deadline, time.monotonic() + FALLBACK_SECONDS)
         second = _run(reduction.problem, replace(settings, solver="clarabel", deadline=deadline))

@@ -15,6 +15,7 @@ from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.solve.backends import attempt
 from maxentdsl.solve.classify import cone_of
 from maxentdsl.solve.diagnose.conflict import explain, feasibility, invalid_models
+from maxentdsl.solve.diagnose.members import suspects
 from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, Stalled
 from maxentdsl.solve.presolve.parts import Part, split
 from maxentdsl.solve.snapping import snapped
@@ -28,6 +29,11 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
     solutions, failures = [], []
     for part in parts:
         outcome = attempt(part.problem, settings, start and part.lower(start))
+        if isinstance(outcome, Refuted | Stalled):
+            large = outcome.ray if isinstance(outcome, Refuted) else outcome.point.multipliers
+            for member in suspects(part.problem, large):
+                if isinstance(alone := _trial(settings)(member), Refuted):
+                    raise explain(member, alone.ray, _trial(settings))
         if isinstance(outcome, Refuted):
             raise explain(part.problem, outcome.ray, _trial(settings))
         if isinstance(outcome, Solved):

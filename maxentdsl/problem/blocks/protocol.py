@@ -82,6 +82,14 @@ class Block(ABC):
         """An upper bound, perhaps inf, on direction . mu over all the moments that a distribution can have."""
         return np.inf if direction.any() else 0.0
 
+    @property
+    def members(self) -> int:
+        """More than 1 for a batch of independent distributions, which have equal shares of the moments in turn."""
+        return 1
+
+    def member(self, position: int) -> Block:
+        return self
+
     def names(self, moments: Ints) -> list[str]:
         """For messages: the first few of the members that have these moments."""
         return [self.name]

@@ -55,13 +55,16 @@ class Assembly:
 
 
 def assemble(
-    unknowns: Sequence[Unknown], atoms: Atoms, drafts: Sequence[Draft], limits: Sequence[RatioLimit]
+    unknowns: Sequence[Unknown], atoms: Atoms, drafts: Sequence[Draft], limits: Sequence[RatioLimit], batch: bool
 ) -> Assembly:
     used = np.zeros(atoms.size, bool)
     for draft in drafts:
         used[draft.rows.matrix.indices] = True
     layout = Layout(unknowns, atoms, np.flatnonzero(used))
     leaders, edges = {}, list(layout.links)
+    if batch:
+        layout.batch_families(limits)
+    edges += [(np.full(each.axis.size, each.first), each.first + each.axis.positions.data) for each in layout.families]
     for draft in drafts:
         units, variables = draft.unit_of[draft.rows.entry_rows], layout.variable_of[draft.rows.matrix.indices]
         leaders[draft] = np.full(draft.unit_of.max(initial=0) + 1, -1)  # some variable of each unit

@@ -14,6 +14,7 @@ from maxentdsl.errors import SpecError, located
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.operators.design import Design
 from maxentdsl.semantics.affine.atoms import Atoms, FeatureMeans, Projections, Supplied, grouped
+from maxentdsl.semantics.layout.batches import BatchedFamily, batched
 from maxentdsl.semantics.layout.homes import Home, shifted
 from maxentdsl.semantics.layout.joints import FeatureSet, Joint, RatioLimit, check_size
 from maxentdsl.semantics.values import limits
@@ -21,6 +22,7 @@ from maxentdsl.semantics.variables.tabulate import restricted
 from maxentdsl.semantics.variables.unknowns import (
     Unknown,
     Variable,
+    unknowns_in,
     variables_numbered,
 )
 
@@ -47,6 +49,7 @@ class Layout:
     blocks: list[Block] = field(default_factory=list)
     joints: dict[Variable, Joint] = field(default_factory=dict)
     homes: dict[Unknown, Home] = field(default_factory=dict)
+    families: dict[Unknown, BatchedFamily] = field(default_factory=dict)
     remarks: dict[int, str] = field(default_factory=dict)  # by atom
     links: list[tuple[Ints, Ints]] = field(default_factory=list)  # variables that meet in an expectation
 
@@ -68,6 +71,21 @@ class Layout:
             with located(batch.node.span or batch.span):
                 check_size(variables_numbered(touched[at].tolist(), self.unknowns))
 
+    def batch_families(self, ratio_limits: Sequence[RatioLimit]) -> None:
+        """A large family is one block, unless a member meets another variable or has bounds on its ratio."""
+        apart = {limit.variable.unknown for limit in ratio_limits}
+        sizes = np.bincount(joint_of := components(self.size, self.links))[joint_of]
+        for unknown in (each for each in self.unknowns if each.kind.tabulated and each not in apart):
+            members = unknown.first + unknown.axis.positions.data
+            uses = [
+                (batch, atoms, local)
+                for batch, atoms, local in self.batches
+                if isinstance(batch, FeatureMeans) and unknown in unknowns_in(batch.node)
+            ]
+            alone = (sizes[members] == 1).all() and all(len(unknowns_in(use[0].node)) == 1 for use in uses)
+            if alone and (family := batched(unknown, uses)):
+                self.families[unknown] = family
+
     def place(self, part_of: Ints, ratio_limits: Sequence[RatioLimit]) -> None:
         """Makes the blocks, given the independent part to which each variable belongs."""
         for unknown in (each for each in self.unknowns if not each.kind.batched):
@@ -87,11 +105,19 @@ class Layout:
     def place_tabulated(self, ratio_limits: Sequence[RatioLimit]) -> None:
         joint_of, by_number = components(self.size, self.links), {}
         members = [unknown.axis.size for unknown in self.unknowns]
-        tabulated = np.flatnonzero(np.repeat([unknown.kind.tabulated for unknown in self.unknowns], members))
+        tabulated = np.flatnonzero(
+            np.repeat([each.kind.tabulated and each not in self.families for each in self.unknowns], members)
+        )
         for key, at in grouped(joint_of[tabulated]):
             variables = tuple(variables_numbered(tabulated[at].tolist(), self.unknowns))
             by_number[key] = Joint(variables)
             self.joints |= dict.fromkeys(variables, by_number[key])
+        for unknown, family in self.families.items():
+            variables = tuple(Variable(unknown, member) for member in range(unknown.axis.size))
+            self.joints |= {variable: Joint((variable,), family.features) for variable in variables}
+            self.block_of[family.atoms], self.column_of[family.atoms] = len(self.blocks), family.columns
+            self.blocks.append(family.block)
+            self.remarks |= family.remarks
         for limit in ratio_limits:
             joint = self.joints[limit.variable]
             if len(joint.variables) > 1:
@@ -102,7 +128,7 @@ class Layout:
             joint.ratio_limits.append(limit)
         atoms_of: dict[FeatureSet, Ints] = {}
         for batch, atoms, local in self.batches:
-            if isinstance(batch, FeatureMeans):
+            if isinstance(batch, FeatureMeans) and unknowns_in(batch.node)[0] not in self.families:
                 for key, at in grouped(joint_of[self.variable_of[atoms]]):
                     iterations, which = np.unique(local[at] // batch.width, return_inverse=True)
                     rows = which * batch.width + local[at] % batch.width

@@ -12,6 +12,7 @@ from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.semantics.layout.assembly import Assembly
 from maxentdsl.semantics.layout.homes import Home
 from maxentdsl.semantics.layout.joints import Joint
+from maxentdsl.semantics.posterior.batch_laws import BatchLaw
 from maxentdsl.semantics.posterior.laws import Law
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, Variable
 
@@ -23,12 +24,24 @@ class Beliefs:
     laws: dict[Joint | Variable, Law] = field(default_factory=dict, init=False)
     homes: dict[tuple[Unknown, Kind, object], Home] = field(default_factory=dict, init=False)
     fits: dict[Block, BlockFit] = field(default_factory=dict, init=False)
+    batches: dict[Unknown, BatchLaw | None] = field(default_factory=dict, init=False)
+
+    def batch(self, unknown: Unknown) -> BatchLaw | None:
+        """The laws of all the members at once, if they can be had so."""
+        if unknown not in self.batches:
+            unknown.prior_used = True
+            self.batches[unknown] = BatchLaw.of_prior(unknown)
+        return self.batches[unknown]
+
+    def apart(self) -> Beliefs:
+        """The same, where each law's `joint.block` is a block of the problem."""
+        return self
 
     def law(self, variable: Variable) -> Law:
         if variable not in self.laws:
             variable.unknown.prior_used = True
-            joint = Joint((variable,))
-            self.laws[variable] = Law(joint, *joint.prior_state)
+            joint, batch = Joint((variable,)), self.batch(variable.unknown)
+            self.laws[variable] = batch.member(joint) if batch else Law(joint, *joint.prior_state)
         return self.laws[variable]
 
     def home(self, unknown: Unknown) -> Home:
@@ -55,12 +68,24 @@ class Fitted(Beliefs):
     assembly: Assembly
     fit: Fit
     curvature: Callable[[Block], Spread | None]
+    unbatched: Callable[[], Beliefs]
     spreads: dict[Block, Spread | None] = field(default_factory=dict, init=False)
+
+    def batch(self, unknown: Unknown) -> BatchLaw | None:
+        if unknown not in self.batches and (family := self.assembly.layout.families.get(unknown)):
+            found = self.fit.blocks[family.block]
+            self.batches[unknown] = BatchLaw(family.domains, family.block, found.theta, found.state)
+        return self.batches.get(unknown)
+
+    def apart(self) -> Beliefs:
+        return self.unbatched() if self.assembly.layout.families else self
 
     def law(self, variable: Variable) -> Law:
         joint = self.assembly.layout.joints.get(variable)
         if joint is None:  # an auxiliary variable
             return super().law(variable)
+        if joint not in self.laws and (batch := self.batch(variable.unknown)):
+            self.laws[joint] = batch.member(joint)
         if joint not in self.laws:
             found = self.fit.blocks[joint.block]
             self.laws[joint] = Law(joint, found.theta, found.state)

@@ -125,6 +125,9 @@ class Expectations:
                 yield involved, part
 
     def integrated(self, node: Lazy) -> Array:
+        unknown, *others = unknowns_in(node)
+        if not others and (batch := self.beliefs.batch(unknown)) and (found := batch.means(node)):
+            return found
         dims = dims_of(node)
         shape = (count(node.axes), math.prod(dim.size for dim in dims))
         data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []

@@ -97,7 +97,7 @@ def standard_error(value: Value, cluster: Value | None, beliefs: Beliefs) -> Arr
     """Independent tables add their variances."""
     if not isinstance(value, Lazy) or not only_tabulated(value):
         raise SpecError(TABLES_ONLY, hint="Write `se(unit.score)` for the standard error of `E[unit.score]`.")
-    ids, values = tabulated(value, beliefs)
+    ids, values = tabulated(value, beliefs := beliefs.apart())
     size = ids.data.max(initial=-1) + 1
     if not size:
         return replace(ids, data=ids.data.astype(float))

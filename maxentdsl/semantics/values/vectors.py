@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -34,9 +35,11 @@ from maxentdsl.semantics.values.graph import (
     FIRST,
     SECOND,
     Curvature,
+    Lazy,
     Over,
     Scattered,
     Value,
+    applies,
     describe,
     dims_of,
     known_array,
@@ -105,6 +108,16 @@ def pick(value: Value, position: Array, *, dim: int = 0) -> Array:
 
 
 @operation()
+def entry(value: Value, *positions: Value) -> Array:
+    """`pick` along the first dimensions at once, so that no row of a matrix is copied for each iteration."""
+    array, at = (
+        operand(value),
+        {Axis(labels.size): operand(each) for labels, each in zip(dims_of(value), positions, strict=False)},
+    )
+    return take(reduce(unfolded, at, array), at).inheriting(*at.values())
+
+
+@operation()
 def position_in(index: Value, *, labels: Labels) -> Array:
     """From 0: a number counts from 1, and a text is looked up among the labels."""
     array = operand(index)
@@ -130,9 +143,13 @@ def index(value: Value, indices: Sequence[Value]) -> Value:
     dims = dims_of(value)
     if len(indices) > len(dims):
         raise SpecError(f"{describe(value)} cannot take {len(indices)} {'index' if len(indices) == 1 else 'indices'}")
-    for labels, each in zip(dims, indices, strict=False):
-        value = pick(value, position_in(each, labels=labels))
-    return value
+    positions = [position_in(each, labels=labels) for labels, each in zip(dims, indices, strict=False)]
+    if applies(value, pick) and not value.options.get("dim") and isinstance(value.arguments[1], Lazy):
+        positions.insert(0, value.arguments[1])  # `m[x][y]` is `m[x, y]`
+        value = value.arguments[0]
+    if len(positions) > 1 and not isinstance(value, Lazy):
+        return entry(value, *positions)
+    return reduce(pick, positions, value)
 
 
 def along(value: Value, dim: int = 0) -> tuple[Value, Axis]:

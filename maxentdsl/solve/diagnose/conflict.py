@@ -19,6 +19,14 @@ from maxentdsl.solve.outcome import Outcome
 
 def explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Problem], Outcome]) -> Infeasible:
     """`ray` may be empty, where ratio bounds alone are impossible or one of the problem's events has vanished."""
+    found = _explain(problem, ray, attempt)
+    name = problem.blocks[0].name if len(problem.curved) == len(problem.blocks) == 1 else ""
+    if "[" in name and name not in found.cause:  # a member of a family
+        return Infeasible(f"{found.cause}\nThe distribution at fault is `{name}`.", found.conflict)
+    return found
+
+
+def _explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Problem], Outcome]) -> Infeasible:
     trials = Trials(problem.blocks, attempt)
     hard, ratios = _hard(problem)
     demands = Demands(hard, problem.events, ratios)

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Ints, Sparse, join
 from maxentdsl.numerics import conjugate_gradients as cg
 from maxentdsl.numerics.tolerances import NEWTON_TARGET, ROUNDING, ROW_FLOOR
 from maxentdsl.solve.newton import rays
@@ -28,7 +28,7 @@ class MatrixFreeSolver(StepSolver):
     def suits(system: System) -> bool:
         limits = system.limits
         other = system.mean_only.any() or system.observed or limits.matrices or limits.shared or limits.barrier.any()
-        return bool(limits.size and not other) and not all(block.cheap_factor for block in system.curved)
+        return not other and not all(block.cheap_factor for block in system.curved)
 
     @cached_property
     def _matrix(self) -> Sparse:
@@ -83,9 +83,11 @@ class MatrixFreeSolver(StepSolver):
         """The multipliers, less that part of the hard equalities' which changes no distribution.
 
         With units S and the projection P onto the flat directions, that part is S z, where P S^2 z = P S multipliers.
+        P is the same at every theta. A batch's members are most alike at the start, where it takes the fewest products.
         """
-        model = self.model(self.system.begin(point))
-        limits, multipliers = self.system.limits, model.iterate.multipliers.copy()
+        system = self.system
+        model = self.model(system.begin(Point() if system.problem.batched else point))
+        limits, multipliers = system.limits, join([point.multipliers[term] for term in system.rows])
         rows = limits.equalities[limits.compliance == 0]
         times, units = self._scaled(model, rows, np.ones(len(rows)), np.zeros(len(rows)))
         project, relative = (

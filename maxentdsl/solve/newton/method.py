@@ -53,8 +53,12 @@ def newton(
         if solve_qp is None and (kind := next((k for k in (MatrixFreeSolver, PrimalSolver) if k.suits(system)), None)):
             with blas_for():
                 outcome = _matrix_free(kind(system, settings), start)
-            if not isinstance(outcome, Stalled) or system.size > DENSE or time.monotonic() > settings.deadline:
+            if not isinstance(outcome, Stalled) or system.size > DENSE or problem.batched:
                 return outcome
+            if time.monotonic() > settings.deadline:
+                return outcome
+        if problem.batched:
+            return Stalled(Point(), "a batch of distributions takes only scalar bounds and rewards")
         if (count := system.mean_only.sum()) > FACTORED and (system.observed or len(system.limits.row) > FACTORED / 10):
             cause = "a matrix constraint, `soft exponential` or a constraint shared with another kind of unknown"
             return Stalled(

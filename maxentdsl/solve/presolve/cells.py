@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.tabulated.batch import TabulatedBatch
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, sample_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.operators.indicators import Indicators, joint_codes
@@ -23,6 +24,8 @@ SPAN = 600  # of the log priors, within which no weight underflows beside the la
 
 def collapse(block: Block) -> Block:
     """The block on cells, or the block itself where a sample suggests that it has few repeats."""
+    if isinstance(block, TabulatedBatch):
+        return _batch_cells(block)
     if not isinstance(block, Tabulated) or block.outcomes < 4 * SAMPLE:
         return block
     keys = np.concatenate(block.shards.map(_sample_keys, SAMPLE / block.outcomes))
@@ -30,6 +33,24 @@ def collapse(block: Block) -> Block:
     once, twice = np.sum(counts == 1), np.sum(counts == 2)
     distinct = len(counts) + once * (once - 1) / (2 * (twice + 1))  # Chao's estimate of the number of species
     return replace(block, shards=block.shards.derive(_cells).kept()) if distinct * GAIN <= block.outcomes else block
+
+
+def _batch_cells(batch: TabulatedBatch) -> TabulatedBatch:
+    """The cells are common to all the members. One that a member lacks has no prior mass there."""
+    features, log_prior, random = batch.features, batch.log_prior, np.random.default_rng(0)
+    keys = np.zeros((len(features), features.shape[2]), np.uint64)
+    for values in features.swapaxes(0, 1):
+        keys += _scramble(values) * (random.integers(1 << 64, dtype=np.uint64) | np.uint64(1))
+    _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
+    peaks, count = log_prior.max(axis=1, keepdims=True), max(len(log_prior), len(features))
+    if len(first) * GAIN > keys.shape[1] or ((peaks - log_prior > SPAN) & (log_prior > -np.inf)).any():
+        return batch
+    codes = np.arange(count)[:, None] * len(first) + cells.reshape(keys.shape)
+    weights = np.broadcast_to(np.exp(log_prior - peaks), codes.shape)
+    totals = np.bincount(codes.ravel(), weights.ravel(), count * len(first)).reshape(count, -1)
+    members, outcomes = np.unravel_index(first, keys.shape)
+    with np.errstate(divide="ignore"):
+        return replace(batch, features=features[members, :, outcomes].T[None], log_prior=peaks + np.log(totals))
 
 
 def _scramble(values: Floats) -> NDArray[np.uint64]:
