@@ -116,6 +116,6 @@ def from_python(name: str, given: Any) -> Array:
             return vector([str(item) if isinstance(item, str) else float(item) for item in data])
         if data.dtype.kind not in "biufO" or given is None:
             raise TypeError
-        return Array(data.astype(float), (), tuple(map(Labels, data.shape)))
+        return Array(data.astype(float, copy=False), (), tuple(map(Labels, data.shape)))
     except (TypeError, ValueError, OverflowError):
         raise SpecError(f"the param `{name}` must be a number, a text, a list, an array or a dict") from None

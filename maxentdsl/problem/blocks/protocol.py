@@ -199,8 +199,17 @@ class Curved(Block):
         """If not, steps are found from the products of `hessian`, and `factor` is the last resort."""
         return True
 
+    @property
+    def scalable(self) -> bool:
+        """Whether its features are indicators, but for a reward's, and a tilt is as cheap as a Hessian's product."""
+        return False
+
     def hessian(self, theta: Floats) -> Hessian:
         return FactoredHessian(self.factor(theta))
+
+    def plain_hessian(self, theta: Floats) -> Hessian:
+        """One that is flat along the same directions, and as cheap and well conditioned as can be."""
+        return self.hessian(theta)
 
     def may_run_away(self, direction: Floats) -> tuple[Floats, float]:
         """The part of a direction along which the moments are not bounded, and KL's final slope along it."""

@@ -151,9 +151,8 @@ class Joint:
         positions, stride = [], axis.size
         for size in self.shape:
             stride //= size
-            positions.append(
-                axis.positions if size == axis.size else Array(axis.positions.data // stride % size, (axis,))
-            )
+            own = np.broadcast_to(np.arange(size)[:, None], (axis.size // (size * stride), size, stride))
+            positions.append(axis.positions if size == axis.size else Array(own.ravel(), (axis,)))
         return Points(axis, {v: outcome(v, at) for v, at in zip(self.variables, positions, strict=True)})
 
     def at(self, coordinates: Floats) -> Points:
@@ -263,7 +262,8 @@ class Joint:
     @cached_property
     def tabulated(self) -> Tabulated:
         _ = self.remarks
-        return Tabulated(self.name, self.tables.derive(itemgetter(0)), len(self.priors) == len(self.variables))
+        normalise = len(self.priors) == len(self.variables)
+        return Tabulated(self.name, self.tables.derive(itemgetter(0)), normalise, shape=self.shape)
 
     @cached_property
     def continuum(self) -> Continuum:

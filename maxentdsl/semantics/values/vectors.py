@@ -126,8 +126,10 @@ def position_in(index: Value, *, labels: Labels) -> Array:
     if array.levels:
         found = locate([(array, labels.values)])
     else:
-        whole = (array.data >= 1) & (array.data <= labels.size) & (array.data == np.floor(array.data.astype(float)))
-        found = np.where(whole, array.data, 0).astype(int) - 1
+        with np.errstate(invalid="ignore"):
+            found = array.data.astype(int)
+        whole = (found == array.data) & (found >= 1) & (found <= labels.size)
+        found = found - 1 if whole.all() else np.where(whole, found - 1, -1)
     positions = Array(np.asarray(np.maximum(found, 0)), array.axes).inheriting(array)
     return positions.flagged(found < 0, lambda at: no_component(array.scalars().flat[at], labels))
 

@@ -22,6 +22,8 @@ from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp.program import NoAnswer
 from maxentdsl.solve.qp.sides import padded
 
+SWEEPS = 5  # of proportional fitting, before the first Newton step
+
 
 class MatrixFreeSolver(StepSolver):
     @staticmethod
@@ -33,6 +35,33 @@ class MatrixFreeSolver(StepSolver):
     @cached_property
     def _matrix(self) -> Sparse:
         return self.system.matrix.sparse()
+
+    def start(self) -> Point:
+        """Sweeps of proportional fitting, one term at a time, for as long as they raise the dual.
+
+        A strong reward leaves margins that are out by many powers of e, and Newton's method gains one in each step.
+        """
+        system, limits = self.system, self.system.limits
+        if not all(block.scalable for block in system.curved):
+            return Point()
+        shares = np.where(limits.hard & (limits.lower == limits.upper), limits.lower - system.offset, 0)
+
+        def dual(multipliers: Floats) -> tuple[float, Floats]:
+            thetas = system.by_block(multipliers @ self._matrix + system.reward)
+            tilts = [block.tilt(thetas[block]) for block in system.curved]
+            return float(multipliers @ shares) - sum(t.value for t in tilts), self._matrix @ join(
+                [t.mean for t in tilts]
+            )
+
+        best, values = dual(multipliers := np.zeros(limits.size))
+        for rows in limits.slices * SWEEPS:
+            trial, moved = multipliers.copy(), np.log(shares[rows] / np.maximum(values[rows], 1e-300))
+            trial[rows] += np.where(np.isfinite(moved), moved, 0)
+            for share in (1, 0.5):  # a term that has both margins would correct the total twice
+                if (found := dual(reached := multipliers + share * (trial - multipliers)))[0] > best:
+                    multipliers, (best, values) = reached, found
+                    break
+        return Point(system.by_term(multipliers))
 
     def _scaled(self, model: LocalModel, row: Ints, sign: Floats, compliance: Floats) -> tuple[cg.Operator, Floats]:
         """The dual's Hessian over some signed rows, in units that make its diagonal 1; and those units."""
@@ -64,7 +93,9 @@ class MatrixFreeSolver(StepSolver):
         slope = units * (sign * (values[row] - np.r_[limits.bound, limits.targets]) + compliance * start)
         low, high = (lower - start) / units, (upper - start) / units
         distance = float(np.linalg.norm(np.clip(-slope, low, high)))
-        tolerance = max(min(distance, 1e-3) * distance, ROUNDING * float(np.linalg.norm(units * model.magnitude[row])))
+        share = 0.05 if all(block.scalable for block in self.system.curved) else 1e-3  # products then cost the most
+        floor = max(ROUNDING * float(np.linalg.norm(units * model.magnitude[row])), NEWTON_TARGET / 100)
+        tolerance = max(min(distance, share) * distance, floor)
         twins = np.argsort(limits.row, kind="stable")
         twins = np.array([twins[:-1], twins[1:]])[:, np.diff(limits.row[twins]) == 0]  # the two sides of one row
         times, box = cg.rationed(times, self.settings.deadline), cg.Box(low, high, twins)
@@ -83,11 +114,11 @@ class MatrixFreeSolver(StepSolver):
         """The multipliers, less that part of the hard equalities' which changes no distribution.
 
         With units S and the projection P onto the flat directions, that part is S z, where P S^2 z = P S multipliers.
-        P is the same at every theta. A batch's members are most alike at the start, where it takes the fewest products.
         """
         system = self.system
-        model = self.model(system.begin(Point() if system.problem.batched else point))
-        limits, multipliers = system.limits, join([point.multipliers[term] for term in system.rows])
+        iterate = system.begin(point)
+        model = LocalModel(system, iterate, {b: b.plain_hessian(theta) for b, theta in iterate.thetas.items()}, 0.0)
+        limits, multipliers = system.limits, iterate.multipliers.copy()
         rows = limits.equalities[limits.compliance == 0]
         times, units = self._scaled(model, rows, np.ones(len(rows)), np.zeros(len(rows)))
         project, relative = (

@@ -140,7 +140,7 @@ class NewtonRun:
                 if all(abs(value - iterate.log_partitions[block]) < 0.5 for block, value in sampled.items()):
                     self.solver.sampled(samples)
                     return iterate
-        return system.begin(start or Point())
+        return system.begin(start or self.solver.start())
 
     def conclude(self, model: LocalModel, step: Step, decrement: float, last: float) -> Outcome | None:
         """The outcome, if this iterate and the step from it settle it."""

@@ -50,6 +50,10 @@ class StepSolver(ABC):
     @abstractmethod
     def solve(self, model: LocalModel) -> Step | NoAnswer: ...
 
+    def start(self) -> Point:
+        """For when none is given."""
+        return Point()
+
     def sampled(self, samples: Mapping[Curved, Curved]) -> None:
         """Hear that these subsamples stand for their blocks well at the start."""
         return

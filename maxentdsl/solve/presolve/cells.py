@@ -14,6 +14,7 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.batch import TabulatedBatch
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, sample_of
+from maxentdsl.problem.blocks.tabulated.coupling import Coupling
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.operators.indicators import Indicators, joint_codes
 
@@ -23,16 +24,25 @@ SPAN = 600  # of the log priors, within which no weight underflows beside the la
 
 
 def collapse(block: Block) -> Block:
-    """The block on cells, or the block itself where a sample suggests that it has few repeats."""
+    """The block on cells, or the block itself where a sample suggests that it has few repeats.
+
+    Pairs that are constrained only through their margins are better kept as a matrix.
+    """
     if isinstance(block, TabulatedBatch):
         return _batch_cells(block)
     if not isinstance(block, Tabulated) or block.outcomes < 4 * SAMPLE:
         return block
+    if coupling := Coupling.of(block):
+        return coupling
     keys = np.concatenate(block.shards.map(_sample_keys, SAMPLE / block.outcomes))
     counts = np.unique(keys, return_counts=True)[1]
     once, twice = np.sum(counts == 1), np.sum(counts == 2)
     distinct = len(counts) + once * (once - 1) / (2 * (twice + 1))  # Chao's estimate of the number of species
-    return replace(block, shards=block.shards.derive(_cells).kept()) if distinct * GAIN <= block.outcomes else block
+    return (
+        replace(block, shards=block.shards.derive(_cells).kept(), shape=())
+        if distinct * GAIN <= block.outcomes
+        else block
+    )
 
 
 def _batch_cells(batch: TabulatedBatch) -> TabulatedBatch:

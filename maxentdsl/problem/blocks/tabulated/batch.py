@@ -151,6 +151,10 @@ class TabulatedBatch(Curved):
         second -= first[:, None] * first
         return BlockDiagonal(second)
 
+    def plain_hessian(self, theta: Floats) -> BlockDiagonal:
+        """The members are most alike at the start."""
+        return self.hessian(self.start())
+
     def factor(self, theta: Floats) -> Floats:
         values, vectors = np.linalg.eigh(self.hessian(theta).blocks.T)
         return np.asarray(block_diag(*(vectors * np.sqrt(np.maximum(values, 0))[:, None]).mT))

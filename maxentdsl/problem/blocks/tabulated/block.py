@@ -60,6 +60,7 @@ class Tabulated(Curved):
     normalise: bool = True
     faces: tuple[Face, ...] = ()
     log_total: float | None = None  # of the prior's mass, if the outcomes hold only a part of it
+    shape: tuple[int, ...] = ()  # if the outcomes are all the combinations of some variables, the last running fastest
     _latest: list[_Tilted] = field(default_factory=list, init=False, repr=False)  # a factor follows its tilt
     _rebuilt: list[FittedTable] = field(default_factory=list, init=False, repr=False)  # and reports an audit
 
@@ -212,16 +213,19 @@ class Tabulated(Curved):
     def subsample(self) -> Tabulated | None:
         """A random part of a big block, whose solution is a good start for the whole."""
         wanted = max(10_000, 200 * self.size, self.outcomes // 32)
-        if self.outcomes < 8 * wanted:
+        if self.outcomes < 8 * wanted or self.scalable:
             return None
         sample = replace(self, shards=self.shards.derive(_stand_in, wanted / self.outcomes).kept())
         return sample if sample._summary.log_total > -np.inf and not sample._fault else None
+
+    def _log_normaliser(self, theta: Floats) -> float:
+        return -self._tilted(theta).nu
 
     def state(self, theta: Floats) -> Mapping[str, Floats]:
         """What `log_ratio` needs beside theta."""
         return {
             "log_prior_total": np.array(self._summary.log_total),
-            "log_normaliser": np.array(-self._tilted(theta).nu),
+            "log_normaliser": np.array(self._log_normaliser(theta)),
             "face_directions": np.array([face.direction for face in self.faces]).reshape(len(self.faces), self.size),
             "face_thresholds": np.array([face.threshold for face in self.faces]),
         }
