@@ -53,7 +53,7 @@ def from_matrix(data: Sample):
 def from_frame(data: Sample):
     import pandas as pd
 
-    frame = pd.DataFrame({f"x{j}": column for j, column in enumerate(data.features.T)})
+    frame = pd.DataFrame({f"x{j}": column.copy() for j, column in enumerate(data.features.T)}, copy=False)
     return partial(_solve, "[unit[name] for name in labels(sample)]", frame, data.target)
 
 
@@ -90,7 +90,9 @@ _large = partial(Job, rows=1_000_000, data=partial(sample, 50), score=score)
 _pooling = {f"entropy-pooling, {method}": partial(entropy_pooling, method) for method in ("TNC", "L-BFGS-B")}
 JOBS = [
     _large("balance", "balance 1,000,000 rows by 50 features", ours=from_matrix, peers=_pooling, target=4),
-    _large("balance-frame", "the same, from a data frame's 50 columns", ours=from_frame, peers=_pooling, target=4),
+    _large(
+        "balance-frame", "the same, from a data frame's 50 separate columns", ours=from_frame, peers=_pooling, target=6
+    ),
     _large(
         "calibrate",
         "balance 1,000,000 rows by 50 features",

@@ -96,6 +96,13 @@ def ours(spec: str, data: Cases):
     return lambda: maxentdsl.compile(spec, data={"train": train}).solve().reports["answer"]
 
 
+def from_columns(spec: str, data: Cases):
+    names = [f"x{j}" for j in range(data.x.shape[1])]
+    train = {"y": data.y, **{name: column.copy() for name, column in zip(names, data.x.T, strict=True)}}
+    spec = spec.replace("t.x", f"[{', '.join(f't.{name}' for name in names)}]")
+    return lambda: maxentdsl.compile(spec, data={"train": train}).solve().reports["answer"]
+
+
 def warm_path(data: Cases):
     def run() -> list[np.ndarray]:
         program, solution, path = maxentdsl.compile(LINEAR, data={"train": data._asdict()}), None, []
@@ -138,6 +145,10 @@ def logistic_regression(solver: str, data: Cases):
     return lambda: model.fit(*data).coef_[0]
 
 
+_regressions = {
+    f"LogisticRegression, {solver}": partial(logistic_regression, solver)
+    for solver in ("lbfgs", "newton-cholesky", "newton-cg")
+}
 JOBS = [
     Job(
         "svm",
@@ -177,11 +188,18 @@ JOBS = [
         partial(cases, 50),
         logistic_score,
         partial(ours, LOGISTIC),
-        {
-            f"LogisticRegression, {solver}": partial(logistic_regression, solver)
-            for solver in ("lbfgs", "newton-cholesky", "newton-cg")
-        },
+        _regressions,
         target=1.5,
+    ),
+    Job(
+        "logistic-columns",
+        "the same, from separate columns",
+        200_000,
+        partial(cases, 50),
+        logistic_score,
+        partial(from_columns, LOGISTIC),
+        _regressions,
+        target=2.5,
     ),
     Job("choices", "100,000 rows of grouped choices", 100_000, choices, choice_score, partial(ours, CHOICES)),
 ]

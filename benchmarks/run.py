@@ -17,6 +17,8 @@ from pathlib import Path
 
 import balancing
 import classifiers
+import digits
+import ensembles
 import graphs
 import logdet
 import many_unknowns
@@ -29,7 +31,20 @@ from measure import Job, Measurement, Side, measure
 
 import maxentdsl
 
-GROUPS = (balancing, raking, small_areas, transport, classifiers, logdet, regressions, many_unknowns, graphs, startup)
+GROUPS = (
+    balancing,
+    ensembles,
+    raking,
+    small_areas,
+    transport,
+    classifiers,
+    digits,
+    logdet,
+    regressions,
+    many_unknowns,
+    graphs,
+    startup,
+)
 JOBS = {job.name: job for group in GROUPS for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower pot"

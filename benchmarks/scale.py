@@ -11,11 +11,13 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import tempfile
 import threading
 import time
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -86,6 +88,16 @@ def solve(*arguments):
     return json.loads(output.getvalue()), time.perf_counter() - start
 
 
+def copy_with_one_more_column(folder):
+    """The seconds that Dask takes to read the same files and write them again."""
+    start = time.perf_counter()
+    table = dd.read_parquet(folder / "parts")
+    table.assign(probability=table[NAMES[0]] + 1).to_parquet(folder / "copy", write_index=False)
+    seconds = time.perf_counter() - start
+    shutil.rmtree(folder / "copy")
+    return seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=50_000_000)
@@ -105,6 +117,7 @@ def main():
                 "--cluster",
                 cluster.scheduler_address,
             ]
+            baseline = copy_with_one_more_column(folder)
             with peak_memory({"workers": pids.values(), "client": [os.getpid()]}) as peaks:
                 reply, seconds = solve(*call, "--out", f"{folder}/weights/")
             restarted = client.run(os.getpid) != pids
@@ -112,6 +125,7 @@ def main():
     print(f"table: {rows:,} rows by {len(NAMES)} features, {size / 1e9:.2f} GB")
     print(f"cap: {WORKERS} workers, {WORKERS * cap / 1e9:.2f} GB in total")
     print(f"time to read, solve, report and write: {seconds:.1f} s")
+    print(f"Dask, to copy it with one more column: {baseline:.1f} s; ours is {seconds / baseline:.1f} times that")
     print(f"peak memory: workers {peaks['workers'] / 1e9:.2f} GB, client and scheduler {peaks['client'] / 1e9:.2f} GB")
     print(f"certificate: gap {reply['gap']:.1e}, violation {reply['violation']:.1e}")
     print(f"check: {written:,} rows, largest miss {miss:.1e}, spread of log p - multipliers . x {spread:.1e}")

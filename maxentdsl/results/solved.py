@@ -70,7 +70,8 @@ class SolvedSpec:
     @cached_property
     def context(self) -> Context:
         assembly, spec = self.compiled.assembly, self.compiled.spec
-        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit), lambda: self.apart.beliefs)
+        apart = (lambda: self.apart.beliefs) if assembly.layout.families else None  # workers are sent the beliefs
+        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit), apart)
         multipliers = {
             each.relation.name: Array(
                 values.reshape(()) if each.instances.scalar else values, (), each.instances.dimensions

@@ -207,6 +207,10 @@ class Curved(Block):
     def hessian(self, theta: Floats) -> Hessian:
         return FactoredHessian(self.factor(theta))
 
+    def rough_hessian(self, theta: Floats) -> Hessian:
+        """One that may be out by a millionth of its diagonal, if that is much cheaper."""
+        return self.hessian(theta)
+
     def plain_hessian(self, theta: Floats) -> Hessian:
         """One that is flat along the same directions, and as cheap and well conditioned as can be."""
         return self.hessian(theta)

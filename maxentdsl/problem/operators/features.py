@@ -12,9 +12,12 @@ import numpy as np
 import scipy.sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.problem.operators.columns import SeparateRows
 from maxentdsl.problem.operators.indicators import Indicators
 from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel, in_shares
+
+SEPARATE = 16384  # outcomes in a chunk of separate rows, each of which costs a call to copy
 
 
 @record
@@ -54,7 +57,7 @@ def _exponential_sums(logs: Floats, sums: Callable[[Floats], Floats]) -> Sums:
 class Features:
     """`dense` may have any strides, and `sparse` is compressed by rows or by columns. Dense features come first."""
 
-    dense: Floats
+    dense: Floats  # or SeparateRows
     sparse: Sparse | Indicators | None = None
 
     @property
@@ -70,7 +73,7 @@ class Features:
 
     @property
     def _chunks(self) -> list[slice]:
-        return chunks(self.outcomes, len(self.dense))
+        return chunks(self.outcomes, len(self.dense), SEPARATE if isinstance(self.dense, SeparateRows) else None)
 
     def scores(self, theta: Floats) -> Floats:
         """theta' F."""
@@ -85,8 +88,11 @@ class Features:
 
     def sums(self, weights: Floats) -> Floats:
         """F weights."""
-        parts = in_parallel(lambda chunk: _product(self.dense[:, chunk], weights[chunk]), self._chunks)
-        dense: Floats = sum(parts, np.zeros(len(self.dense)))
+        if isinstance(self.dense, SeparateRows):
+            dense = np.array(in_parallel(partial(np.dot, weights), self.dense.rows))
+        else:
+            parts = in_parallel(lambda chunk: _product(self.dense[:, chunk], weights[chunk]), self._chunks)
+            dense = sum(parts, np.zeros(len(self.dense)))
         return dense if self.sparse is None else np.concatenate([dense, self.sparse @ weights])
 
     def tilted(self, theta: Floats, log_prior: Floats) -> tuple[Floats, Sums]:

@@ -22,6 +22,7 @@ from maxentdsl.problem.blocks.continuum import Finite as FiniteCoordinate
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound, Shards
+from maxentdsl.problem.operators.columns import is_full, on_top
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.operators.indicators import Indicators, stack
 from maxentdsl.records import record
@@ -198,9 +199,9 @@ class Joint:
         matrices: list[Sparse] = [table.matrix for table in tables]
         if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL and not self.partitions:  # all parts alike
             matrices = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
-        thin = [matrix for matrix in matrices if not isinstance(matrix, np.ndarray)]
-        full = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)] or [np.zeros((0, size))]
-        features = Features(full[0] if len(full) == 1 else np.concatenate(full), stack(thin) if thin else None)
+        thin = [matrix for matrix in matrices if not is_full(matrix)]
+        full = [matrix for matrix in matrices if is_full(matrix)] or [np.zeros((0, size))]
+        features = Features(on_top(full), stack(thin) if thin else None)
         return Outcomes(log_prior, features, tuple(limit.at(points) for limit in self.ratio_limits))
 
     @cached_property
@@ -288,14 +289,14 @@ def finite_table(features: FeatureSet, table: Tabulation, points: Points, log_pr
     matrix = table.matrix
     if isinstance(matrix, Indicators):
         return table
-    whole = Features(matrix) if isinstance(matrix, np.ndarray) else Features(np.zeros((0, matrix.shape[1])), matrix)
+    whole = Features(matrix) if is_full(matrix) else Features(np.zeros((0, matrix.shape[1])), matrix)
     bad = ~np.isfinite(whole.scores(np.ones(matrix.shape[0])))
     if not bad.any():
         return table
     if (bad := bad & (log_prior > -np.inf)).any():
         span = getattr(features.node, "span", None) or features.span
         raise DataError(f"this is not a finite number at {place(points, int(bad.argmax()))}", span)
-    cleaned = matrix.copy()
+    cleaned = np.array(matrix) if is_full(matrix) else matrix.copy()
     np.nan_to_num(cleaned.data if sparse.issparse(cleaned) else cleaned, copy=False, posinf=0, neginf=0)
     return replace(table, matrix=cleaned)
 

@@ -68,7 +68,7 @@ class Fitted(Beliefs):
     assembly: Assembly
     fit: Fit
     curvature: Callable[[Block], Spread | None]
-    unbatched: Callable[[], Beliefs]
+    unbatched: Callable[[], Beliefs] | None
     spreads: dict[Block, Spread | None] = field(default_factory=dict, init=False)
 
     def batch(self, unknown: Unknown) -> BatchLaw | None:
@@ -78,7 +78,7 @@ class Fitted(Beliefs):
         return self.batches.get(unknown)
 
     def apart(self) -> Beliefs:
-        return self.unbatched() if self.assembly.layout.families else self
+        return self.unbatched() if self.unbatched else self
 
     def law(self, variable: Variable) -> Law:
         joint = self.assembly.layout.joints.get(variable)

@@ -15,17 +15,20 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import nearest
+from maxentdsl.problem.operators.columns import SeparateRows
 from maxentdsl.problem.operators.indicators import MOST_LAYERS, Indicators, Layer
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axis, Labels, Scalar, enumerated, number, take, union, unravel
 from maxentdsl.semantics.values.faults import Faults, recoded
-from maxentdsl.semantics.values.frames import Row
+from maxentdsl.semantics.values.frames import Row, field_of
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, lift, specimen, walk
 from maxentdsl.semantics.values.pointwise import both, divide, equal, operand, power
 from maxentdsl.semantics.values.sparse_data import as_matrix, is_sparse_data
 from maxentdsl.semantics.values.text_keys import distinct_rows, join, joint_keys, listing, numeric, quoted, range_coded
 from maxentdsl.semantics.variables.sampling import Points, equalities, join_keys, sample
+from maxentdsl.semantics.variables.unknowns import draw
 
+LONG, COPIED = 100_000, 10_000_000  # outcomes and entries from which plain columns are not copied
 CHUNK = 1 << 24  # outcomes times iterations that are checked for faults at once
 
 
@@ -60,7 +63,7 @@ class Tabulation:
 def tabulate(node: Value, axis: Axis, points: Points) -> Tabulation:
     """`axis` is the node's only one, if it has any."""
     if not (points.finite and is_sparse(node)):
-        return dense(node, axis, points)
+        return plain_columns(node, axis, points) or dense(node, axis, points)
     if dims_of(node):
         return sparse_vectors(node, axis, points)
     return layered(node, axis, points) or gated(node, axis, points)
@@ -86,6 +89,23 @@ def sparse_vectors(node: Value, axis: Axis, points: Points) -> Tabulation:
     at = iterations.astype(np.intp) * values.shape[0] + entries.col, outcomes
     matrix = sparse.csr_array((entries.data, at), shape=(rows, points.axis.size))
     return Tabulation(matrix, Array(np.zeros(rows), (), (Labels(rows),)), None)
+
+
+def plain_columns(node: Value, axis: Axis, points: Points) -> Tabulation | None:
+    """Many fields of a random row as they stand in their table, if that saves a large copy."""
+    rows = axis.size * math.prod(dim.size for dim in dims_of(node))
+    if points.axis.size < LONG or rows * points.axis.size < COPIED or not isinstance(node, Lazy):
+        return None
+    items: Sequence[Value] = [node]
+    if node.operation.lists and axis.size == 1:
+        items, axis = node.arguments, node.options.get("axis", axis)
+    if not all(applies(item, field_of) and applies(item.arguments[0], draw) and not dims_of(item) for item in items):
+        return None
+    scalars = (lift(item, {axis: Array(np.asarray(k))}) for item in items for k in range(axis.size))
+    columns = [operand(sample(each, points)) for each in scalars]
+    if any(each.faults or each.levels or each.data.dtype != float or each.axes != (points.axis,) for each in columns):
+        return None
+    return Tabulation(SeparateRows([each.data for each in columns]), Array(np.zeros(rows), (), (Labels(rows),)), None)
 
 
 def dense(node: Value, axis: Axis, points: Points) -> Tabulation:

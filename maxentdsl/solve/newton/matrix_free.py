@@ -15,6 +15,8 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints, Sparse, join
 from maxentdsl.numerics import conjugate_gradients as cg
 from maxentdsl.numerics.tolerances import NEWTON_TARGET, ROUNDING, ROW_FLOOR
+from maxentdsl.problem.blocks.protocol import Curved
+from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.solve.newton import rays
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
 from maxentdsl.solve.newton.system import System
@@ -22,6 +24,8 @@ from maxentdsl.solve.outcome import Point
 from maxentdsl.solve.qp.program import NoAnswer
 from maxentdsl.solve.qp.sides import padded
 
+WIDE = 200  # dense features, from which soft rows take a rough Hessian
+SOFT = 1e-5  # the least compliance for that, as a share of the row's variance
 SWEEPS = 5  # of proportional fitting, before the first Newton step
 
 
@@ -30,7 +34,10 @@ class MatrixFreeSolver(StepSolver):
     def suits(system: System) -> bool:
         limits = system.limits
         other = system.mean_only.any() or system.observed or limits.matrices or limits.shared or limits.barrier.any()
-        return not other and not all(block.cheap_factor for block in system.curved)
+        return not other and (_rough(system) or not all(block.cheap_factor for block in system.curved))
+
+    def hessian(self, block: Curved, theta: Floats) -> Hessian:
+        return block.rough_hessian(theta) if _rough(self.system) else block.hessian(theta)
 
     @cached_property
     def _matrix(self) -> Sparse:
@@ -85,6 +92,8 @@ class MatrixFreeSolver(StepSolver):
         times, units = self._scaled(model, row, sign, compliance)
         if not ((units > 0).all() and all(hessian.resolved for hessian in model.hessians.values())):
             return NoAnswer("the features are too nearly collinear for conjugate gradients", retry=False)
+        if _rough(self.system) and (compliance * units**2).min() < SOFT:
+            return NoAnswer("the softenings are too stiff for a rough Hessian", retry=False)
 
         def on_rows(vector: Floats) -> Floats:
             return limits.to_rows(vector[:sides], vector[sides:])
@@ -110,16 +119,17 @@ class MatrixFreeSolver(StepSolver):
         reached = on_rows(np.where(found <= low, lower, np.where(found >= high, upper, start + units * found)))
         return model.step(np.zeros(self.system.size), reached)
 
-    def tidied(self, point: Point) -> Point:
+    def tidied(self, point: Point) -> Point | None:
         """The multipliers, less that part of the hard equalities' which changes no distribution.
 
         With units S and the projection P onto the flat directions, that part is S z, where P S^2 z = P S multipliers.
         """
-        system = self.system
+        system, limits = self.system, self.system.limits
+        if not len(rows := limits.equalities[limits.compliance == 0]):
+            return None
         iterate = system.begin(point)
         model = LocalModel(system, iterate, {b: b.plain_hessian(theta) for b, theta in iterate.thetas.items()}, 0.0)
-        limits, multipliers = system.limits, iterate.multipliers.copy()
-        rows = limits.equalities[limits.compliance == 0]
+        multipliers = iterate.multipliers.copy()
         times, units = self._scaled(model, rows, np.ones(len(rows)), np.zeros(len(rows)))
         project, relative = (
             partial(cg.flat_part, cg.rationed(times, self.settings.deadline)),
@@ -131,6 +141,13 @@ class MatrixFreeSolver(StepSolver):
             redundant, _ = cg.conjugate_gradients(lambda z: project(relative**2 * z), project(right), tolerance)
             multipliers[rows] -= relative * project(redundant)
         return Point(self.system.by_term(multipliers))
+
+
+def _rough(system: System) -> bool:
+    """Whether every row's compliance keeps the dual curved, so that many dense features need no factor and no rank."""
+    limits = system.limits
+    wide = any(block.cheap_factor and block.size >= WIDE for block in system.curved)
+    return wide and bool(limits.size) and not (limits.hard.any() or limits.kinked.any())
 
 
 def _times(model: LocalModel, change: Floats) -> Floats:

@@ -16,7 +16,7 @@ from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
 from maxentdsl.problem.blocks.tabulated.conic import conic_form, evened
-from maxentdsl.problem.blocks.tabulated.covariance import SparseCovariance, Weighted, covariance_factor
+from maxentdsl.problem.blocks.tabulated.covariance import RoughCovariance, SparseCovariance, Weighted, covariance_factor
 from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_sum, faces_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
@@ -159,6 +159,12 @@ class Tabulated(Curved):
             return super().hessian(theta)
         at = self._tilted(theta)
         return SparseCovariance.of(self._weighted(at), at.centre, self.dense, at.mass)
+
+    def rough_hessian(self, theta: Floats) -> Hessian:
+        if self.dense < self.size:
+            return self.hessian(theta)
+        at = self._tilted(theta)
+        return RoughCovariance.of(self._weighted(at), at.centre, at.mass)
 
     def rebuilt(self, theta: Floats, state: Mapping[str, Floats]) -> FittedTable:
         """The probabilities that are certified are the very ones that are reported."""

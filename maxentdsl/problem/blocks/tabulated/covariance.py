@@ -68,6 +68,25 @@ class SparseCovariance(Hessian):
         return np.asarray(np.maximum(squares - (rows @ self.centre) ** 2, 0))
 
 
+@record
+class RoughCovariance(Hessian):
+    """Of dense features, summed in single precision, which halves the work and finds no rank."""
+
+    matrix: Floats
+    resolved: bool = True
+
+    @staticmethod
+    def of(shards: Shards[Weighted], centre: Floats, mass: float) -> RoughCovariance:
+        matrix = mass * np.sum(shards.map(_gram, centre, np.float32), axis=0)
+        return RoughCovariance(matrix, bool(np.isfinite(matrix).all()))
+
+    def times(self, vector: Floats) -> Floats:
+        return self.matrix @ vector
+
+    def diagonal(self) -> Floats:
+        return self.matrix.diagonal()
+
+
 def _dense_part(shard: Weighted) -> Weighted:
     return Weighted(Features(shard.features.dense), shard.weights)
 
