@@ -14,12 +14,12 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Conic, Floats, Sparse
+from maxentdsl.arrays import Conic, Floats, Ints, Sparse
 from maxentdsl.errors import SpecError, one_of
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.fit import Settings
-from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients
+from maxentdsl.semantics.affine.atoms import Atoms, Extremes, FeatureMeans, Quotients, TupleReductions
 from maxentdsl.semantics.affine.epigraphs import placeholders
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
@@ -27,10 +27,12 @@ from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.kinds.process import ProcessKind
 from maxentdsl.semantics.layout.joints import Joint
+from maxentdsl.semantics.layout.networks import Network
 from maxentdsl.semantics.layout.placement import Layout
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import Value
-from maxentdsl.semantics.variables.unknowns import Unknown, draw, expect
+from maxentdsl.semantics.variables.tabulate import restricted
+from maxentdsl.semantics.variables.unknowns import Unknown, draw, expect, variables_numbered
 from maxentdsl.solve.conic.lowering import lower
 from maxentdsl.solve.outer.finer_grids import on_grids
 from maxentdsl.solve.presolve.chain import reduced
@@ -115,9 +117,21 @@ class Export:
                 (rows.matrix.data[entries], (rows.entry_rows[entries], local)), (len(rows), batch.size)
             )
             total = total + mix @ _extremes(batch, self._rows(batch.pieces, atoms))
+        if any(placeholders(rows, atoms, TupleReductions)):
+            raise SpecError("a reduction over tuples has no cvxpy expression", hint="Bound it in the spec instead.")
+        for batch, entries, local in placeholders(rows, atoms, FeatureMeans):
+            assert isinstance(batch, FeatureMeans)
+            firsts = variables_numbered(batch.variables(local).tolist(), self._spec.unknowns)
+            owners = list(map(self._layout.networks.get, firsts))
+            for network in filter(None, dict.fromkeys(owners)):
+                own = np.array([each is network for each in owners])
+                affine[entries[own]] = False
+                at = rows.entry_rows[entries[own]], np.arange(own.sum())
+                mix = sparse.csr_array((rows.matrix.data[entries[own]], at), (len(rows), own.sum()))
+                total = total + mix @ self._network_means(network, batch, local[own])
         kept = (rows.matrix.data[affine], (rows.entry_rows[affine], rows.matrix.indices[affine]))
         matrix = sparse.csr_array(kept, rows.matrix.shape)
-        layout = Layout(self._spec.unknowns, atoms, np.unique(matrix.indices))
+        layout = Layout(self._spec.unknowns, atoms, np.unique(matrix.indices), factorise=False)
         parts = np.zeros(layout.size, int)  # with the program's blocks as parts, both layouts have like blocks
         for unknown, home in self._layout.homes.items():
             parts[unknown.first : unknown.first + unknown.axis.size] = home.block_of
@@ -143,6 +157,16 @@ class Export:
             message = f"`{own.name}` is interpolated from the spec's inputs, so a bound on it here costs too much."
             warnings.warn(f"{message} {MENTION}", stacklevel=5)
         return own.coordinates(fit, inputs) @ self._forms[own].mean
+
+    def _network_means(self, network: Network, batch: FeatureMeans, atoms: Ints) -> Conic:
+        iterations, which = np.unique(atoms // batch.width, return_inverse=True)
+        numbers = batch.meeting[iterations]
+        if np.isin(numbers[numbers >= 0], network.variables.numbers).all():
+            table = network.variables.tables(*restricted(batch.node, iterations), numbers)
+            table.marks.checked()
+            if (cells := network.conic_cells(table.scopes, self._forms[network.block])) is not None:
+                return table.matrix[which * batch.width + atoms % batch.width] @ cells
+        raise SpecError(f"no clique of {network.name} holds all the variables of this", hint=MENTION)
 
     def _feature_means(self, wanted: Joint) -> Conic:
         own = self._layout.joints[wanted.variables[0]]

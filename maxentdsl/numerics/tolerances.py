@@ -33,6 +33,8 @@ SOLVE_ROUNDING = 1e-13  # what a factorisation and its solves leave in a row, ov
 AT_PRICE = 1e-12  # multipliers whose sum is this near to a price have reached it
 CANCELLED = 1e-9  # along a ray, a sum this small beside its terms counts as 0; solvers find rays to about that
 RAY_MARGIN = 1e-11  # by how much a Farkas ray must fail, so that a target that is out by rounding is not refuted
+FACE_MASS = 1e-6  # the most probability that may be dropped with a face
+FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
 
 # Kernels and covariances
 KERNEL_CUT = 1e-14  # of an input's prior variance, left out of a kernel's factor: some fifty roundings of the kernel

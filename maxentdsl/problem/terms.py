@@ -28,6 +28,7 @@ class Origin:
     label: Callable[[int], str] = lambda row: ""  # region, islands
     subject: str = "its value"  # the text of what a row computes: E[face]
     remark: Callable[[int], str | None] = lambda row: None  # why a row cannot move: no row has this level
+    implied: bool = False  # the rows are part of a block's definition, so no conflict lists them
 
     def instance(self, row: int) -> str:
         label = self.label(row)

@@ -74,6 +74,9 @@ def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
     for home in layout.homes.values():
         for block in home.blocks:
             yield block, np.array([np.abs(fits[block].mean) + home.deviations(block, fits[block])] * 2)
+    for network in layout.unlisted:
+        fit = fits[network.block]
+        yield network.block, np.array([np.abs(fit.mean), np.abs(fit.mean) + network.block.scales(fit.theta)])
     for family in layout.families.values():
         batch, magnitudes = family.block, np.abs(family.block.features)
         typical = sums_of(batch.masses(fits[batch].theta, fits[batch].state), magnitudes)

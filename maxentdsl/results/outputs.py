@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from maxentdsl.results.values import side_by_side, to_columns
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.posterior.laws import marginal_log_density
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, vector
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value
@@ -32,12 +34,23 @@ def output_name(compiled: Compiled, name: str | None) -> str:
     reports = list(compiled.spec.declared(Reported))
     if name is None:
         if len(families) == 1:
-            return families[0]
+            return listable(compiled, families[0])
         choices = f": one of {listing(families + reports)}" if families + reports else ""
         raise SpecError(f"`--out` needs a name{choices}", hint="Write `--out NAME=FILE`.")
-    known = [*families, *reports, *(variable.name for variable in compiled.assembly.layout.joints)]
+    known = [*families, *reports, *(variable.name for variable in compiled.assembly.layout.tabulated)]
     if name not in known:
         raise SpecError(f"`{name}` is no report and no tabulated distribution", hint=one_of(name, dict.fromkeys(known)))
+    return listable(compiled, name)
+
+
+def listable(compiled: Compiled, name: str) -> str:
+    """Refuses a family whose joint distribution has too many outcomes to list."""
+    for network in compiled.assembly.layout.unlisted:
+        for unknown in (each for each in network.variables.members if each.name == name and each.keys):
+            if network.block.status == "optimal" and network.variables.log_outcomes > math.log(limits.JOINT + 0.5):
+                cause = f"the joint distribution of `{name}` has too many outcomes to list"
+                hint = f"Add `report sample = draws({name}, 10000)`, and write that with `--out sample=FILE`."
+                raise SpecError(cause, unknown.span, hint)
     return name
 
 
@@ -52,7 +65,7 @@ def output_table(solved: SolvedSpec, name: str) -> tuple[Arrow, Table | None]:
 
 
 def variables_named(compiled: Compiled, name: str) -> list[Variable]:
-    return [each for each in compiled.assembly.layout.joints if name in (each.name, each.unknown.name)]
+    return [each for each in compiled.assembly.layout.tabulated if name in (each.name, each.unknown.name)]
 
 
 def frame_table(frame: Frame, more: dict[str, Column]) -> tuple[Arrow, Table | None]:

@@ -155,7 +155,7 @@ class SolvedSpec:
     @cached_property
     def distributions(self) -> dict[str, Variable]:
         """The tabulated variables, by name."""
-        return {variable.name: variable for variable in self.compiled.assembly.layout.joints}
+        return {variable.name: variable for variable in self.compiled.assembly.layout.tabulated}
 
     def probabilities(self, variable: Variable, beliefs: Beliefs | None = None) -> Floats:
         law = (beliefs or self.beliefs).law(variable)

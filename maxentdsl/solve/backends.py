@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
+from maxentdsl.solve.admm import solve_admm, suits_admm
 from maxentdsl.solve.newton.method import newton
 from maxentdsl.solve.outcome import Outcome, Point, Stalled
 from maxentdsl.solve.outer.finer_grids import refine
@@ -20,8 +21,8 @@ FALLBACK_SECONDS = 20.0
 
 def attempt(problem: Problem, settings: Settings, start: Point | None = None) -> Outcome:
     """In the outcome, the mean of a `restricted` Process is in the coordinates of its features."""
-    if settings.solver in ("auto", "newton") and suits_dual(problem):
-        first = solve_dual(problem, settings, start)
+    if settings.solver in ("auto", "newton") and (suits_dual(problem) or suits_admm(problem)):
+        first = solve_dual(problem, settings, start) if suits_dual(problem) else solve_admm(problem, settings)
         if not isinstance(first, Stalled) or time.monotonic() > settings.deadline:
             return first
 

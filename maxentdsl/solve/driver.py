@@ -67,6 +67,7 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
         solver=", ".join(dict.fromkeys(solved.solver for solved in solutions)),
         iterations=max(solved.iterations for solved in solutions),
         polish=max(solved.polish if solved.solver != "newton" else 0 for solved in solutions),
+        status=next((block.status for block in problem.blocks if block.status != "optimal"), "optimal"),
         warnings=tuple(dict.fromkeys(warning for solved in solutions for warning in solved.warnings)),
     )
 

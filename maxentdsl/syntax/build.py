@@ -107,7 +107,7 @@ def _check_distinct(names: Iterable[Name], what: str) -> None:
         seen.add(name.name)
 
 
-def _call(match: _Group) -> Expr:
+def _call(match: _Group) -> tree.Call:
     function, *arguments = match.nodes
     for before, argument in pairwise(arguments):
         if isinstance(before, _Group) and not isinstance(argument, _Group):
@@ -117,6 +117,11 @@ def _call(match: _Group) -> Expr:
     keywords = tuple((_key(named), named.nodes[0]) for named in match.all(_Group))
     _check_distinct((name for name, _ in keywords), "argument")
     return tree.Call(match.span, function, match.all(Expr)[1:], keywords)
+
+
+def _approximate(match: _Group) -> Node:
+    call = _call(match)
+    return tree.Approximate(match.span, match.nodes[0], call.arguments, call.keywords)
 
 
 def _row(match: _Group) -> Expr:
@@ -202,5 +207,6 @@ BUILDERS: dict[str, Callable[[_Group], Node]] = {
     "constraint": _constraint,
     "observe": lambda m: tree.Observe(m.span, m.nodes[0], m.nodes[1], m.clause("weight"), m.all(tree.For)),
     "reward": lambda m: tree.Reward(m.span, *m.nodes),
+    "approximate": _approximate,
     "report": lambda m: tree.Report(m.span, *m.nodes),
 }

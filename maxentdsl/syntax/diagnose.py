@@ -20,6 +20,7 @@ FORMS = {
     "constraint": "constraint name: relation [within d] [for ...] [soft penalty(strength)]",
     "observe": "observe value ~ model [weight w] [for ...]",
     "reward": "reward value",
+    "approximate": "approximate method(arguments)",
     "report": "report name = value",
     "predict": "predict name(row) = value",
 }

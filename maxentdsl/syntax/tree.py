@@ -189,5 +189,12 @@ class Reward(Statement):
 
 
 @record
+class Approximate(Statement):
+    method: Name
+    arguments: tuple[Expr, ...]
+    keywords: tuple[tuple[Name, Expr], ...]
+
+
+@record
 class Report(Declaration):
     value: Expr

@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Ints, Sparse
 from maxentdsl.numerics.graphs.junction_tree import JunctionTree, junction_tree, shallow
 from maxentdsl.numerics.graphs.schedule import Factors, Schedule, schedule
+from maxentdsl.numerics.graphs.scopes import Scopes
 from maxentdsl.records import record
 
 CLIQUE = 2**23  # cells of one clique
@@ -29,6 +30,7 @@ class FactorGraph:
     cells: int
     owners: Ints
     rows: int
+    known_tree: JunctionTree | None = None  # one whose cliques hold all the scopes
 
     @staticmethod
     def single(sizes: Ints, factors: Sequence[Factors], cells: int) -> FactorGraph:
@@ -41,7 +43,7 @@ class FactorGraph:
     @cached_property
     def tree(self) -> JunctionTree:
         """The tree with the smallest cliques that could be found. Raises `TooWide`."""
-        return junction_tree(self.sizes, [each.scopes for each in self._linking], CLIQUE)
+        return self.known_tree or junction_tree(self.sizes, [each.scopes for each in self._linking], CLIQUE)
 
     @cached_property
     def narrow(self) -> Schedule:
@@ -64,9 +66,16 @@ class FactorGraph:
 
     def with_singles(self) -> FactorGraph:
         """With further cells for each value of each variable in turn, whose marginals are then the variables' own."""
-        singles = Factors.consecutive(np.arange(len(self.sizes))[:, None], self.sizes, self.cells)
-        cells = self.cells + int(self.sizes.sum())
-        return FactorGraph(self.sizes, [*self.factors, singles], cells, self.owners, self.rows)
+        return self.with_tables(Scopes(np.arange(len(self.sizes))[:, None], self.sizes), self.tree)
+
+    def with_tables(self, scopes: Scopes, tree: JunctionTree | None = None) -> FactorGraph:
+        """With further cells for these tables. `tree` is one that holds them too."""
+        factors = [*self.factors, *scopes.factors(self.cells)]
+        return FactorGraph(self.sizes, factors, self.cells + scopes.cells, self.owners, self.rows, tree)
+
+    @cached_property
+    def with_cliques(self) -> FactorGraph:
+        return self.with_tables(Scopes(self.tree.cliques(self.tree.maximal), self.sizes), self.tree)
 
     def selected(self, rows: Ints, shifts: Ints | int = 0, cells: int | None = None) -> FactorGraph:
         """With these rows, which may repeat. Each takes the cells that lie its shift further on."""
@@ -80,10 +89,6 @@ class FactorGraph:
             starts = each.starts[at] + np.broadcast_to(shifts, len(rows))[row]
             factors.append(Factors(firsts[row, None] + places[each.scopes[at]], starts, each.strides[at]))
         return FactorGraph(self.sizes[variables], factors, self.cells if cells is None else cells, owners, len(rows))
-
-    def log_outcomes(self) -> Floats:
-        """The log of the number of each row's outcomes."""
-        return np.asarray(np.bincount(self.owners, np.log(self.sizes), self.rows), float)
 
 
 def _members(owners: Ints, count: int, rows: Ints) -> tuple[Ints, Ints]:

@@ -43,6 +43,19 @@ class JunctionTree:
         variables: Ints = self.order[self.members.indices[slice(*self.members.indptr[number : number + 2])]]
         return variables
 
+    def cliques(self, numbers: Ints) -> Ints:
+        """Their variables, rising in each row, which is padded with -1."""
+        chosen, last = self.members[numbers].tocoo(), len(self.order)
+        rows = np.full((len(numbers), self.widths.max()), last)
+        rows[chosen.row, np.arange(chosen.nnz) - np.searchsorted(chosen.row, chosen.row)] = self.order[chosen.col]
+        rows.sort(axis=1)
+        return np.where(rows < last, rows, -1)
+
+    def holds(self, scopes: Ints) -> bool:
+        """Whether each row of variables, padded with -1, lies in some clique."""
+        ranks = np.argsort(self.order)[np.where(scopes >= 0, scopes, scopes[:, :1])]
+        return not ranks.size or bool(self.members[np.repeat(ranks.min(1), ranks.shape[1]), ranks.ravel()].all())
+
     @cached_property
     def widths(self) -> Ints:
         return np.asarray(np.diff(self.members.indptr))

@@ -25,6 +25,7 @@ from maxentdsl.records import record
 
 LOWEST = np.finfo(float).min
 SMALLEST_SUM = 1e-150  # of a product of scaled tables, below which its terms may have underflowed
+LOG_ZERO = -1e5  # stands for log 0 among complex numbers, in whose products -inf would give NaN
 DIRECTIONS = 2**21  # numbers in the buffer of a product with the Hessian, over the directions that it takes at once
 
 
@@ -93,6 +94,40 @@ class Gibbs:
             parts.append(buffer @ self.schedule.placement)
         return np.concatenate(parts).reshape(directions.shape)
 
+    @property
+    def entries(self) -> int:
+        """Of all the cliques' tables."""
+        return sum(math.prod(batch.shape) for batch in self.schedule.batches)
+
+    def covariance_root(self, directions: Floats) -> Floats:
+        """R, with a column for each direction, such that R'R is their covariance. Nothing cancels in it.
+
+        A score less its mean is the sum over the cliques of ds - dm, and those terms are uncorrelated.
+        """
+        if not len(directions):
+            return np.zeros((0, 0))
+        (tangents, messages), parts = self._upward(directions), []
+        for conditional, marginal, message in zip(self.conditionals, self._downward[1], messages, strict=True):
+            batch = conditional.batch
+            masses = conditional.probabilities.reshape(batch.shape) * marginal.reshape(batch.shape[1:])
+            changes = batch.table(tangents) - message.reshape(len(directions), 1, *batch.shape[1:])
+            parts.append((np.sqrt(masses) * changes).reshape(len(directions), masses.size))
+        return np.hstack(parts).T
+
+    def expected_exp(self, scores: Floats) -> Floats:
+        """E[exp(score)] in a graph of one row, for each row of complex scores."""
+        results = []
+        for part in self._in_parts(scores):
+            buffer = (self.schedule.placement @ part.T).T
+            for conditional in self.conditionals:
+                batch = conditional.batch
+                table = batch.table(buffer) + complex_log(conditional.probabilities).real.reshape(batch.shape)
+                peak = table.real.max(1, keepdims=True)
+                message = complex_log(np.exp(table - peak).sum(1, keepdims=True)) + peak
+                np.add.at(buffer.T, batch.targets, message.reshape(len(part), -1).T)
+            results.append(np.exp(buffer[:, 0]))
+        return np.concatenate(results)
+
     def _in_parts(self, directions: Floats) -> list[Floats]:
         matrix, most = np.atleast_2d(directions), max(DIRECTIONS // max(self.schedule.placement.shape[0], 1), 1)
         return [matrix[start : start + most] for start in range(0, max(len(matrix), 1), most)]
@@ -111,6 +146,10 @@ class Gibbs:
                 low, high = np.where(above, low, np.minimum(middle + 1, high)), np.where(above, middle, high)
             values[:, batch.variables[0]] = low
         return values
+
+
+def complex_log(values: Floats) -> Floats:
+    return np.where(values == 0, LOG_ZERO, np.log(np.where(values == 0, 1, values).astype(complex)))
 
 
 def sum_product(graph: FactorGraph, scores: Floats) -> Gibbs:
@@ -195,7 +234,7 @@ class _Factored:
 
     @staticmethod
     def of(batch: Batch, buffer: Floats) -> tuple[_Factored, Floats] | None:
-        if batch.reach == len(batch.shape) - 1:
+        if batch.reach == len(batch.shape) - 1 or not batch.shared:
             return None
         (own, own_peak), (shared, shared_peak) = (_scaled_exp(each.swapaxes(0, 1)) for each in _halves(batch, buffer))
         own, shared = own.swapaxes(0, 1), shared.swapaxes(0, 1)

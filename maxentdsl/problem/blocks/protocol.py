@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -56,6 +56,7 @@ class Block(ABC):
     name: str  # as the spec writes it, for messages
     flat: bool = False  # whether KL is 0 whatever the mean
     mean_only: ClassVar[bool] = False  # whether it is a Normal or Flat unknown, seen through its mean
+    status: ClassVar[str] = "optimal"  # what an optimum with this block is for the spec
     moment_condition: ClassVar[str] = ""  # why moments can be out of reach, for messages
     weight: ClassVar[int | None] = None  # a moment whose natural parameter, if constant, makes the cone `fixed_cone`
     fixed_cone: ClassVar[Cone] = "smooth"
@@ -231,6 +232,15 @@ class Curved(Block):
             return abs(self.tilt(theta).value - tilt.value - float((theta - fit.theta) @ tilt.mean))
 
         return Audit(tilt.mean, divergence, residual, lambda: self.scales(fit.theta))
+
+    def audit_on(self, face: Curved, fit: BlockFit) -> Audit:
+        """For a fit that was found on this face of the block, which may be the whole."""
+        found = Curved.audit(face, fit)
+
+        def unrestricted(theta: Floats, negligible: float) -> float:
+            return abs(found.divergence + self.tilt(theta).value - float(theta @ found.mean))
+
+        return found if face is self else replace(found, unrestricted=unrestricted)
 
     def gauge(self, usage: Usage) -> Gauge:
         theta = self.start()

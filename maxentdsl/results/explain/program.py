@@ -15,6 +15,7 @@ from maxentdsl.semantics.layout.assembly import Assembly
 from maxentdsl.semantics.layout.homes import CurvedHome
 from maxentdsl.semantics.layout.joints import Joint
 from maxentdsl.semantics.layout.placement import Layout
+from maxentdsl.solve.admm import suits_admm
 from maxentdsl.solve.backends import FALLBACK_ENTRIES
 from maxentdsl.solve.outer.finer_grids import on_grids
 from maxentdsl.solve.presolve.chain import reduced
@@ -22,11 +23,12 @@ from maxentdsl.solve.presolve.parts import split
 from maxentdsl.solve.working_set.method import suits_dual
 
 QUICK = 3_000_000  # entries up to which the program is built, to be measured
+MOST_NETWORKS = 10
 CONES = {
     "qp": "a quadratic program",
     "exp": "an exponential-cone program",
     "sdp": "a semidefinite program",
-    "smooth": "convex and smooth, but no cone can hold its lgamma of an unknown",
+    "smooth": "convex and smooth, but no cone is known to hold its lgamma of an unknown or its sum over trees",
 }
 
 
@@ -34,6 +36,7 @@ def entries(assembly: Assembly) -> int:
     problem, joints = assembly.problem, set(assembly.layout.joints.values())
     tables = sum(joint.tabulated.outcomes * (joint.block.size + 10) for joint in joints if joint.finite)
     rows = sum(term.size * (block.size + 10) for term in problem.terms for block in term.designs)
+    tables += sum(network.block.entries for network in assembly.layout.unlisted)
     return tables + rows + 5_000 * len(problem.blocks)
 
 
@@ -73,6 +76,7 @@ def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -
     for name, own in joints.items():
         finite = [counted(sum(j.tabulated.outcomes for j in own), "outcome")] if all(j.finite for j in own) else []
         rows.append([name, ", ".join([*finite, counted(sum(j.block.size for j in own), "moment")])])
+    rows += [[each.name, counted(each.block.size, each.noun)] for each in layout.unlisted[:MOST_NETWORKS]]
     lengths: Counter[str] = Counter()
     for term in problem.terms:
         lengths[term.origin.name] += term.size
@@ -98,9 +102,13 @@ def gridded(layout: Layout) -> bool:
 
 
 def method_lines(problem: Problem, layout: Layout) -> Iterator[str]:
-    curved = bool(layout.joints) or any(isinstance(home, CurvedHome) for home in layout.homes.values())
+    curved = bool(layout.joints or layout.networks) or any(
+        isinstance(home, CurvedHome) for home in layout.homes.values()
+    )
     observed, bounded, parts = bool(problem.observed), bool(problem.bounded), split(problem)
-    if curved or observed:
+    if any(suits_admm(part.problem) for part in parts):
+        yield "`auto` takes `admm` for the relaxation: alternating directions, with Anderson's extrapolation."
+    elif curved or observed:
         side = (
             "the dual and the likelihoods together" if curved and observed else "the dual" if curved else "the primal"
         )

@@ -13,8 +13,9 @@ from maxentdsl.syntax.formulas import Algebra, Monomial, total, written
 def independent_factors(compiled: Compiled, algebra: Algebra) -> list[SolutionFactor]:
     layout = compiled.assembly.layout
     together = {unknown: {unknown} for unknown in compiled.spec.unknowns}
-    for joint in set(layout.joints.values()):
-        union = set().union(*(together[variable.unknown] for variable in joint.variables))
+    shared = [{variable.unknown for variable in joint.variables} for joint in set(layout.joints.values())]
+    for unknowns in shared + [set(network.variables.members) for network in layout.unlisted]:
+        union = set().union(*(together[unknown] for unknown in unknowns))
         together |= dict.fromkeys(union, union)
     groups = dict.fromkeys(tuple(sorted(group, key=lambda each: each.first)) for group in together.values())
     return [SolutionFactor(list(group), layout, algebra) for group in groups]

@@ -15,13 +15,14 @@ from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes, Feature
 from maxentdsl.semantics.affine.rows import Affine, Rows, aligned, pooled
 from maxentdsl.semantics.tuples.reductions import Cells, log_partition
 from maxentdsl.semantics.tuples.scores import Scores
+from maxentdsl.semantics.tuples.splitting import multiplied_out
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Curvature, Lazy, Over, Value, applies, dims_of, walk
 from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import add, multiply, operand, power
 from maxentdsl.semantics.values.sparse_data import is_sparse_data
 from maxentdsl.semantics.values.vectors import inner, pick
-from maxentdsl.semantics.variables.linearity import distributed, is_linear, passes
+from maxentdsl.semantics.variables.linearity import distributed, is_linear, may_factorise, meeting, passes
 from maxentdsl.semantics.variables.unknowns import (
     Unknown,
     conditional,
@@ -119,6 +120,8 @@ class Lineariser:
         unknowns = unknowns_in(node)
         if all(unknown.kind.as_table(unknown) for unknown in unknowns):
             require_tables(unknowns)
+            if may_factorise(unknowns) and meeting(node).shape[1] > 1 and (terms := multiplied_out(node)):
+                return self(terms, Place.EXPECTATION)
             return self.fresh(FeatureMeans(node, self.span), enumerated(node.axes, dims_of(node)))
         if len(unknowns) > 1:
             names = " and ".join(f"`{unknown.name}`" for unknown in unknowns)

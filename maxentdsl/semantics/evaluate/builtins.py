@@ -12,7 +12,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.problem.kernels import KERNELS
 from maxentdsl.records import record
-from maxentdsl.semantics.evaluate import queries
+from maxentdsl.semantics.evaluate import outcomes, queries
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, scalar
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
@@ -22,7 +22,7 @@ from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
 from maxentdsl.semantics.evaluate.random_fields import OVER_TUPLES, softmax
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
-from maxentdsl.semantics.tuples.domain import Tuples
+from maxentdsl.semantics.tuples.domain import Trees, Tuples
 from maxentdsl.semantics.values import limits, pointwise, vectors
 from maxentdsl.semantics.values.array import Array, Labels, number, vector
 from maxentdsl.semantics.values.frames import Frame, Row, column_names, rownum
@@ -176,6 +176,7 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "rownum": rownum,
     "interval": interval,
     "tuples": Tuples.of,
+    "trees": Trees.of,
     "symmetric": lambda d: Space((Labels(size(d, "a dimension", math.isqrt(limits.DIMENSION))),) * 2),
 }
 SPECIAL: dict[str, Callable[..., Value]] = {
@@ -183,6 +184,8 @@ SPECIAL: dict[str, Callable[..., Value]] = {
     "quantile": quantile,
     "dot": dot,
     "Softmax": softmax,
+    "mode": outcomes.mode,
+    "draws": outcomes.draws,
     "prior": queries.under_prior,
     "entropy": queries.summary("entropy", summaries.entropy),
     "kl": queries.summary("kl", summaries.divergence),

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxentdsl.arrays import Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, plain_indices
 from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.tuples.splitting import narrowed
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axes, Labels
+from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, count, sizes
 from maxentdsl.semantics.values.graph import (
     Indices,
     Lazy,
@@ -24,6 +26,10 @@ from maxentdsl.semantics.values.graph import (
     operation,
     rewrite,
 )
+from maxentdsl.semantics.values.pointwise import choose
+from maxentdsl.semantics.values.ragged import Ragged
+from maxentdsl.semantics.values.text_keys import distinct_rows
+from maxentdsl.semantics.values.vectors import collect
 from maxentdsl.semantics.variables.unknowns import Space, Unknown, draw, leaves
 from maxentdsl.syntax import tree
 
@@ -91,6 +97,35 @@ def members_of(value: Value, role: str) -> tuple[Unknown, Array | None]:
     if applies(value, draw):
         return value.options["unknown"], known_array(value.arguments[0], "this index")
     raise SpecError(f"`{role}` takes the name of an unknown", hint="Declare one with `random` or `prior`.")
+
+
+def variables_named(value: Value, role: str) -> tuple[Unknown, list[Ints], Array]:
+    """The unknown that an argument names, the distinct sets of its members, and each iteration's set.
+
+    Besides a family or a member, it may be a list of members, as a tuple or a tree is.
+    """
+    if isinstance(value, Ragged) and applies(value.pool, collect):
+        unknown, (members,), _ = variables_named(value.pool, role)
+        axes = value.axes
+        starts, lengths = value.start.flat(axes), value.length.flat(axes)
+        first, which = distinct_rows([starts, lengths], len(starts))
+        sets = [members[starts[k] : starts[k] + lengths[k]] for k in first]
+        return unknown, sets, Array(which.reshape(sizes(axes)), axes).inheriting(value.length)
+    item, inner = narrowed(value), list[Axis]()
+    while applies(item, collect):
+        inner.append(item.options["axis"])
+        item = item.arguments[0]
+    if applies(item, choose) and len(inner) == 2 and any(leaf.options["unknown"].kind.whole for leaf in leaves(item)):
+        item = item.arguments[1]  # a tree's edges, without the zeros of its diagonal
+    unknown, member = members_of(item, role)
+    if member is None:
+        unknown = unknown.kind.parts or unknown
+        return unknown, [np.arange(unknown.axis.size)], Array(np.asarray(0))
+    axes = tuple(axis for axis in member.axes if axis not in inner)
+    rows = (member.checked() if inner else member).flat((*axes, *inner)).reshape(count(axes), count(tuple(inner)))
+    first, which = distinct_rows([rows], len(rows))
+    found = Array(which.reshape(sizes(axes)), axes)
+    return unknown, [np.unique(rows[k]) for k in first], found if inner else found.inheriting(member)
 
 
 def shaped_like(value: Value, labels: Labels, scope: Scope) -> Value:

@@ -67,6 +67,8 @@ class Names:
         parts = [getattr(statement, each.name) for each in fields(statement) if each.name not in ("name", "parameters")]
         if isinstance(statement, tree.Constraint) and statement.softening:
             parts.append(statement.softening.strength)
+        if isinstance(statement, tree.Approximate):
+            parts = [*statement.arguments, *(value for _, value in statement.keywords)]
         if isinstance(statement, tree.Prior) and statement.distribution.span.text.startswith("Weights"):
             local.append(statement.name.name)  # its absence has a message of its own
         yield from self.within(getattr(statement, "clauses", ()), expressions_in(tuple(parts)), local)

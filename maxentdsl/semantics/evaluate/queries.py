@@ -10,11 +10,12 @@ import numpy as np
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
-from maxentdsl.semantics.evaluate.handles import members_of
+from maxentdsl.semantics.evaluate.handles import members_of, variables_named
 from maxentdsl.semantics.evaluate.models import Model
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.standard_errors import first_order, standard_error
+from maxentdsl.semantics.tuples.splitting import narrowed
 from maxentdsl.semantics.values.array import Array, number
 from maxentdsl.semantics.values.graph import (
     Lazy,
@@ -80,7 +81,7 @@ class Moment(Entity):
 def argument(node: tree.Expr, scope: Scope) -> tuple[Value, bool]:
     """Its value, and whether that is a constant which comes from a fitted model's attribute."""
     before = scope.context.attributes
-    value = evaluate(node, scope)
+    value = narrowed(evaluate(node, scope))
     return value, isinstance(value, Array) and scope.context.attributes > before
 
 
@@ -116,19 +117,16 @@ def under_prior(scope: Scope, expression: tree.Expr) -> Value:
 
 def summary(name: str, function: summaries.Summary) -> Callable[[Scope, tree.Expr], Value]:
     def of(scope: Scope, unknown: tree.Expr) -> Value:
-        family, member = members_of(evaluate(unknown, scope), name)
+        family, sets, which = variables_named(evaluate(unknown, scope), name)
         beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors
-        if member is None:
-            return number(function([Variable(family, each) for each in range(family.axis.size)], beliefs, priors))
-        members, which = np.unique(member.data, return_inverse=True)
-        values = np.array([function([Variable(family, each)], beliefs, priors) for each in members.tolist()])
-        return replace(member, data=values[which].reshape(member.data.shape))
+        values = np.array([function([Variable(family, k) for k in each.tolist()], beliefs, priors) for each in sets])
+        return replace(which, data=np.asarray(values[which.data]))
 
     return of
 
 
 def density(scope: Scope, name: str, unknown: tree.Expr, at: tree.Expr | None) -> Value:
-    variable = evaluate(unknown, scope)
+    variable = narrowed(evaluate(unknown, scope))
     family, member = members_of(variable, name)
     if member is None or not isinstance(variable, Lazy):
         raise SpecError(f"`{name}` needs one variable, and this is {describe(variable)}")

@@ -28,6 +28,8 @@ class TabulatedKind(Kind):
     def derivation(self, factor: SolutionFactor) -> Iterator[str]:
         layout, tag, part = factor.layout, factor.tag, factor.part
         joints = list(dict.fromkeys(joint for v, joint in layout.joints.items() if v.unknown in factor.unknowns))
+        graphs = [each for each in layout.graphs if set(each.variables.members) & set(factor.unknowns)]
+        parts = len(joints) + len(set(graphs) & set(layout.unlisted))
         names = ", ".join(unknown.name for unknown in factor.unknowns)
         lacking = [unknown.name for unknown in factor.unknowns if not unknown.densities]
         weight = "" if len(lacking) == len(factor.unknowns) else f"prior({names}) * "
@@ -42,12 +44,15 @@ class TabulatedKind(Kind):
             operation = "sum" if all(joint.integer for joint in joints) else "integral"
             domain = (
                 f"{outcomes:,} outcome{'s' * (outcomes > 1)}"
-                if all(j.finite for j in joints) and len(joints) == 1
+                if all(j.finite for j in joints) and len(joints) == parts == 1
                 else "the domain"
             )
             yield f"Z_{tag} = the {operation} of {weight}exp({part}) over {domain}"
-        if len(joints) > 1:
-            yield f"This falls into {len(joints):,} independent distributions, each with its own terms of {part}."
+        if parts > 1:
+            yield f"This falls into {parts:,} independent distributions, each with its own terms of {part}."
+        if graphs:
+            yield from [f"Take that of {graphs[0].name}."] * (parts > 1)
+            yield from graphs[0].description()
         if lacking:
             yield f"With no prior for {', '.join(lacking)}, minus the entropy stands for KL."
 

@@ -78,13 +78,18 @@ def assemble(
     for draft in drafts:
         for _, at in grouped(np.append(part_of, -1)[leaders[draft]][draft.unit_of]):
             rows = draft.rows[at]
-            common = (origin_of(draft.origin, at, rows, layout.remarks), layout.designs(rows.matrix), rows.constant)
+            constant = (
+                rows.constant + rows.matrix @ layout.constants[: rows.matrix.shape[1]]
+                if layout.bases
+                else rows.constant
+            )
+            common = (origin_of(draft.origin, at, rows, layout.remarks), layout.designs(rows.matrix), constant)
             if draft.cost is None:
                 events.append(Event(*common))
             else:
                 with located(draft.span):
                     pieces[draft].append((Term(*common, draft.cost(at)), at))
-    terms = tuple(term for cut in pieces.values() for term, _ in cut)
+    terms = (*(term for cut in pieces.values() for term, _ in cut), *(t for n in layout.unlisted for t in n.terms))
     return Assembly(Problem(tuple(layout.blocks), terms, tuple(events)), layout, pieces)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +10,13 @@ import numpy as np
 from maxentdsl.problem.blocks.protocol import Block, BlockFit
 from maxentdsl.problem.fit import Fit, Spread
 from maxentdsl.semantics.layout.assembly import Assembly
+from maxentdsl.semantics.layout.cliques import FiniteVariables
 from maxentdsl.semantics.layout.homes import Home
 from maxentdsl.semantics.layout.joints import Joint
+from maxentdsl.semantics.layout.networks import Network
 from maxentdsl.semantics.posterior.batch_laws import BatchLaw
 from maxentdsl.semantics.posterior.laws import Law
+from maxentdsl.semantics.posterior.network_laws import NetworkLaw
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, Variable
 
 
@@ -24,6 +27,7 @@ class Beliefs:
     laws: dict[Joint | Variable, Law] = field(default_factory=dict, init=False)
     homes: dict[tuple[Unknown, Kind, object], Home] = field(default_factory=dict, init=False)
     fits: dict[Block, BlockFit] = field(default_factory=dict, init=False)
+    networks: dict[object, NetworkLaw] = field(default_factory=dict, init=False)
     batches: dict[Unknown, BatchLaw | None] = field(default_factory=dict, init=False)
 
     def batch(self, unknown: Unknown) -> BatchLaw | None:
@@ -37,7 +41,41 @@ class Beliefs:
         """The same, where each law's `joint.block` is a block of the problem."""
         return self
 
+    def network(self, variable: Variable) -> NetworkLaw | None:
+        """That of a variable which has no listed joint."""
+        unknown = variable.unknown
+        if unknown.kind.whole is None or (bundles := unknown.kind.bundles(unknown)) is None:
+            return None
+        if (key := Variable(unknown, int(bundles[variable.member]))) not in self.networks:
+            unknown.prior_used = True
+            variables = FiniteVariables([unknown], unknown.first + np.flatnonzero(bundles == key.member))
+            network = (unknown.kind.network or Network)(variables).featureless
+            self.networks[key] = NetworkLaw(network, network.prior, 0.0)
+        return self.networks[key]
+
+    def source(self, variable: Variable) -> NetworkLaw | Law:
+        """Variables are independent if their sources differ."""
+        return self.network(variable) or self.listed(variable)
+
+    def as_network(self, variable: Variable) -> NetworkLaw:
+        if isinstance(source := self.source(variable), NetworkLaw):
+            return source
+        if source not in self.networks:
+            self.networks[source] = NetworkLaw.of_listed(source)
+        return self.networks[source]
+
     def law(self, variable: Variable) -> Law:
+        """A listed distribution that has this variable."""
+        return network.law([variable]) if (network := self.network(variable)) else self.listed(variable)
+
+    def laws_of(self, variables: Sequence[Variable]) -> list[Law]:
+        """Independent listed distributions that have all these variables, which are in the order of their numbers."""
+        found: dict[NetworkLaw | Law, list[Variable]] = {}
+        for variable in variables:
+            found.setdefault(self.source(variable), []).append(variable)
+        return [source.law(own) if isinstance(source, NetworkLaw) else source for source, own in found.items()]
+
+    def listed(self, variable: Variable) -> Law:
         if variable not in self.laws:
             variable.unknown.prior_used = True
             joint, batch = Joint((variable,)), self.batch(variable.unknown)
@@ -80,10 +118,17 @@ class Fitted(Beliefs):
     def apart(self) -> Beliefs:
         return self.unbatched() if self.unbatched else self
 
-    def law(self, variable: Variable) -> Law:
+    def network(self, variable: Variable) -> NetworkLaw | None:
+        network = self.assembly.layout.networks.get(variable)
+        if network and network not in self.networks:
+            fit = self.fit.blocks[network.block]
+            self.networks[network] = NetworkLaw(network, network.distribution(fit), network.divergence(fit))
+        return self.networks[network] if network else None
+
+    def listed(self, variable: Variable) -> Law:
         joint = self.assembly.layout.joints.get(variable)
         if joint is None:  # an auxiliary variable
-            return super().law(variable)
+            return super().listed(variable)
         if joint not in self.laws and (batch := self.batch(variable.unknown)):
             self.laws[joint] = batch.member(joint)
         if joint not in self.laws:

@@ -15,8 +15,12 @@ from maxentdsl.semantics.affine.atoms import grouped
 from maxentdsl.semantics.affine.linearise import product_factors
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.laws import Law, integral, may_have_pole, rule
+from maxentdsl.semantics.posterior.long_sums import covariance_of_sums, mean_of_product
+from maxentdsl.semantics.posterior.network_laws import NetworkLaw
 from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean_of
 from maxentdsl.semantics.posterior.standardise import standardised
+from maxentdsl.semantics.tuples.splitting import multiplied_out, narrowed
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
 from maxentdsl.semantics.values.faults import recoded
 from maxentdsl.semantics.values.graph import (
@@ -43,8 +47,9 @@ from maxentdsl.semantics.values.pointwise import (
     subtract,
 )
 from maxentdsl.semantics.values.text_keys import distinct_rows, numeric
-from maxentdsl.semantics.values.vectors import along, collect, inner
-from maxentdsl.semantics.variables.linearity import distributed, meeting, passes
+from maxentdsl.semantics.values.vectors import along, collect, inner, pick
+from maxentdsl.semantics.variables.linearity import distributed, log_cells, may_factorise, meeting, passes
+from maxentdsl.semantics.variables.partitioned import weighted_sums
 from maxentdsl.semantics.variables.partitioned_quantiles import weighted_quantiles
 from maxentdsl.semantics.variables.tabulate import dense, restricted
 from maxentdsl.semantics.variables.unknowns import conditional, expect, only_tabulated, unknowns_in, variables_numbered
@@ -80,7 +85,7 @@ class Expectations:
         if factors and self.independent(*factors):
             return operand((node.operation if node.operation.bilinear else multiply)(*map(self.mean, factors)))
         if only_tabulated(node):
-            return self.integrated(node)
+            return (self.in_terms(node) if self.unlisted(node) else None) or self.integrated(node)
         if "unknown" in node.options:
             return mean_of(node, self.beliefs)
         if factors and all(map(is_normal, factors)):
@@ -96,30 +101,61 @@ class Expectations:
             )
         return self.mean(standardised(node, self.mean, self.beliefs))
 
+    def unlisted(self, *nodes: Lazy) -> bool:
+        """Whether some node reads more than two finite variables, and they are too many to list or in a network."""
+        if not may_factorise(list({each for node in nodes for each in unknowns_in(node)})):
+            return False
+        if all(meeting(node).shape[1] <= 2 for node in nodes) and not any(map(dims_of, nodes)):
+            return False
+        in_network = any(isinstance(source, NetworkLaw) for node in nodes for source in self.laws_in(node))
+        return in_network or sum(map(log_cells, set(nodes))) > math.log(limits.JOINT)
+
+    def in_terms(self, node: Lazy) -> Array | None:
+        """The mean, without a table over all that the node reads."""
+        if dims_of(node):
+            component, axis = along(node)
+            if not applies(component := narrowed(component), pick):
+                return operand(collect(self.mean(component), axis=axis, labels=dims_of(node)[0]))
+        if meeting(node).shape[1] > 2 and (terms := multiplied_out(node)):
+            return self.mean(terms)
+        return (
+            mean_of_product(node, self.beliefs)
+            if log_cells(node) > math.log(limits.LISTED) and not dims_of(node)
+            else None
+        )
+
     def independent(self, left: Value, right: Value) -> bool:
         """Whether the two share no unknown and no joint, and one of them is wholly tabulated."""
         apart = not set(unknowns_in(left)) & set(unknowns_in(right))
         return any(map(only_tabulated, (left, right))) and apart and not self.laws_in(left) & self.laws_in(right)
 
-    def laws_in(self, value: Value) -> set[Law]:
+    def laws_in(self, value: Value) -> set[Law | NetworkLaw]:
         if not isinstance(value, Lazy):
             return set()
         numbers = np.unique(meeting(value))
         variables = variables_numbered(numbers[numbers >= 0].tolist(), unknowns_in(value))
-        return {self.beliefs.law(variable) for variable in variables if variable.unknown.kind.tabulated}
+        return {self.beliefs.source(variable) for variable in variables if variable.unknown.kind.tabulated}
 
-    def groups(self, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
-        """The node's iterations, in groups that involve the same laws."""
+    def sources(self, node: Lazy) -> tuple[Ints, list[Law | NetworkLaw], Ints]:
+        """By iteration and place, its variables' numbers; their distinct sources; and by those, each one's, or -1."""
         numbers = meeting(node)
         present, which = np.unique(numbers, return_inverse=True)
-        found = [self.beliefs.law(v) for v in variables_numbered(present[present >= 0].tolist(), unknowns_in(node))]
-        laws = list(dict.fromkeys(found))
-        position = {law: k for k, law in enumerate(laws)}
+        found = [self.beliefs.source(v) for v in variables_numbered(present[present >= 0].tolist(), unknowns_in(node))]
+        position = {law: k for k, law in enumerate(dict.fromkeys(found))}
         codes = np.array([-1] * (len(present) - len(found)) + [position[law] for law in found], int)
-        codes = np.sort(codes[which.reshape(numbers.shape)], 1)
-        first, group = distinct_rows([codes], len(codes))
-        for key, iterations in grouped(group):
-            involved = [laws[code] for code in np.unique(codes[first[key]]) if code >= 0]
+        return numbers, list(position), codes[which.reshape(numbers.shape)]
+
+    def groups(self, node: Lazy, among: Ints | None = None) -> Iterator[tuple[list[Law], Ints]]:
+        """The node's iterations, in groups that involve the same listed laws."""
+        if among is not None and not len(among):
+            return
+        (numbers, sources, codes), unknowns = self.sources(node), unknowns_in(node)
+        among = np.arange(len(numbers)) if among is None else among
+        in_network = np.array([isinstance(each, NetworkLaw) for each in sources] + [False])[codes]
+        keys = np.sort(np.where(in_network, len(sources) + numbers, codes)[among], 1)
+        for _, at in grouped(distinct_rows([keys], len(keys))[1]):
+            iterations, own = among[at], numbers[among[at[0]]]
+            involved = self.beliefs.laws_of(variables_numbered(np.sort(own[own >= 0]).tolist(), unknowns))
             finite = all(law.joint.finite for law in involved)
             for part in np.array_split(iterations, 1 if finite else math.ceil(len(iterations) / BATCH)):
                 yield involved, part
@@ -131,14 +167,30 @@ class Expectations:
         dims = dims_of(node)
         shape = (count(node.axes), math.prod(dim.size for dim in dims))
         data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []
-        for laws, iterations in self.groups(node):
-            sums, marks = integral(laws, *restricted(node, iterations))
+        for iterations, sums, marks in self.integrals(node):
             data[iterations] = sums.reshape(len(iterations), shape[1])
             if marks.faults:
                 codes[iterations] = marks.faults.codes.reshape(len(iterations), shape[1])
                 faults.append(marks.faults)
         full = (*sizes(node.axes), *(dim.size for dim in dims))
         return Array(data.reshape(full), node.axes, dims, None, recoded(codes.reshape(full), faults))
+
+    def integrals(self, node: Lazy) -> Iterator[tuple[Ints, Floats, Array]]:
+        """Some iterations, their means and their marks. All that lie within one network take one pass."""
+        numbers, sources, codes = self.sources(node)
+        networks = np.array([isinstance(each, NetworkLaw) for each in sources], bool)
+        within = (
+            networks[codes[:, 0]] & ((codes == codes[:, :1]) | (numbers < 0)).all(1) if len(codes) else networks[:0]
+        )
+        for code, at in grouped(codes[within, :1].ravel()):
+            iterations: Ints = np.flatnonzero(within)[at]
+            law = sources[code]
+            assert isinstance(law, NetworkLaw)
+            law.require_listable(numbers[iterations])
+            table = law.variables.tables(*restricted(node, iterations), numbers[iterations])
+            yield iterations, weighted_sums(table.matrix, law.marginals(table.scopes)), table.marks
+        for laws, iterations in self.groups(node, np.flatnonzero(~within)):
+            yield iterations, *integral(laws, *restricted(node, iterations))
 
     def covariance(self, left: Value, right: Value) -> Array:
         """Component by component."""
@@ -154,6 +206,15 @@ class Expectations:
         for one, other in ((left, right), (right, left)):
             if one.operation.over is Over.ARGUMENTS and passes(one):
                 return operand(add(*(self.covariance(term, other) for term in one.arguments)))
+        if self.unlisted(left, right):
+            if dims := dims_of(left) or dims_of(right):
+                axis = Axis(dims[0].size)
+                parts = {
+                    each: narrowed(pick(each, axis.positions)) if dims_of(each) else each for each in (left, right)
+                }
+                return operand(collect(self.covariance(parts[left], parts[right]), axis=axis, labels=dims[0]))
+            if found := covariance_of_sums(left, right, self.beliefs):
+                return found
         if left is right and not only_tabulated(left) and any(map(may_have_pole, walk(left))):
             self.mean(power(left, number(2)))  # a remote pole only blurs the mean, but makes this diverge plainly
         centred = subtract(left, self.mean(left))
@@ -177,8 +238,9 @@ class Expectations:
         """Whether each iteration of the axis has tabulated variables of laws that no other has."""
         if node.axes != (axis,) or not only_tabulated(node):
             return False
-        uses = [law for laws, iterations in self.groups(node) for law in laws * min(len(iterations), 2)]
-        return len(set(uses)) == len(uses)
+        numbers, _, codes = self.sources(node)
+        uses = np.unique((np.arange(len(codes))[:, None] + len(codes) * codes)[numbers >= 0]) // max(len(codes), 1)
+        return len(np.unique(uses)) == len(uses)
 
     def covariance_matrix(self, value: Value) -> Array:
         if len(dims_of(value)) != 1:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Law:
     joint: Joint
     theta: Floats
     state: Mapping[str, Floats]
+
+    fitted_alone: ClassVar[bool] = True  # False for a part of a larger distribution
 
     @cached_property
     def log_probabilities(self) -> Floats:

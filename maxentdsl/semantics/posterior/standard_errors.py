@@ -130,7 +130,12 @@ def tabulated(value: Lazy, beliefs: Beliefs) -> tuple[Array, dict[Law, Floats]]:
 def of_one_table(laws: list[Law]) -> Law:
     variables = [variable for law in laws for variable in law.joint.variables]
     domain = variables[0].unknown.domain
-    if len(variables) > 1 or not isinstance(domain, Finite) or not isinstance(domain.pool, Frame):
+    if (
+        len(variables) > 1
+        or not laws[0].fitted_alone
+        or not isinstance(domain, Finite)
+        or not isinstance(domain.pool, Frame)
+    ):
         raise SpecError(TABLES_ONLY)
     return laws[0]
 

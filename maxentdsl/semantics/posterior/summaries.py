@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -18,6 +19,7 @@ from maxentdsl.semantics.affine.atoms import grouped
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import Law, marginal, marginal_log_density, marginal_shards
+from maxentdsl.semantics.posterior.network_laws import NetworkLaw
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, sizes, union, unravel
 from maxentdsl.semantics.values.faults import merge, recoded
 from maxentdsl.semantics.values.frames import Frame, Row
@@ -34,11 +36,16 @@ Summary = Callable[[Sequence[Variable], Beliefs, Beliefs], float]
 
 def by_law(variables: Sequence[Variable], beliefs: Beliefs) -> dict[Law, list[int]]:
     """The positions of the variables within each joint that has some."""
-    found: dict[Law, list[int]] = {}
-    for variable in variables:
-        law = beliefs.law(variable)
-        found.setdefault(law, []).append(law.joint.variables.index(variable))
-    return found
+    wanted = set(variables)
+    laws = beliefs.laws_of(variables)
+    return {law: [k for k, variable in enumerate(law.joint.variables) if variable in wanted] for law in laws}
+
+
+def whole_networks(variables: Sequence[Variable], beliefs: Beliefs) -> tuple[list[NetworkLaw], list[Variable]]:
+    """The networks all of whose variables are among these, and the other variables."""
+    networks = list(map(beliefs.network, variables))
+    whole = {law: None for law, count in Counter(networks).items() if law and count == len(law.variables.numbers)}
+    return list(whole), [variable for variable, law in zip(variables, networks, strict=True) if law not in whole]
 
 
 def total_of(shards: Shards[Floats]) -> float:
@@ -48,7 +55,7 @@ def total_of(shards: Shards[Floats]) -> float:
 def product_shards(singles: Sequence[Law]) -> Shards[Floats]:
     """The probabilities of independent finite variables together."""
     if len(singles) == 1:
-        return marginal_shards(singles[0], [0])
+        return singles[0].shards
     return LocalShards([np.ravel(reduce(np.multiply.outer, [single.probabilities for single in singles]))])
 
 
@@ -86,7 +93,8 @@ def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) ->
     if not variables[0].unknown.kind.tabulated:
         covariances = [normal_moments(variable, beliefs)[1] for variable in variables]
         return sum(float(np.linalg.slogdet(2 * math.pi * math.e * each)[1]) for each in covariances) / 2
-    total = 0.0
+    networks, variables = whole_networks(variables, beliefs)
+    total = sum(each.distribution.entropy() for each in networks)
     for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
             total += total_of(marginal_shards(law, kept).derive(lambda p: -p * np.log(np.where(p > 0, p, 1))))
@@ -101,9 +109,10 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
         return beliefs.home(variables[0].unknown).divergence(
             np.array([each.member for each in variables]), beliefs.fit_of
         )
-    total = 0.0
+    networks, variables = whole_networks(variables, beliefs)
+    total = sum(each.divergence for each in networks)
     for law, kept in by_law(variables, beliefs).items():
-        singles = [priors.law(law.joint.variables[k]) for k in kept]
+        singles = priors.laws_of([law.joint.variables[k] for k in kept])
         if law.joint.finite:
             pairs = marginal_shards(law, kept).beside(product_shards(singles))
             total += total_of(pairs.derive(lambda pair: rel_entr(*pair)))
@@ -115,9 +124,12 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
 
 
 def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) -> float:
-    unknown, size = variables[0].unknown, 1.0
+    unknown = variables[0].unknown
     if not isinstance(unknown.domain, Finite) and not getattr(unknown.domain, "integer", False):
         raise SpecError(f"`ess` needs a variable with separate outcomes, and `{unknown.name}` is continuous")
+    networks, variables = whole_networks(variables, beliefs)
+    with np.errstate(over="ignore"):
+        size = float(np.exp(-sum(each.distribution.log_collision() for each in networks)))
     for law, kept in by_law(variables, beliefs).items():
         if law.joint.finite:
             size /= total_of(marginal_shards(law, kept).derive(np.square))
@@ -159,7 +171,7 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
     if isinstance(domain, Finite) and isinstance(domain.pool, Frame | Partitioned):
         if not isinstance(at, Row):
             raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
-        if len(beliefs.law(variable).joint.variables) == 1:
+        if len(beliefs.law(variable).joint.variables) == 1 and beliefs.law(variable).fitted_alone:
             return tilt_at(beliefs.law(variable), points, priors is not None)
     if priors is not None:
         return compute(np.subtract, *(log_density_at(variable, points, each, None) for each in (beliefs, priors)))

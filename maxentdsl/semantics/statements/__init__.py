@@ -10,6 +10,7 @@ from typing import Any
 
 from maxentdsl.semantics.evaluate.functions import Defined, Reported
 from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.statements.approximations import declare_approximation
 from maxentdsl.semantics.statements.constraints import Relation, relation_of
 from maxentdsl.semantics.statements.data import declare_data
 from maxentdsl.semantics.statements.observations import Observation, observation_of
@@ -30,6 +31,7 @@ DECLARE: dict[type, Callable[[Any, Scope, Reading], Value | None]] = {
     tree.Data: declare_data,
     tree.Random: declare_random,
     tree.Prior: declare_prior,
+    tree.Approximate: declare_approximation,
     tree.Definition: lambda statement, scope, _: Defined(statement, scope.position),
     tree.Report: lambda statement, scope, _: Reported(statement, scope.position),
 }

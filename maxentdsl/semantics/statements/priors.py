@@ -13,10 +13,10 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, domain_of, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.normal import declare_normal
-from maxentdsl.semantics.kinds.tabulated import TabulatedKind, add_log_prior
+from maxentdsl.semantics.kinds.tabulated import TabulatedKind, Weights, add_log_prior
 from maxentdsl.semantics.statements.reading import Reading
 from maxentdsl.semantics.values.array import Array, number
-from maxentdsl.semantics.values.graph import describe, dims_of, known_array
+from maxentdsl.semantics.values.graph import Value, describe, dims_of, known_array
 from maxentdsl.semantics.values.ragged import integers
 from maxentdsl.semantics.variables.unknowns import Finite, Interval, LogPrior, Space, Unknown, draw
 from maxentdsl.syntax import tree
@@ -29,9 +29,7 @@ def declare_prior(statement: tree.Prior, scope: Scope, reading: Reading) -> None
         raise SpecError(f"`Weights` needs a domain for `{name}`", hint=f"Put `random {name} in ...` above this line.")
     prior = evaluate(node, members.scope)
     unknown = declared or members.declare(statement.name, TabulatedKind(), reading.unknowns)
-    chosen = (
-        members.flat(unknown.find(members.indices).checked()).astype(int) if declared else members.axis.positions.data
-    )
+    chosen = chosen_members(unknown, members, prior) if declared else members.axis.positions.data
     if unknown.prior_used:
         raise SpecError(f"the prior of `{name}` was used above this line", hint="Move this line up.")
     if unknown.kind.has_prior or any(np.isin(chosen, density.members).any() for density in unknown.densities):
@@ -47,6 +45,19 @@ def declare_prior(statement: tree.Prior, scope: Scope, reading: Reading) -> None
         else:
             hint = "For example `Weights(...)`, `Normal(0, 1)` or `Flat`."
             raise SpecError(f"a prior must be a distribution, and this is {describe(prior)}", hint=hint)
+
+
+def chosen_members(unknown: Unknown, members: Members, prior: Value) -> Ints:
+    """The member that each iteration names. A whole tuple or tree goes by its first entry or edge."""
+    whole, bundles = unknown.kind.whole, unknown.kind.bundles(unknown)
+    if whole is None or bundles is None or len(members.indices) > len(whole.keys):
+        return members.flat(unknown.find(members.indices).checked()).astype(int)
+    if not isinstance(prior, Weights):
+        hint = (
+            "For example `Weights(exp(sum(...)))`. The entries of a tuple can also have one each: `prior y[i] ~ ...`."
+        )
+        raise SpecError("the prior of a whole tuple or tree must be `Weights`", hint=hint)
+    return np.unique(bundles).take(members.flat(whole.find(members.indices).checked()).astype(int))
 
 
 def support_of(model: Parametric | Softmax, members: Members) -> Finite | Interval | Space | None:

@@ -1,4 +1,4 @@
-"""`tuples(values, n)`, and the list `y` whose entries wait while a score over it is evaluated."""
+"""`tuples(values, n)` and `trees(items)`, and the list `y` whose entries wait while a score over it is evaluated."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from maxentdsl.semantics.values.graph import (
     Indices,
     Lazy,
     Operation,
+    Thing,
     Value,
     blank,
     constructor,
@@ -95,6 +96,22 @@ class Tuples(Elementwise):
         listed = collect(pick(values, Array(codes, (place, outcome))), axis=place, labels=Labels(length))
         whole = operand(collect(listed, axis=outcome, labels=labels))
         return whole.on(union(whole.axes, self.length.axes)).inheriting(self.length)
+
+
+@record
+class Trees(Thing):
+    items: Array
+
+    noun = "a set of trees, which only `random` takes"
+
+    @staticmethod
+    def of(items: Value) -> Trees:
+        if not isinstance(items, Array) or len(dims_of(items)) != 1 or items.axes:
+            raise SpecError(f"`trees` needs one fixed list of numbers or texts, and this is {describe(items)}")
+        if items.checked().shape[0] < 2 or len(np.unique(items.data)) < items.shape[0]:
+            raise SpecError("`trees` needs two items or more, all different")
+        limits.check(items.shape[0], limits.TREE_ITEMS, "items in a tree")
+        return Trees(items)
 
 
 def _at(vector: Array, positions: Ints) -> Array:

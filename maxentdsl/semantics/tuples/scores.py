@@ -7,7 +7,7 @@ the same constants share one table, as the steps of a chain share their transiti
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -22,11 +22,10 @@ from maxentdsl.records import record
 from maxentdsl.semantics.tuples.domain import OpenTuple, Tuples, digits
 from maxentdsl.semantics.tuples.splitting import Splitter, Summand
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axis, Data, Labels, count, enumerated, take, union, unravel
-from maxentdsl.semantics.values.graph import Lazy, Over, Value, lift, walk
-from maxentdsl.semantics.values.loops import Segments
+from maxentdsl.semantics.values.array import Array, Axis, Data, Labels, count, enumerated, union, unravel
+from maxentdsl.semantics.values.graph import Lazy, Value, lift, walk
 from maxentdsl.semantics.values.pointwise import operand
-from maxentdsl.semantics.values.text_keys import listing, ramps
+from maxentdsl.semantics.values.text_keys import listing
 from maxentdsl.semantics.values.vectors import collect, pick
 
 
@@ -176,7 +175,7 @@ class _Tabulator:
             keys.append(np.ravel((iteration.data * radix + position.data)[real]))
             return leaf
 
-        self._replaced(summand.value, summand.axis.positions, note)
+        self.splitter.replaced(summand.value, summand.axis.positions, note)
         found = np.sort(np.concatenate(keys))
         found = found[np.diff(found, prepend=-1) > 0]
         return _Reads(found, radix, np.bincount(found // radix, minlength=summand.axis.size))
@@ -213,36 +212,8 @@ class _Tabulator:
             return pick(pool, replace(at, data=np.minimum(at.data, pool.shape[0] - 1)))
 
         iteration = Array(chosen, (tables,))
-        term = self._replaced(lift(summand.value, {summand.axis: iteration}), iteration, value)
+        term = self.splitter.replaced(lift(summand.value, {summand.axis: iteration}), iteration, value)
         return collect(collect(term, axis=cells, labels=Labels(cells.size)), axis=tables, labels=Labels(tables.size))
-
-    def _replaced(self, term: Value, iteration: Array, rule: Callable[[Lazy, Array, Array], Value]) -> Value:
-        """With the rule's answer for each leaf, given its position and the term's iteration on the same axes."""
-        done: dict[tuple[Lazy, Array], Value] = {}
-
-        def visit(node: Value, iteration: Array) -> Value:
-            if not isinstance(node, Lazy) or not self.splitter.varies(node):
-                return node
-            if (node, iteration) not in done:
-                with located(node.span):
-                    done[node, iteration] = rebuilt(node, iteration)
-            return done[node, iteration]
-
-        def rebuilt(node: Lazy, iteration: Array) -> Value:
-            axes = union(iteration.axes, node.axes)
-            if self.splitter.is_leaf(node):
-                return rule(node, operand(node.arguments[0]).on(axes), iteration.on(axes))
-            if node.operation.over is not Over.ITERATIONS or len(node.arguments) != 2 or len(node.options) > 1:
-                return node.rebuilt([visit(each, iteration) for each in node.arguments])
-            # Each iteration gets a run of its own, so that it reads only the entries of that run.
-            segments, slot = node.options["segments"], operand(node.arguments[1]).flat(axes)
-            run, places = ramps(segments.starts[slot], segments.counts[slot])
-            own = Segments(Axis(len(run)), segments.counts[slot])
-            outer = unravel(axes, Array(run, (own.axis,)))
-            item = lift(node.arguments[0], {**outer, segments.axis: Array(places, (own.axis,))})
-            return node.operation(visit(item, take(iteration, outer)), enumerated(axes), segments=own)
-
-        return visit(term, iteration)
 
 
 @record

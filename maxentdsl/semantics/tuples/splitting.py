@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from maxentdsl.arrays import Ints, Mask
-from maxentdsl.errors import SpecError
+from maxentdsl.errors import SpecError, located
 from maxentdsl.records import record
-from maxentdsl.semantics.values.array import Array, Axis, number, union
+from maxentdsl.semantics.values.array import Array, Axis, count, enumerated, number, take, union, unravel
 from maxentdsl.semantics.values.graph import (
     FIRST,
     Elementwise,
@@ -31,8 +31,9 @@ from maxentdsl.semantics.values.loops import Segments
 from maxentdsl.semantics.values.pointwise import add, by_label, choose, is_zero, multiply, negation, operand
 from maxentdsl.semantics.values.text_keys import ramps
 from maxentdsl.semantics.values.vectors import collect, inner, pick, splice
+from maxentdsl.semantics.variables.linearity import is_plain_finite
 from maxentdsl.semantics.variables.reductions import total
-from maxentdsl.semantics.variables.unknowns import expect
+from maxentdsl.semantics.variables.unknowns import draw, expect, unknowns_in
 
 
 @record
@@ -113,6 +114,34 @@ class Splitter:
                 found.append(replace(term, value=node.rebuilt(arguments)))
         return found
 
+    def replaced(self, term: Value, iteration: Array, rule: Callable[[Lazy, Array, Array], Value]) -> Value:
+        """With the rule's answer for each leaf, given its position and the term's iteration on the same axes."""
+        done: dict[tuple[Lazy, Array], Value] = {}
+
+        def visit(node: Value, iteration: Array) -> Value:
+            if not isinstance(node, Lazy) or not self.varies(node):
+                return node
+            if (node, iteration) not in done:
+                with located(node.span):
+                    done[node, iteration] = rebuilt(node, iteration)
+            return done[node, iteration]
+
+        def rebuilt(node: Lazy, iteration: Array) -> Value:
+            axes = union(iteration.axes, node.axes)
+            if self.is_leaf(node):
+                return rule(node, operand(node.arguments[0]).on(axes), iteration.on(axes))
+            if node.operation.over is not Over.ITERATIONS or len(node.arguments) != 2 or len(node.options) > 1:
+                return node.rebuilt([visit(each, iteration) for each in node.arguments])
+            # Each iteration gets a run of its own, so that it reads only the entries of that run.
+            segments, slot = node.options["segments"], operand(node.arguments[1]).flat(axes)
+            run, places = ramps(segments.starts[slot], segments.counts[slot])
+            own = Segments(Axis(len(run)), segments.counts[slot])
+            outer = unravel(axes, Array(run, (own.axis,)))
+            item = lift(node.arguments[0], {**outer, segments.axis: Array(places, (own.axis,))})
+            return node.operation(visit(item, take(iteration, outer)), enumerated(axes), segments=own)
+
+        return visit(term, iteration)
+
     def narrowed(self, value: Value) -> Value:
         """The same value, in which a component of a list of variables reads its own variable and not the list."""
 
@@ -173,6 +202,29 @@ class Splitter:
             return node.rebuilt([which.on(union(which.axes, position.axes)).inheriting(position)])
 
         return rewrite(value, rule) if position.faults else value
+
+
+def is_draw(node: Lazy) -> bool:
+    return node.operation is draw
+
+
+def narrowed(value: Value) -> Value:
+    """With each entry of a list of finite variables reading its own variable alone."""
+    families = {each for each in unknowns_in(value) if each.axis.size > 1 and is_plain_finite(each)}
+    if not families:
+        return value
+    return Splitter(lambda node: is_draw(node) and node.options["unknown"] in families).narrowed(value)
+
+
+def multiplied_out(node: Lazy) -> Value | None:
+    """A function of finite variables as a sum of terms that each read fewer, or that leave out its zeros."""
+    axis = Axis(count(node.axes))
+    terms = Splitter(is_draw).terms(lift(node, unravel(node.axes, axis.positions)), axis)
+    if len(terms) == 1 and terms[0].axis is axis:
+        return None
+    slots = enumerated(node.axes)
+    runs = [(each.value, Segments(each.axis, np.bincount(each.origin, minlength=axis.size))) for each in terms]
+    return add(_zero(node).on(node.axes), *(total(value, slots, segments=own) for value, own in runs if own.axis.size))
 
 
 def _is_numeric(node: Lazy) -> bool:

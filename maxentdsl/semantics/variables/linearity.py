@@ -6,9 +6,10 @@ import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.semantics.values.array import Array, Axis, check_cells, count, take, union
-from maxentdsl.semantics.values.graph import Lazy, Value, dims_of
+from maxentdsl.semantics.values.graph import Lazy, Scattered, Value, dims_of
+from maxentdsl.semantics.values.limits import LISTED
 from maxentdsl.semantics.values.pointwise import operand
-from maxentdsl.semantics.variables.unknowns import unknowns_in
+from maxentdsl.semantics.variables.unknowns import Finite, Unknown, unknowns_in
 
 
 def is_linear(node: Lazy) -> bool:
@@ -61,6 +62,33 @@ def meeting(node: Lazy) -> Ints:
     found = visit(node)
     assert found is not None
     return found.flat((*node.axes, found.axes[-1])).reshape(count(node.axes), found.axes[-1].size)
+
+
+def is_plain_finite(unknown: Unknown) -> bool:
+    """Whether it has finite domains that are in memory."""
+    return isinstance(unknown.domain, Finite) and not isinstance(unknown.domain.pool, Scattered)
+
+
+def log_cells(node: Lazy) -> float:
+    """The log of the most joint outcomes that an iteration reads; inf unless its variables are all plain and finite."""
+    numbers, logs = meeting(node), 0.0
+    for unknown in unknowns_in(node):
+        if not (is_plain_finite(unknown) and isinstance(unknown.domain, Finite)):
+            return np.inf
+        members = numbers - unknown.first
+        own = (members >= 0) & (members < unknown.axis.size)
+        logs += (np.log(unknown.domain.length[members * own]) * own).sum(1)
+    return float(np.max(logs, initial=0))
+
+
+def may_factorise(unknowns: list[Unknown]) -> bool:
+    """Whether these are finite, and have enough members for their joint distribution to be a `Network`."""
+    domains = [each.domain for each in unknowns if is_plain_finite(each) and isinstance(each.domain, Finite)]
+    if len(domains) < len(unknowns) or sum(each.axis.size for each in unknowns) < 3:
+        return False
+    return any(each.kind.network for each in unknowns) or sum(np.log(each.length).sum() for each in domains) > np.log(
+        LISTED
+    )
 
 
 def outside(node: Lazy, found: Array) -> Array:

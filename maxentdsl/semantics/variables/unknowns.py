@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import MaxentError, Span, SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, show, take, union
@@ -113,11 +113,22 @@ class Kind:
     linear: ClassVar[bool] = False  # only what `linearise` takes may enter a constraint
     normal: ClassVar[bool] = False  # its values are jointly Normal
     batched: ClassVar[bool] = False  # many members can share one block, whether or not a row joins them
+    network: ClassVar[Any] = None  # the subclass of `Network` that its members need, if a junction tree will not do
+    whole: Unknown | None = None  # if its members are the entries of tuples or the edges of trees: those
+    parts: Unknown | None = None  # and the other way
     has_prior = False  # one statement has given all its members their prior
 
     def value(self, unknown: Unknown, member: Value) -> Value:
         """What a member's name evaluates to."""
         return draw(member, unknown=unknown)
+
+    def bundles(self, unknown: Unknown) -> Ints | None:
+        """For each member, the first of those with which it always shares a `Network`; None if there are no such."""
+
+    def with_prior(self, unknown: Unknown) -> Mask:
+        """The tabulated members whose prior is normalised. Each outcome of any other has the weight 1."""
+        given = [np.zeros(0, int), *(density.members for density in unknown.densities)]
+        return np.bincount(np.concatenate(given), minlength=unknown.axis.size) > 0
 
     def as_table(self, unknown: Unknown) -> Kind | None:
         """The tabulated kind that the unknown is, or can become."""

@@ -33,11 +33,11 @@ class Demands:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*(term.origin.name for term in self.terms), *self.ratios]))
+        return list(dict.fromkeys([*(t.origin.name for t in self.terms if not t.origin.implied), *self.ratios]))
 
     def only(self, names: Collection[str]) -> Demands:
         return Demands(
-            tuple(term for term in self.terms if term.origin.name in names),
+            tuple(term for term in self.terms if term.origin.name in names or term.origin.implied),
             tuple(event for event in self.events if event.origin.name in names),
             tuple(name for name in self.ratios if name in names),
         )

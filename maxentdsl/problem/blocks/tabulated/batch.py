@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.numerics.tolerances import SPECK, STILL
+from maxentdsl.numerics.tolerances import FACE_FALL, FACE_MASS, SPECK, STILL
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Curved, Tilt
-from maxentdsl.problem.blocks.tabulated.block import FACE_FALL, FACE_MASS, Tabulated
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes
 from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.operators.features import Features

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.numerics.tolerances import FACE_FALL, FACE_MASS
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
 from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
@@ -26,8 +27,6 @@ from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.records import record
 
 WIDE = 300  # features, nearly all sparse, from which their covariance is kept sparse
-FACE_MASS = 1e-6  # the most probability that may be dropped with a face
-FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Mask, Sparse
+from maxentdsl.numerics.tolerances import FACE_FALL
 from maxentdsl.problem.blocks.protocol import Tilt
-from maxentdsl.problem.blocks.tabulated.block import FACE_FALL, Tabulated
+from maxentdsl.problem.blocks.tabulated.block import Tabulated
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards
 from maxentdsl.problem.operators.hessian import Hessian
 from maxentdsl.problem.operators.indicators import Indicators
