@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from measure import Job, Score
-from scipy.special import logsumexp
+from scipy.special import entr, logsumexp
 
 import maxentdsl
 
@@ -116,6 +116,79 @@ def crfsuite_weights(data: Text, folder: tempfile.TemporaryDirectory):
     yield from (*tables, moves)
 
 
+CHAIN = """
+param n = 2
+random s[i] in [-1, 1] for i in 1..n
+constraint bond: E[s[i] * s[i + 1]] == 0.6 for i in 1..n-1
+report couplings = multiplier(bond)
+"""
+
+
+def our_chain(spins: int):
+    return lambda: maxentdsl.compile(CHAIN, params={"n": spins}).solve().reports["couplings"]
+
+
+def chain_score(spins: int, couplings: np.ndarray) -> Score:
+    """The bonds are independent, each with the mean tanh(coupling)."""
+    agree = (1 + np.tanh(couplings)) / 2
+    return Score(-np.log(2) - np.sum(entr(agree) + entr(1 - agree)), np.abs(np.tanh(couplings) - 0.6).max())
+
+
+RELAXED = """
+param field = [0]
+param coupling = [[0]]
+param n = count(field)
+random s[i] in [-1, 1] for i in 1..n
+approximate logdet(s)
+reward sum(field[i] * E[s[i]] for i in 1..n)
+reward sum(coupling[i][j] * E[s[i] * s[j]] for i in 1..n for j in 1..n where i < j)
+report means = [E[s[i]] for i in 1..n]
+report covariance = Cov[[s[i] for i in 1..n]]
+"""
+SIGNS = [(a, b) for a in (-1, 1) for b in (-1, 1)]
+
+
+def spin_glass(size: int) -> np.ndarray:
+    """An upper triangle over 1 and the spins, whose first row has the fields. A size is a hundred times the spins."""
+    rng, n = np.random.default_rng(0), max(size // 100, 4)
+    return np.triu(np.vstack([rng.uniform(-0.25, 0.25, n + 1), rng.uniform(-0.2, 0.2, (n, n + 1))]), 1)
+
+
+def our_moments(gains: np.ndarray) -> np.ndarray:
+    params = {"field": gains[0, 1:], "coupling": gains[1:, 1:]}
+    means, covariance = maxentdsl.compile(RELAXED, params=params).solve().reports.values()
+    return np.outer([1, *means], [1, *means]) + np.pad(covariance, (1, 0))
+
+
+def our_relaxation(gains: np.ndarray):
+    return partial(our_moments, gains)
+
+
+def pair_tables(moments):
+    i, j = (1 + each for each in np.triu_indices(moments.shape[0] - 1, 1))
+    return [(1 + a * moments[0, i] + b * moments[0, j] + a * b * moments[i, j]) / 4 for a, b in SIGNS]
+
+
+def relaxation_score(gains: np.ndarray, moments: np.ndarray) -> Score:
+    n = len(gains) - 1
+    entropy = (np.linalg.slogdet(moments + np.diag([0] + [1 / 3] * n))[1] + n * np.log(np.pi * np.e / 2)) / 2
+    misses = [-np.min(pair_tables(moments)), -np.linalg.eigvalsh(moments)[0], np.abs(np.diag(moments) - 1).max()]
+    return Score(-entropy - np.sum(gains * moments), max(misses))
+
+
+def conic_relaxation(gains: np.ndarray, **options):
+    import cvxpy as cp
+
+    def run():
+        moments = cp.Variable(gains.shape, PSD=True)
+        entropy = cp.log_det(moments + np.diag([0] + [1 / 3] * (len(gains) - 1))) / 2
+        constraints = [cp.diag(moments) == 1, *(table >= 0 for table in pair_tables(moments))]
+        cp.Problem(cp.Maximize(entropy + cp.sum(cp.multiply(gains, moments))), constraints).solve(**options)
+        return moments.value
+
+    return run
+
+
 JOBS = [
     Job(
         "tagger",
@@ -126,5 +199,18 @@ JOBS = [
         our_tagger,
         {f"CRFsuite, delta {delta:g}": partial(crfsuite, delta=delta) for delta in (1e-5, 1e-6)},
         target=2,
+    ),
+    Job("chain", "a chain of 10,000 spins", 10_000, int, chain_score, our_chain),
+    Job(
+        "relaxation",
+        "the semidefinite relaxation for 60 spins",
+        6000,
+        spin_glass,
+        relaxation_score,
+        our_relaxation,
+        # Clarabel needs minutes for this.
+        {f"cvxpy, SCS at {eps:g}": partial(conic_relaxation, solver="SCS", eps=eps) for eps in (1e-5, 1e-6, 1e-7)},
+        target=5,
+        grows=False,
     ),
 ]

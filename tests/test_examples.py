@@ -341,3 +341,73 @@ def test_graphical_lasso():
     correlation = table("mtcars")[["mpg", "cyl", "hp", "drat", "wt", "qsec"]].corr().to_numpy()
     covariance, _ = graphical_lasso(correlation, 0.3, tol=1e-10, enet_tol=1e-12, max_iter=1000)
     assert_allclose(solve("graphical_lasso").reports["covariance"], covariance, atol=1e-6)
+
+
+def test_tagger():
+    """At the optimum each weight over its prior variance is the observed count less the expected one."""
+    solution, tokens = solve("tagger"), table("sentences")
+    tags, words = (sorted(set(tokens[name])) for name in ("tag", "word"))
+    emit = np.array(solution.evaluate("[[E[emit[k, v]] for v in levels(tokens.word)] for k in tags]"))
+    move = np.array(solution.evaluate("[[E[move[j, k]] for k in tags] for j in tags]"))
+    excess = np.zeros_like(emit)
+    for _, rows in tokens.groupby("sentence"):
+        x, paths = np.searchsorted(words, rows.word), np.array([*product(range(4), repeat=len(rows))])
+        p = special.softmax(emit[paths, x].sum(1) + move[paths[:, :-1], paths[:, 1:]].sum(1))
+        np.add.at(excess, (np.searchsorted(tags, rows.tag), x), 1)
+        np.add.at(excess, (paths, x), -p[:, None])
+    assert_allclose(emit / 4, excess, atol=1e-6)
+    assert list(solution.reports["best"]) == ["PRON", "VERB", "DET", "NOUN"]
+
+
+def test_ising():
+    columns = np.array([*product([-1, 1], repeat=4)])
+
+    def log_partition(field):
+        own = np.exp(field * columns.sum(1) + 0.4 * (columns[:, 1:] * columns[:, :-1]).sum(1))
+        return np.log((own @ np.linalg.matrix_power(np.exp(0.4 * columns @ columns.T) * own, 29)).sum())
+
+    solution, (low, middle, high) = solve("ising"), (log_partition(0.05 + step) for step in (-1e-4, 0, 1e-4))
+    assert solution.objective == pytest.approx(-middle)
+    assert solution.reports["magnetisation"] == pytest.approx((high - low) / 2e-4 / 120, rel=1e-5)
+    assert solution.reports["susceptibility"] == pytest.approx((high - 2 * middle + low) / 1e-8 / 120, rel=1e-4)
+
+
+def test_synthetic_population():
+    """The symptoms are independent given the disease."""
+    reports, plants = solve("synthetic_population").reports, table("soybean")
+    shares = plants["class"].value_counts(normalize=True)
+    given = (plants[["precip", "temp"]] == 2).groupby(plants["class"]).mean()
+    assert reports["wet_and_warm"] == pytest.approx((shares * given.precip * given.temp).sum())
+    drawn = {(row["class"], row["precip"]) for row in reports["records"]}
+    assert drawn <= set(zip(plants["class"], plants.precip, strict=True))
+
+
+def test_ratio_of_trees():
+    """The multipliers give the trees by the matrix-tree theorem, and the scores then meet the KKT conditions."""
+    solution, votes = solve("ratio_of_trees"), table("votes")
+    x, y = votes.iloc[::2, 1:].to_numpy(), np.where(votes.party[::2] == "democrat", 1, -1)
+    pull = y * np.array(solution.evaluate("multiplier(margin)"))
+    score = pull.sum()
+    for k in (-1, 1):
+        same, size = (x[:, None] == x[y == k]).astype(float), np.sum(y == k) + 4
+        one = (same.sum(1) + 2) / size
+        link = np.log((same.mT @ same + 1) / size / (one[:, None] * one[..., None]))
+        weights = np.exp(k * np.tensordot(pull, link, 1)) * (1 - np.eye(16))
+        inverse = np.linalg.pinv(np.diag(weights.sum(1)) - weights)
+        edges = weights * (np.diag(inverse) + np.diag(inverse)[:, None] - 2 * inverse)
+        score = score + k * (np.log(one).sum(1) + (link * edges).sum((1, 2)) / 2)
+    assert_allclose(scores(solution, "votes")[::2], score, atol=1e-5)
+    assert_allclose(np.clip(y * pull + 3 - y * score, 0, 1), y * pull, atol=1e-5)
+
+
+def test_relaxation():
+    n, i = 8, np.arange(1, 9)
+    moments, first, second = cp.Variable((n + 1, n + 1), PSD=True), *(1 + each for each in np.triu_indices(n, 1))
+    means, pairs = moments[0, 1:], moments[first, second]
+    tables = [1 + a * moments[0, first] + b * moments[0, second] + a * b * pairs >= 0 for a in (-1, 1) for b in (-1, 1)]
+    entropy = (cp.log_det(moments + np.diag([0] + [1 / 3] * n)) + n * np.log(np.pi * np.e / 2)) / 2
+    gain = entropy + 0.25 * np.sin(3 * i) @ means + 0.15 * np.cos(first * second) @ pairs
+    bound = cp.Problem(cp.Maximize(gain), [cp.diag(moments) == 1, *tables]).solve("CLARABEL")
+    solution = maxentdsl.load(EXAMPLES / "relaxation.med", params={"n": n}).solve()
+    assert (solution.status, solution.objective) == ("relaxed", pytest.approx(-bound, abs=1e-5))
+    assert_allclose(solution.reports["means"], means.value, atol=1e-4)
