@@ -1,4 +1,4 @@
-"""The error in the marginals of 16 spins, all joined: the semidefinite relaxation and mean field, against enumeration."""
+"""The error in the marginals of 16 spins, all joined: the relaxation and mean field, against enumeration."""
 
 from itertools import product
 
