@@ -205,9 +205,13 @@ class Layout:
             return self.column_of[atoms], None
         columns = np.zeros(len(atoms), int)
         pieces: list[Sparse] = []
+        uses: dict[int, list[tuple[Floats, Ints, Ints]]] = {}  # batches that read one table share its rows
         for batch, at, local in batches:
-            start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
             table, rows = cast(Supplied, batch).weights(local)
+            uses.setdefault(id(table), []).append((table, at, rows))
+        for own in uses.values():
+            table, at, rows = own[0][0], *(np.concatenate([use[k] for use in own]) for k in (1, 2))
+            start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
             if table.shape[1] < block.size:
                 columns[at] = start + np.arange(len(at))
                 pieces.append(shifted(table[rows], offsets, block.size))
