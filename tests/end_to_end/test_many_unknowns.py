@@ -127,3 +127,10 @@ def test_a_conflict_among_many_unknowns_names_its_rows():
     """
     with pytest.raises(maxentdsl.Infeasible, match=r"(?s)rising\[77\].*rising\[78\]"):
         solved(text)
+
+
+def test_too_many_unknowns_for_a_factor_are_refused():
+    text = "prior a[g] ~ Normal(0, 1) for g in 1..30000\n"
+    text += "constraint rising: E[a[g + 1] - a[g]] >= 1 for g in 1..29999 soft exponential(5)"
+    with pytest.raises(maxentdsl.Inaccurate, match="the limit is 20,000"):
+        solved(text, solver="newton")

@@ -23,7 +23,9 @@ class SeparateRows:
         return iter(self.rows)
 
     def __getitem__(self, key: Any) -> Any:
-        """`[rows]` or `[:, columns]`."""
+        """`[row]`, `[rows]` or `[:, columns]`."""
+        if isinstance(key, int):
+            return self.rows[key]
         if not isinstance(key, tuple):
             return SeparateRows([self.rows[k] for k in np.arange(len(self))[key]])
         return np.concatenate([row[key[1]] for row in self.rows]).reshape(len(self), -1)

@@ -198,7 +198,7 @@ class Joint:
         size = points.axis.size
         matrices: list[Sparse] = [table.matrix for table in tables]
         if sum(matrix.shape[0] for matrix in matrices) * size <= SMALL and not self.partitions:  # all parts alike
-            matrices = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
+            matrices = [matrix if is_full(matrix) else matrix.toarray() for matrix in matrices]
         thin = [matrix for matrix in matrices if not is_full(matrix)]
         full = [matrix for matrix in matrices if is_full(matrix)] or [np.zeros((0, size))]
         features = Features(on_top(full), stack(thin) if thin else None)

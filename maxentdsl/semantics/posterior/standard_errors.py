@@ -17,6 +17,7 @@ from maxentdsl.arrays import Floats, Mask, Sparse
 from maxentdsl.errors import SpecError
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.costs.bounds import Bounds
+from maxentdsl.problem.operators.columns import is_full
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.terms import Term
 from maxentdsl.records import record
@@ -122,7 +123,7 @@ def tabulated(value: Lazy, beliefs: Beliefs) -> tuple[Array, dict[Law, Floats]]:
             table = tabulate(*restricted(batch.node, iterations), law.joint.points)
             table.marks.checked()
             columns = start + (iterations[:, None] * batch.width + np.arange(batch.width)).ravel()
-            part = matrix[:, columns] @ (table.matrix if isinstance(table.matrix, np.ndarray) else table.matrix.tocsr())
+            part = matrix[:, columns] @ (np.asarray(table.matrix) if is_full(table.matrix) else table.matrix.tocsr())
             values[law] = values.get(law, 0) + (part.toarray() if sparse.issparse(part) else part)
     return affine.ids, values
 

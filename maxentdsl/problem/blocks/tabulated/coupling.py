@@ -135,7 +135,7 @@ class Coupling(Tabulated):
     def _tables(self) -> tuple[Floats, Floats]:
         """The log prior, and the dense features, by i and j."""
         outcomes = self._live.map(lambda shard: shard)[0]
-        return outcomes.log_prior.reshape(self.shape), outcomes.features.dense.reshape(-1, *self.shape)
+        return outcomes.log_prior.reshape(self.shape), np.asarray(outcomes.features.dense).reshape(-1, *self.shape)
 
     def products(self, matrix: Floats) -> list[Floats]:
         """With each dense feature, entry by entry."""
