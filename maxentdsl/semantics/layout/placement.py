@@ -210,7 +210,8 @@ class Layout:
             table, rows = cast(Supplied, batch).weights(local)
             uses.setdefault(id(table), []).append((table, at, rows))
         for own in uses.values():
-            table, at, rows = own[0][0], *(np.concatenate([use[k] for use in own]) for k in (1, 2))
+            tables, places, read = zip(*own, strict=True)
+            table, at, rows = tables[0], np.concatenate(places), np.concatenate(read)
             start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
             if table.shape[1] < block.size:
                 columns[at] = start + np.arange(len(at))

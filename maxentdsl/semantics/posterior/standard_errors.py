@@ -123,7 +123,8 @@ def tabulated(value: Lazy, beliefs: Beliefs) -> tuple[Array, dict[Law, Floats]]:
             table = tabulate(*restricted(batch.node, iterations), law.joint.points)
             table.marks.checked()
             columns = start + (iterations[:, None] * batch.width + np.arange(batch.width)).ravel()
-            part = matrix[:, columns] @ (np.asarray(table.matrix) if is_full(table.matrix) else table.matrix.tocsr())
+            features: Sparse = table.matrix
+            part = matrix[:, columns] @ (np.asarray(features) if is_full(features) else features.tocsr())
             values[law] = values.get(law, 0) + (part.toarray() if sparse.issparse(part) else part)
     return affine.ids, values
 
