@@ -23,7 +23,7 @@ EXIT_CODES = "Exit codes: 0 done, 2 a fault in the spec, the data or the call, 3
 POSITIONALS = {
     "spec": "a .med file",
     "saved": "a solution from `maxent solve --save`",
-    "data": "the new rows: CSV, TSV, xlsx or Parquet",
+    "data": "the new rows: CSV, TSV, xlsx, Parquet, SPSS or Stata",
 }
 
 
@@ -59,7 +59,12 @@ def parser() -> Parser:
 
     solve = command("solve", "solve a spec", "spec")
     solve.add_argument("--solver", default="auto", metavar="NAME", help="auto (the default), newton, clarabel or scs")
-    repeated(solve, "--out", "[NAME=]FILE", "write a distribution or a report: .csv, .tsv, .xlsx, .parquet or FOLDER/")
+    repeated(
+        solve,
+        "--out",
+        "[NAME=]FILE",
+        "write a distribution or a report: .csv, .tsv, .xlsx, .parquet, .sav, .dta or FOLDER/",
+    )
     solve.add_argument("--save", metavar="FILE", help="save the solution, for `maxent predict`")
     solve.add_argument("--html", metavar="FILE", help="write one self-contained page, with plots")
     solve.add_argument("--tol", type=float, default=1e-6, metavar="T", help="the certificate's tolerance (1e-6)")

@@ -29,7 +29,7 @@ from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.variables.partitioned import partitions_of
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import read_spec
-from maxentdsl.tables import atomic_write, build, check_target, open_table, write_table
+from maxentdsl.tables import as_rows, atomic_write, build, check_target, open_table, write_table
 from maxentdsl.tables.writing.targets import SUFFIXES, check_folder, names_folder, write_folder
 
 
@@ -173,7 +173,7 @@ def predict(options: argparse.Namespace, reply: Reply, progress: Progress) -> No
         write_table(options.out, build(columns, table), table, [saved])
         reply.text = f"wrote {options.out}"
     elif reply.as_json:
-        reply.fields = {"predictions": to_json(build(columns).to_pylist())}
+        reply.fields = {"predictions": to_json(as_rows(columns))}
     else:
         with tempfile.TemporaryDirectory() as folder:
             write_table(path := Path(folder, "predictions.csv"), build(columns, table), table)

@@ -13,6 +13,7 @@ from maxentdsl.semantics.values.array import Array, Axis, Labels, show, text, ve
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value, describe
 from maxentdsl.semantics.values.text_keys import numeric
+from maxentdsl.semantics.values.value_labels import is_mixed
 from maxentdsl.tables import Column
 from maxentdsl.tables.column import library
 
@@ -95,7 +96,8 @@ def to_columns(name: str, array: Array, axis: Axis) -> dict[str, Column]:
         np.array(list(map(show, levels.items)), object), return_index=True, return_inverse=True
     )
     data = np.where(absent, -1, np.append(codes, -1)[array.data]).astype(np.int32).reshape(axis.size, len(names))
-    kind = tuple(texts), levels.numbers[first]
+    labelled = tuple(levels.codes[k] for k in first) if levels.codes and not is_mixed(levels) else None
+    kind = tuple(texts), levels.numbers[first], (), labelled
     return side_by_side(*({each: Column(data[:, k], *kind)} for k, each in enumerate(names)))
 
 

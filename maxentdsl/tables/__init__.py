@@ -8,12 +8,13 @@ from maxentdsl.tables.reading.sources import open_table
 from maxentdsl.tables.spelling import spell
 from maxentdsl.tables.table import Table
 from maxentdsl.tables.writing.packing import pack, unpack
-from maxentdsl.tables.writing.results import build, like, write_table
+from maxentdsl.tables.writing.results import as_rows, build, like, write_table
 from maxentdsl.tables.writing.targets import atomic_write, check_target
 
 __all__ = [
     "Column",
     "Table",
+    "as_rows",
     "atomic_write",
     "build",
     "check_target",

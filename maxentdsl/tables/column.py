@@ -26,11 +26,12 @@ class Column:
     levels: tuple[str, ...] | None = None  # a categorical's may include some that no row has
     numbers: Floats | None = None  # the number that each level spells, else NaN
     warnings: tuple[str, ...] = ()
+    codes: tuple[str | float, ...] | None = None  # if the levels are value labels, what each is the label of
 
     @property
     def has_twins(self) -> bool:
         """Whether every level spells a number, and two spell the same one, as `1.1` and `1.10` do."""
-        if self.numbers is None or np.isnan(self.numbers).any():
+        if self.codes or self.numbers is None or np.isnan(self.numbers).any():
             return False
         return len(np.unique(self.numbers)) < len(self.numbers)
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, did_you_mean
+from maxentdsl.tables.codebook import Codebook
 from maxentdsl.tables.column import Column, holds_floats
 from maxentdsl.tables.spelling import Dialect
 
@@ -30,6 +31,7 @@ class Table:
     warnings: tuple[str, ...] = ()
     typed: dict[str, Column | DataError] = field(default_factory=dict)
     first: int = 1
+    codebook: Codebook | None = None  # of an SPSS or a Stata file
 
     def place(self, row: int) -> str:
         """Where the user finds the data row with this 0-based index."""
@@ -91,8 +93,11 @@ class Table:
             return Column(np.asarray(cells, dtype=np.float64))
 
         from maxentdsl.tables.arrow_columns import to_arrow, to_column
+        from maxentdsl.tables.labelled import labelled_column
         from maxentdsl.tables.text_columns import read_column
 
         if self.dialect:
             return read_column(cells, name, self.dialect, self.place)
+        if self.codebook:
+            return labelled_column(cells, self.codebook.variables[name], f"{self.name}: column `{name}`")
         return to_column(to_arrow(cells), f"{self.name}: column `{name}`")

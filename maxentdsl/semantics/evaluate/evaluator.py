@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from maxentdsl.errors import SpecError, did_you_mean, located
+from maxentdsl.errors import SpecError, did_you_mean, located, nearest
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values import limits, pointwise, vectors
+from maxentdsl.semantics.values import limits, pointwise, value_labels, vectors
 from maxentdsl.semantics.values.array import Array, count, faults_of, number, show, text, union
 from maxentdsl.semantics.values.frames import Frame, Row, field_of, make_row, table_of
 from maxentdsl.semantics.values.graph import (
@@ -137,7 +137,11 @@ def warn_of_stray_level(left: Value, right: Value, scope: Scope) -> None:
     for column, word in ((specimen(left), right), (specimen(right), left)):
         if isinstance(column, Array) and column.levels and column.levels.column and isinstance(word, Array):
             sought = word.scalars().item() if word.data.ndim == 0 and word.levels and not word.levels.column else None
-            if isinstance(sought, str) and sought not in column.levels.items and scope.context.fitted is None:
+            if (
+                isinstance(sought, str)
+                and not value_labels.names_one(sought, column.levels)
+                and scope.context.fitted is None
+            ):
                 hint = did_you_mean(sought, map(show, column.levels.items[:10_000])) or ""
                 scope.context.warnings[f'"{sought}" is not a value in {column.levels.column}. {hint}'.strip()] = None
 
@@ -192,13 +196,39 @@ def scalar(value: Value, role: str, *, guarded: bool = False) -> Array:
 
 
 def evaluate_field(node: tree.Field, scope: Scope) -> Value:
-    target = evaluate(node.target, scope)
+    chain = [node]
+    while isinstance(chain[0].target, tree.Field):
+        chain.insert(0, chain[0].target)
+    target = evaluate(chain[0].target, scope)
+    for position, link in enumerate(chain):
+        refuse_dotted_name(target, [each.name for each in chain[position:]], link.target)
+        with located(link.span):
+            target = attribute(target, link.name, scope)
+    return target
+
+
+def refuse_dotted_name(target: Value, names: list[str], written: tree.Expr) -> None:
+    """A cell has no fields, so `s.sch.wide` can only have meant the column `sch.wide`."""
+    if len(names) < 2 or isinstance(target, Entity):
+        return
+    shown: Value = specimen(target)
+    shown = shown.pool if isinstance(shown, Ragged) else shown.blank if isinstance(shown, Scattered) else shown
+    if isinstance(shown, Row | Frame):
+        dotted = [".".join(names[:count]) for count in range(len(names), 1, -1)]
+        exact = next((name for name in dotted if name in shown.names), None)
+        if name := exact or nearest(dotted[0], [name for name in shown.names if "." in name]):
+            owner = written.name if isinstance(written, tree.Name) else "..."
+            cause = f"a dot cannot reach the column `{name}`, since its name has a dot"
+            raise SpecError(cause, hint=f'Write `{owner}["{name}"]`.')
+
+
+def attribute(target: Value, name: str, scope: Scope) -> Value:
     if isinstance(target, Entity):
         scope.context.attributes += scope.beliefs is not None
-        return target.attribute(node.name, scope)
+        return target.attribute(name, scope)
     if not isinstance(specimen(target), Row | Frame | Ragged | Scattered):
-        raise SpecError(f"this is {describe(target)}, so it has no `.{node.name}`")
-    return field(target, text(node.name))
+        raise SpecError(f"this is {describe(target)}, so it has no `.{name}`")
+    return field(target, text(name))
 
 
 def field(target: Value, name: Array) -> Value:

@@ -47,6 +47,7 @@ class Levels:
     numbers: Floats
     column: str | None = None  # where they were read, as messages say it
     locate: Callable[[int], str] | None = None  # the first cell that holds a level
+    codes: tuple[Scalar, ...] | None = None  # if some items are value labels: the code of each, or else the item itself
 
     @staticmethod
     def of(items: Iterable[Scalar]) -> Levels:

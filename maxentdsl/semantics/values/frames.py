@@ -32,6 +32,7 @@ from maxentdsl.semantics.values.faults import Cause, mark
 from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
 from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import common, distinct_rows, joined, listing
+from maxentdsl.semantics.values.value_labels import labelled
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
 
@@ -79,6 +80,7 @@ class Source:
         if column.levels is not None and column.numbers is not None:
             place = f"column `{name}` of {table.name}"
             levels = Levels(column.levels, column.numbers, place, lambda code: cell(int(np.argmax(data == code))))
+            levels = labelled(levels, column.codes) if column.codes else levels
         least = np.min(in_parallel(lambda rows: data[rows].min(initial=0), chunks(len(data), width)), initial=0)
         faults = None
         if least < 0 if levels else np.isnan(least):

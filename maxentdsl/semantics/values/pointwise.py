@@ -12,6 +12,7 @@ import numpy as np
 
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.special import digamma, gammaln
+from maxentdsl.semantics.values import value_labels
 from maxentdsl.semantics.values.array import Array, Data, Labels, faults_of, number, show, union
 from maxentdsl.semantics.values.faults import merge
 from maxentdsl.semantics.values.frames import Row, identities
@@ -28,7 +29,7 @@ from maxentdsl.semantics.values.graph import (
     operation,
 )
 from maxentdsl.semantics.values.sparse_data import as_data
-from maxentdsl.semantics.values.text_keys import coded, common, keys, listing, locate, numeric
+from maxentdsl.semantics.values.text_keys import coded, common, in_terms_of, keys, listing, locate, numeric
 
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
@@ -173,13 +174,17 @@ def equal(left: Value, right: Value) -> Value:
         return combine(np.equal, [left, right])
     sought, known, _ = keys(*sides)
     keyed = [replace(side, data=np.asarray(key), levels=None) for side, key in zip(sides, (sought, known), strict=True)]
-    return combine(np.equal, keyed if sides[0] is left else keyed[::-1])
+    same = combine(np.equal, keyed if sides[0] is left else keyed[::-1])
+    if by_code := value_labels.by_code(*sides):
+        return combine(np.logical_or, [same, combine(np.equal, by_code if sides[0] is left else by_code[::-1])])
+    return same
 
 
 @componentwise(kinks=differences)
 def ordered(left: Value, right: Value, *, operator: str) -> Array:
     """Numbers by value; two texts, unless all spell numbers, alphabetically, which suits ISO dates."""
     sides = [operand(left), operand(right)]
+    sides = [in_terms_of(side, other) if side.levels else side for side, other in (sides, sides[::-1])]
     levels = [side.levels for side in sides if side.levels and side.levels.textual]
     if len(levels) < 2 or any(np.isfinite(each.numbers).all() for each in levels):
         return compute(ORDERS[operator], *sides)
@@ -210,7 +215,8 @@ def choose(condition: Value, then: Value, otherwise: Value) -> Value:
             extra = {name: operand(choose(condition, then.extra[name], otherwise.extra[name])) for name in then.extra}
             return replace(then, index=operand(choose(condition, then.index, otherwise.index)), extra=extra)
         raise SpecError("the two rows of an `if` must come from one table and have the same fields")
-    test, yes, no = meet([truth(condition), *common([operand(then), operand(otherwise)])])
+    yes, no = operand(then), operand(otherwise)
+    test, yes, no = meet([truth(condition), *common([in_terms_of(yes, no), in_terms_of(no, yes)])])
     faults = faults_of(lambda own, *branches: np.where(own != 0, own, np.where(test.data, *branches)), test, yes, no)
     return Array(np.where(test.data, yes.data, no.data), test.axes, test.dims, yes.levels, faults)
 

@@ -108,7 +108,7 @@ class Ragged(Elementwise):
     def position(self, index: Array) -> Array:
         """In the pool, of the element with this label, or at this position from 1."""
         asked, length, owner = meet([index, self.length, enumerated(self.axes)])
-        if asked.levels:
+        if asked.levels and (not asked.levels.codes or self.labels_at(self.places(self.axes)[1]).levels):
             run, places = self.places(self.axes)
             first = locate([(asked, self.labels_at(places)), (owner, Array(run))])
             found = np.append(places, -1)[first]

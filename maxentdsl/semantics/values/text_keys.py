@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from maxentdsl.arrays import Ints
 from maxentdsl.errors import DataError, MaxentError, SpecError
-from maxentdsl.semantics.values import limits
+from maxentdsl.semantics.values import limits, value_labels
 from maxentdsl.semantics.values.array import Array, Data, Levels, Scalar, show
 
 MANY = 4096  # elements, above which `range_coded` is faster than a sort
@@ -59,6 +59,10 @@ def common(arrays: Sequence[Array]) -> list[Array]:
     if all(array.levels is arrays[0].levels for array in arrays):
         return list(arrays)
     encoded = [coded(array) for array in arrays]
+    if any(levels.codes for _, levels in encoded):
+        joint, places = value_labels.side_by_side([levels for _, levels in encoded])
+        moved = zip(arrays, encoded, places, strict=True)
+        return [replace(array, data=np.asarray(place[codes]), levels=joint) for array, (codes, _), place in moved]
     numbers: dict[Scalar, float] = {}
     for _, levels in encoded:
         numbers.update(zip(levels.items, levels.numbers.tolist(), strict=True))
@@ -70,14 +74,25 @@ def common(arrays: Sequence[Array]) -> list[Array]:
     ]
 
 
+def in_terms_of(array: Array, other: Array) -> Array:
+    """Plain texts and numbers as the labelled codes that they name, if the other array is one labelled column."""
+    theirs = other.levels
+    if not (theirs and theirs.codes) or value_labels.is_mixed(theirs) or (array.levels and array.levels.codes):
+        return array
+    codes, own = coded(array)
+    return replace(array, data=codes, levels=value_labels.adopted(own, theirs))
+
+
 def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     """Keys in [0, n) that agree where the elements are equal, and n. A sought element that is not known gets -1."""
     sought, known = range_coded(_respelt(sought, known)), _respelt(known, sought)
     if sought.levels is None and known.levels is None:
         return _numeric_keys(sought.data, known.data)
     codes, levels = coded(known)
-    if sought.levels is levels:
+    if sought.levels is levels and not value_labels.is_mixed(levels):
         return sought.data, codes, len(levels.items)
+    if sought.levels is None and value_labels.numerals(levels):
+        sought = replace(sought, data=(pair := coded(sought))[0], levels=pair[1])
     if sought.levels is None:
         sought_keys, level_keys, size = _numeric_keys(sought.data, np.append(levels.numbers, np.nan))
         return sought_keys, level_keys[codes], size
@@ -87,8 +102,10 @@ def keys(sought: Array, known: Array) -> tuple[Ints, Ints, int]:
     return sought_keys[sought.data], known_keys[codes], len(levels.items)
 
 
-def _meanings(own: Levels, other: Levels) -> Sequence[Scalar]:
+def _meanings(own: Levels, other: Levels) -> Sequence[Hashable]:
     """What each item is compared by: texts with texts by their spelling, and all else by its number if it has one."""
+    if own.codes or other.codes:
+        return value_labels.meanings(own, other)
     if own.textual and other.textual:
         return own.items
     # Where texts and numbers are mixed, a number that has two spellings still goes by them if both sides spell it.

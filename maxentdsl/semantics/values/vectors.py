@@ -48,6 +48,7 @@ from maxentdsl.semantics.values.graph import (
 from maxentdsl.semantics.values.pointwise import by_label, equal, extreme, meet, multiply, operand
 from maxentdsl.semantics.values.sparse_data import as_matrix, is_sparse_data
 from maxentdsl.semantics.values.text_keys import coded, common, listing, locate, numeric, quoted
+from maxentdsl.semantics.values.value_labels import names_levels
 
 MOST_DIMENSIONS = 4
 
@@ -123,6 +124,8 @@ def position_in(index: Value, *, labels: Labels) -> Array:
     array = operand(index)
     if array.dims:
         raise SpecError(f"an index must be a number or a text, and this is {describe(array)}")
+    if array.levels and array.levels.codes and not names_levels(labels):
+        array = numeric(array)
     if array.levels:
         found = locate([(array, labels.values)])
     else:
@@ -248,8 +251,10 @@ def sorted_levels(column: Value) -> Array:
     else:
         codes, levels = coded(array)
         present = np.flatnonzero(np.bincount(codes, minlength=len(levels.items))).tolist()
-        present.sort(key=lambda code: (isinstance(levels.items[code], str), levels.items[code]))
-        own = Levels(tuple(levels.items[code] for code in present), levels.numbers[present], levels.column)
+        ranks = levels.codes or levels.items
+        present.sort(key=lambda code: (isinstance(ranks[code], str), ranks[code]))
+        items, labelled = (each and tuple(each[code] for code in present) for each in (levels.items, levels.codes))
+        own = Levels(items or (), levels.numbers[present], levels.column, codes=labelled)
         values = Array(np.arange(len(present)), (), (Labels(len(present)),), own)
     return replace(values, dims=(Labels(values.shape[0], lambda: values),))
 

@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from maxentdsl.errors import DataError, near_file
 from maxentdsl.tables.arrow_columns import without_views
+from maxentdsl.tables.codebook import PROGRAMS
 from maxentdsl.tables.patterns import files_of
 from maxentdsl.tables.reading.delimited import read_delimited
+from maxentdsl.tables.reading.statistical import program_of, read_statistical
 from maxentdsl.tables.table import Table
 
 WHOLE_KEY = re.compile("0|-?[1-9][0-9]{0,8}|1[0-9]{9}|__HIVE_DEFAULT_PARTITION__")  # fits 32 bits, or is missing
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (xlsx, ods) and binary (xls)
 FOREIGN = {  # by their first bytes, since an export called .xls is often a web page
-    "a Stata file": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
-    "an SPSS file": rb"\$FL[23]@",
     "a SAS file": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
     "an Arrow or Feather file": rb"ARROW1\x00",
     "compressed, or an R data file": rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|RD[AX][23]\n",
@@ -59,6 +59,9 @@ def parts_of(path: Path, name: str) -> list[Path]:
     """The files of a folder or a pattern. Any other path has none."""
     if not (found := files_of(path)) and path.is_dir():
         raise DataError(f"{name} is a folder with no Parquet files in it")
+    if program := next(filter(None, (PROGRAMS.get(part.suffix.lower()) for part in found)), None):
+        cause = f"{name}: a pattern cannot join {program} files, since each has its own labels"
+        raise DataError(cause, hint=f"Name one file, or append them in {program}.")
     return found
 
 
@@ -84,6 +87,8 @@ def read_file(path: Path, name: str) -> Table:
 
 
 def _read_bytes(content: bytes, name: str, sheet: str | None) -> Table:
+    if program := program_of(content):
+        return read_statistical(content, name, program)
     if kind := next((kind for kind, start in FOREIGN.items() if re.match(start, content)), None):
         raise DataError(f"{name} cannot be read: it is {kind}", hint="Give the table as CSV, xlsx or Parquet.")
     if content.startswith(WORKBOOKS):

@@ -1,4 +1,4 @@
-"""Writing an Arrow table as delimited text, a workbook or Parquet."""
+"""Writing an Arrow table as delimited text, a workbook, Parquet, or an SPSS or a Stata file."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ import pyarrow.compute as pc
 
 from maxentdsl.errors import DataError
 from maxentdsl.tables.arrow_columns import TEXT, as_text, from_column, to_column
+from maxentdsl.tables.codebook import PROGRAMS
 from maxentdsl.tables.column import Arrow
+from maxentdsl.tables.labelled import plain
 from maxentdsl.tables.spelling import AMBIGUOUS, Dialect
 from maxentdsl.tables.table import Table
+from maxentdsl.tables.writing.statistical import write_statistical
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH, CELL_DIGITS = 1_048_576, 16_384, 32_767, 15  # Excel's limits
 
@@ -26,7 +29,10 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH, CELL_DIGITS = 1_048_576, 16_384, 32_767,
 def write(file: Path, target: Path, table: Arrow, base: Table | None) -> None:
     """Writes to `file` what is to become `target`."""
     suffix = target.suffix.lower()
-    if suffix == ".parquet":
+    table = table if suffix in PROGRAMS else plain(table)
+    if suffix in PROGRAMS:
+        write_statistical(file, target, _flatten(_with_numbers(table, base), target), base)
+    elif suffix == ".parquet":
         import pyarrow.parquet as pq
 
         if len(set(table.column_names)) < table.num_columns:
@@ -71,16 +77,16 @@ def _typed_cells(cells: Arrow, name: str, base: Table) -> Arrow:
 
 def _flatten(table: Arrow, target: Path) -> Arrow:
     """The table with plain values only: a column of vectors becomes one column for each component."""
-    names, arrays = [], []
-    for name, cells in zip(table.column_names, table.columns, strict=True):
+    fields, arrays = [], []
+    for field, cells in zip(table.schema, table.columns, strict=True):
         if pa.types.is_nested(cells.type):
-            components = to_column(cells, f"cannot write {target}: column `{name}`").values.T
-            names += [f"{name}[{i}]" for i in range(1, len(components) + 1)]
+            components = to_column(cells, f"cannot write {target}: column `{field.name}`").values.T
+            fields += [pa.field(f"{field.name}[{i}]", pa.float64()) for i in range(1, len(components) + 1)]
             arrays += [pa.array(component, from_pandas=True) for component in components]
         else:
-            names.append(name)
             arrays.append(cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells)
-    return pa.table(arrays, names=names)
+            fields.append(field.with_type(arrays[-1].type))
+    return pa.table(arrays, schema=pa.schema(fields))
 
 
 def _write_delimited(file: Path, target: Path, table: Arrow, dialect: Dialect) -> None:

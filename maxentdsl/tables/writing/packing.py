@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from maxentdsl.errors import DataError
+from maxentdsl.tables.codebook import Codebook
 from maxentdsl.tables.column import Column
 from maxentdsl.tables.spelling import Dialect
 from maxentdsl.tables.table import Table
@@ -36,7 +37,7 @@ def pack(table: Table) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         except DataError as fault:
             columns.append({"cause": fault.cause, "hint": fault.hint})
         else:
-            columns.append({"levels": column.levels, "warnings": column.warnings})
+            columns.append({"levels": column.levels, "warnings": column.warnings, "codes": column.codes})
             arrays[f"values{i}"] = column.values
             if column.numbers is not None:
                 arrays[f"numbers{i}"] = column.numbers
@@ -47,6 +48,7 @@ def pack(table: Table) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         elif cells is not arrays.get(f"values{i}"):
             arrays[f"cells{i}"] = cells
     header = {name: getattr(table, name) for name in PLAIN_FIELDS}
+    header["codebook"] = table.codebook and asdict(table.codebook)
     return header | {"dialect": table.dialect and asdict(table.dialect), "columns": columns}, arrays
 
 
@@ -64,7 +66,8 @@ def unpack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Tab
             typed[name] = DataError(entry["cause"], hint=entry["hint"])
         else:
             levels = None if entry["levels"] is None else tuple(entry["levels"])
-            typed[name] = Column(values, levels, arrays.get(f"numbers{i}"), tuple(entry["warnings"]))
+            codes = tuple(entry.get("codes") or ()) or None
+            typed[name] = Column(values, levels, arrays.get(f"numbers{i}"), tuple(entry["warnings"]), codes)
         if f"arrow{i}" in arrays:
             from maxentdsl.tables.arrow_columns import from_bytes
 
@@ -72,4 +75,5 @@ def unpack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Tab
         originals.append(arrays.get(f"cells{i}", values))
     name, size, names, prefix, warnings = (header[name] for name in PLAIN_FIELDS)
     rows, dialect = arrays.get("rows"), header["dialect"] and Dialect(**header["dialect"])
-    return Table(name, size, tuple(names), originals, prefix, rows, dialect, warnings=tuple(warnings), typed=typed)
+    codebook = Codebook.of(header["codebook"]) if header.get("codebook") else None
+    return Table(name, size, tuple(names), originals, prefix, rows, dialect, None, tuple(warnings), typed, 1, codebook)

@@ -19,12 +19,16 @@ from maxentdsl.tables.writing.targets import SUFFIXES, Target, atomic_write
 def build(
     new: Mapping[str, Column], base: Table | None = None, rows: Ints | None = None, keep: Sequence[str] | None = None
 ) -> Arrow:
-    """The cells of `base` in the columns `keep` and at `rows` (by default all), then the new columns."""
+    """The cells of `base` in the columns `keep` and at `rows` (by default all), then the new columns.
+
+    Labelled columns hold their codes, and their fields say what those mean.
+    """
     import pyarrow as pa
 
-    from maxentdsl.tables.arrow_columns import from_column, to_arrow
+    from maxentdsl.tables.arrow_columns import to_arrow
+    from maxentdsl.tables.labelled import described, stored
 
-    names, arrays = [], []
+    names, arrays, variables = [], [], []
     if base is not None:
         for position in range(len(base.names)) if keep is None else map(base.names.index, keep):
             if sparse.issparse(base.originals[position]):  # no file's format holds it
@@ -32,13 +36,22 @@ def build(
             cells = to_arrow(base.originals[position])
             names.append(base.names[position])
             arrays.append(cells if rows is None else cells.take(rows))
+            variables.append(base.codebook.variables[names[-1]] if base.codebook else None)
     for wanted, column in new.items():
         name = wanted
         while name in names or (name != wanted and name in new):
             name += "_fitted"
         names.append(name)
-        arrays.append(from_column(column).cast(pa.int64()) if _is_whole(column) else from_column(column))
-    return pa.table(arrays, names=names)
+        cells, variable = stored(column)
+        arrays.append(cells.cast(pa.int64()) if _is_whole(column) else cells)
+        variables.append(variable)
+    return pa.table(arrays, schema=pa.schema(map(described, names, arrays, variables)))
+
+
+def as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+    from maxentdsl.tables.labelled import plain
+
+    return list(plain(build(columns)).to_pylist())
 
 
 def _is_whole(column: Column) -> bool:
@@ -50,6 +63,7 @@ def _is_whole(column: Column) -> bool:
 
 def like(given: Any, columns: Mapping[str, Column]) -> object:
     """The columns as the kind of table that `given` is; a path gives Arrow."""
+    columns = {name: _as_shown(column) for name, column in columns.items()}
     if isinstance(given, Mapping):
         return {name: _to_numpy(column) for name, column in columns.items()}
 
@@ -63,6 +77,17 @@ def like(given: Any, columns: Mapping[str, Column]) -> object:
 
         return pl.from_arrow(table)
     return table.to_pandas().set_axis(given.index) if library(given) == "pandas" else table
+
+
+def _as_shown(column: Column) -> Column:
+    """Labelled numbers are numbers if some have no label, as in a file."""
+    if not column.codes:
+        return column
+
+    from maxentdsl.tables.arrow_columns import to_column
+    from maxentdsl.tables.labelled import plain
+
+    return to_column(plain(build({"": column}))[0], "")
 
 
 def _to_numpy(column: Column) -> NDArray[Any]:

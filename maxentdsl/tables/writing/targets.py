@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from maxentdsl.errors import DataError
+from maxentdsl.tables.codebook import PROGRAMS, readstat
 from maxentdsl.tables.patterns import files_of, would_read
 from maxentdsl.tables.table import Table
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *PROGRAMS)
 PART = re.compile(r"part-[0-9]{5,}\.(?:csv|parquet)")
 Target = str | os.PathLike[str]
 
@@ -33,6 +34,8 @@ def check_target(path: Target, inputs: Iterable[Path] = (), suffixes: Sequence[s
     target = _real(path)
     if suffixes is not None and Path(path).suffix.lower() not in suffixes:
         raise DataError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
+    if suffixes and Path(path).suffix.lower() in PROGRAMS:
+        readstat(f"cannot write {path}")
     if os.path.exists(target) and not target.is_file():
         raise DataError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}")
     if any(would_read(_real(source), target) for source in inputs):
