@@ -46,6 +46,7 @@ class Solution:
         self._solved, self._protected, fit = result, protected, result.fit
         self.objective, self.gap, self.violation = fit.objective, fit.gap, fit.violation
         self.status, self.cone, self.solver = fit.status, fit.cone, fit.solver
+        self.starts = list(fit.starts)
 
     @cached_property
     def reports(self) -> dict[str, Any]:

@@ -31,7 +31,8 @@ from maxentdsl.solve.verify import Claim, verify
 from maxentdsl.tables import atomic_write, pack, unpack
 
 FORMAT, VERSION, HEADER = "maxentdsl solution", 2, "solution.json"
-RECORDED = ("status", "objective", "gap", "violation", "solver", "iterations", "polish", "warnings")  # of the `Fit`
+# Of the `Fit`:
+RECORDED = ("status", "objective", "gap", "violation", "solver", "iterations", "polish", "warnings", "starts", "rounds")
 AGREEMENT = 10  # tolerances by which two certified objectives may differ
 MOVED = 1e-3  # of the largest row: the root of the tolerance, to which an objective fixes its rows
 DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, AttributeError)
@@ -190,10 +191,12 @@ def restored(found: SolvedSpec, recorded: Header, saved: Estimate) -> SolvedSpec
     optimal multipliers. The saved means are optimal if they are feasible and give the certified objective.
     """
     fit, compiled, settings = found.fit, found.compiled, found.settings
-    means = by_block(saved.means, compiled)
-    if flat := {block: replace(fit.blocks[block], mean=mean) for block, mean in means if block.flat}:
+    means, problem = by_block(saved.means, compiled), compiled.assembly.problem
+    if flat := {
+        block: replace(fit.blocks[block], mean=mean) for block, mean in means if block.flat and not problem.curves
+    }:
         claim = Claim({**fit.blocks, **flat}, fit.multipliers, fit.values)
-        check = verify(compiled.assembly.problem, claim, settings.tolerance)
+        check = verify(problem, claim, settings.tolerance)
         if check.violation <= settings.tolerance and agrees(check.objective, fit.objective, settings):
             fit = replace(fit, blocks=check.blocks, values=check.values)
     fit = replace(fit, **{name: type(getattr(fit, name))(recorded[name]) for name in RECORDED if name in recorded})

@@ -156,6 +156,7 @@ def check_targets(tables: list[str], others: list[str], inputs: list[Path]) -> N
 
 def solution_fields(solved: SolvedSpec) -> dict[str, Any]:
     fields = {name: getattr(solved.fit, name) for name in ("cone", "solver", "objective", "gap", "violation", "polish")}
+    fields |= {"starts": list(solved.fit.starts)} if solved.fit.starts else {}
     keys = ("name", "line", "labels", "values", "multipliers")
     fields["constraints"] = [{key: getattr(result, key) for key in keys} for result in solved.constraints]
     return fields | {"reports": {name: to_python(report) for name, report in solved.reports.items()}}

@@ -19,7 +19,7 @@ from maxentdsl.errors import SpecError, one_of
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.fit import Settings
-from maxentdsl.semantics.affine.atoms import Atoms, Extremes, FeatureMeans, Quotients, TupleReductions
+from maxentdsl.semantics.affine.atoms import Atoms, Extremes, FeatureMeans, LogDensities, Quotients, TupleReductions
 from maxentdsl.semantics.affine.epigraphs import placeholders
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
@@ -33,6 +33,7 @@ from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.variables.tabulate import restricted
 from maxentdsl.semantics.variables.unknowns import Unknown, draw, expect, variables_numbered
+from maxentdsl.solve.conic.epigraphs import lifted
 from maxentdsl.solve.conic.lowering import lower
 from maxentdsl.solve.outer.finer_grids import on_grids
 from maxentdsl.solve.presolve.chain import reduced
@@ -47,7 +48,7 @@ class Export:
     """`problem` is a `cvxpy.Problem` whose optimal value is the objective."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self._spec, self._layout, whole = compiled.spec, compiled.assembly.layout, compiled.assembly.problem
+        self._spec, self._layout, whole = compiled.spec, compiled.assembly.layout, lifted(compiled.assembly.problem)
         reduction = reduced(whole)
         tables = [joint.tabulated for joint in self._layout.joints.values() if joint.finite]
         small = {table for table in tables if table.outcomes <= UNMERGED}
@@ -117,8 +118,10 @@ class Export:
                 (rows.matrix.data[entries], (rows.entry_rows[entries], local)), (len(rows), batch.size)
             )
             total = total + mix @ _extremes(batch, self._rows(batch.pieces, atoms))
-        if any(placeholders(rows, atoms, TupleReductions)):
-            raise SpecError("a reduction over tuples has no cvxpy expression", hint="Bound it in the spec instead.")
+        if any(placeholders(rows, atoms, TupleReductions | LogDensities)):
+            raise SpecError(
+                "`logp` or a reduction over tuples has no cvxpy expression", hint="Bound it in the spec instead."
+            )
         for batch, entries, local in placeholders(rows, atoms, FeatureMeans):
             assert isinstance(batch, FeatureMeans)
             firsts = variables_numbered(batch.variables(local).tolist(), self._spec.unknowns)
@@ -196,7 +199,10 @@ def _extremes(batch: Extremes, pieces: Conic) -> Conic:
         return cp.hstack([cp.lambda_min(cp.reshape(pieces[run.ravel()], run.shape, order="C")) for run in runs])
     lengths = batch.lengths[:, None]
     runs = np.cumsum(lengths, axis=0) - lengths + np.arange(lengths.max()) % lengths  # a short run repeats its pieces
-    return (cp.max if batch.largest else cp.min)(cp.reshape(pieces[runs.ravel()], runs.shape, order="C"), axis=1)
+    table = cp.reshape(pieces[runs.ravel()], runs.shape, order="C")
+    if batch.soft:
+        return cp.log_sum_exp(table - np.log(np.bincount(runs.ravel())[runs]), axis=1)
+    return (cp.max if batch.largest else cp.min)(table, axis=1)
 
 
 def _matrix(outcomes: Outcomes) -> Sparse:

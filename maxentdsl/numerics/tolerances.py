@@ -35,6 +35,7 @@ CANCELLED = 1e-9  # along a ray, a sum this small beside its terms counts as 0; 
 RAY_MARGIN = 1e-11  # by how much a Farkas ray must fail, so that a target that is out by rounding is not refuted
 FACE_MASS = 1e-6  # the most probability that may be dropped with a face
 FACE_FALL = 0.5  # how far a Newton step must lower a dropped outcome's log-probability
+ROUND_NOISE = 1e-10  # of the objective: a round of the convex-concave procedure may lose this much to its own solve
 
 # Kernels and covariances
 KERNEL_CUT = 1e-14  # of an input's prior variance, left out of a kernel's factor: some fifty roundings of the kernel

@@ -49,6 +49,9 @@ class Fit:
     warnings: tuple[str, ...] = ()
     edges: Mapping[Term, Floats] = field(default_factory=dict)  # +-1 where the true multiplier is +-inf
     status: str = "optimal"  # what is certified
+    witness: Mapping[Term, Floats] = field(default_factory=dict)  # see `Claim`
+    starts: tuple[float, ...] = ()  # of a local optimum: the objective that each start reached
+    rounds: tuple[float, ...] = ()  # and the best one's after each round
 
 
 @dataclass(frozen=True)

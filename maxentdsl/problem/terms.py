@@ -16,7 +16,8 @@ from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.costs.protocol import Cost, Reward
-from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.curves.curve import Curve, Search
+from maxentdsl.problem.operators.design import Design, pulled, pushed
 from maxentdsl.records import record
 
 
@@ -47,7 +48,7 @@ class Term:
         return len(self.offset)
 
     def rows(self, means: Mapping[Block, Floats]) -> Floats:
-        return sum((design.matvec(means[block]) for block, design in self.designs.items()), self.offset)
+        return pushed(self.designs, means, self.offset)
 
     def take(self, rows: Ints) -> Term:
         """Some whole units of the cost, under their old labels."""
@@ -67,8 +68,7 @@ def tilts(multipliers: Mapping[Term, Floats]) -> dict[Block, Floats]:
     """theta = sum of design' @ lambda, for each block that these terms touch."""
     thetas: dict[Block, Floats] = {}
     for term, values in multipliers.items():
-        for block, design in term.designs.items():
-            thetas[block] = thetas.get(block, 0) + design.rmatvec(values)
+        pulled(term.designs, values, thetas)
     return thetas
 
 
@@ -96,6 +96,15 @@ class Problem:
     blocks: tuple[Block, ...]
     terms: tuple[Term, ...]
     events: tuple[Event, ...] = ()
+    curves: tuple[Curve, ...] = ()  # inner ones first. Only solve/curves/ takes a problem that has some
+    search: Search | None = None
+
+    @property
+    def local(self) -> bool:
+        return not all(curve.convex for curve in self.curves)
+
+    def bends(self, term: Term) -> bool:
+        return any(curve in term.designs for curve in self.curves)
 
     @property
     def curved(self) -> list[Curved]:

@@ -71,6 +71,8 @@ def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
 def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
     """Two rows for each block. They differ for a table, where a rare event's mean is tiny although nothing cancels."""
     layout, fits = solved.compiled.assembly.layout, solved.fit.blocks
+    for curve in solved.compiled.assembly.problem.curves:
+        yield curve.bound or curve, np.array([np.abs(fits[curve.bound or curve].mean)] * 2)
     for home in layout.homes.values():
         for block in home.blocks:
             yield block, np.array([np.abs(fits[block].mean) + home.deviations(block, fits[block])] * 2)

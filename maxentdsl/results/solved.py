@@ -22,6 +22,7 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.evaluate.scope import Context, Scope
 from maxentdsl.semantics.evaluate.softmax import AGREEMENT, Softmax
+from maxentdsl.semantics.layout.clues import emptied
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import marginal_shards
@@ -35,8 +36,10 @@ from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet
 from maxentdsl.semantics.variables.partitioned import Partitioned
-from maxentdsl.semantics.variables.unknowns import Finite, Variable
+from maxentdsl.semantics.variables.unknowns import Finite, Variable, variables_numbered
 from maxentdsl.solve import covariance, solve
+from maxentdsl.solve.curves.expansion import Expansion
+from maxentdsl.solve.outcome import Point
 from maxentdsl.syntax import parse_expression
 
 LARGEST_LOG = 600  # of a total of weights
@@ -174,7 +177,15 @@ class SolvedSpec:
     def warnings(self) -> list[str]:
         _ = self.reports  # evaluating them may warn
         return list(
-            dict.fromkeys([*self.compiled.warnings, *self.fit.warnings, *self.sample_warnings, *self.context.warnings])
+            dict.fromkeys(
+                [
+                    *self.compiled.warnings,
+                    *self.fit.warnings,
+                    *self.sample_warnings,
+                    *self.part_warnings,
+                    *self.context.warnings,
+                ]
+            )
         )
 
     @cached_property
@@ -198,6 +209,19 @@ class SolvedSpec:
             more = len(texts) - NAMED
             found += [*texts[:NAMED], f"{more:,} more distributions {what}"] if more > 1 else texts
         return found
+
+    @cached_property
+    def part_warnings(self) -> list[str]:
+        assembly = self.compiled.assembly
+        if not assembly.problem.local:
+            return []
+        tangents = Expansion.at(assembly.problem, Point.of(self.fit).means).tangents
+        hidden = {each: tangents[curve] for each, curve in assembly.curves.items() if not curve.convex}
+        numbers = emptied(hidden, assembly.layout.atoms, assembly.layout.size)
+        names = [f"`{each.name}`" for each in variables_numbered(numbers[:NAMED].tolist(), assembly.layout.unknowns)]
+        more = f" and {len(numbers) - NAMED:,} more" * (len(numbers) > NAMED)
+        advice = "the data say nothing of an empty part, so try fewer parts or more starts"
+        return [f"no data went to {', '.join(names)}{more}: {advice}"] * bool(names)
 
     def dropped_warnings(self, variable: Variable, domain: Finite) -> list[str]:
         """Spells out the solver's warning of a target on the boundary."""

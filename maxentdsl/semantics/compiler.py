@@ -11,6 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from maxentdsl.errors import DataError, Span, SpecError, did_you_mean, located
+from maxentdsl.problem.curves.curve import Search
+from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser
 from maxentdsl.semantics.evaluate.builtins import BUILTINS
@@ -38,6 +40,7 @@ class Spec:
     sources: Mapping[str, Source]  # by `data` name
     unknowns: Sequence[Unknown]
     fitting: Sequence[Fitting]
+    search: Search | None = None
 
     def declared(self, kind: type[Any]) -> dict[str, Any]:
         return {name: value for name, (_, value) in self.context.declared.items() if isinstance(value, kind)}
@@ -97,7 +100,7 @@ def read(statements: Sequence[tree.Statement], inputs: Inputs) -> Spec:
             declare = DECLARE.get(type(statement))
             if declare and (value := declare(statement, context.scope(position), reading)) is not None:
                 context.declared[statement.name.name] = (position, value)  # type: ignore[attr-defined]
-    spec = Spec(statements, names, context, reading.sources, reading.unknowns, [])
+    spec = Spec(statements, names, context, reading.sources, reading.unknowns, [], reading.search)
     return replace(spec, fitting=evaluate_until_shaped(spec))
 
 
@@ -130,7 +133,7 @@ def lower(spec: Spec, resolution: int = 0, batch: bool = True) -> Compiled:
 
 
 def lower_once(spec: Spec, resolution: int, batch: bool) -> Compiled:
-    linearise, constraints = Lineariser(unknowns=list(spec.unknowns)), []
+    linearise, constraints = Lineariser(unknowns=list(spec.unknowns), local=bool(spec.search)), []
     drafts: list[Draft] = []
     for each in spec.fitting:
         linearise.span, spec.context.steps = each.span, 0
@@ -141,7 +144,8 @@ def lower_once(spec: Spec, resolution: int, batch: bool) -> Compiled:
             drafts += [draft for draft, _, _ in found.shares]
         else:
             drafts.append(found)
+    drafts += [Draft.at_least_0(Origin(name, implied=True), span, rows) for name, span, rows in linearise.definitions]
     ratio_limits = [limit for each in constraints for limit in each.ratio_limits]
     with statement_at(None):
-        assembly = assemble(linearise.unknowns, linearise.atoms, drafts, ratio_limits, batch)
+        assembly = assemble(linearise.unknowns, linearise.atoms, drafts, ratio_limits, batch, spec.search)
     return Compiled(spec, resolution, assembly, constraints)

@@ -20,13 +20,13 @@ IN_SPAN = 1e-10  # the share of a column that may lie outside a span by rounding
 
 def cone_of(problem: Problem) -> Cone:
     cones = {block.cone if pinned_weight(problem, block) is None else block.fixed_cone for block in problem.blocks}
-    cones |= {term.cost.cone for term in problem.terms}
+    cones |= {term.cost.cone for term in problem.terms} | {curve.cone for curve in problem.curves}
     return max(cones, key=get_args(Cone).index, default="qp")
 
 
 def pinned_weight(problem: Problem, block: Block) -> float | None:
     """The weight that the terms add to the model, if all multipliers that can be optimal give the same."""
-    if block.weight is None:
+    if block.weight is None or problem.curves:
         return None
     flats = [each for each in problem.blocks if each.flat]
     terms = [term for term in problem.terms if any(each in term.designs for each in (block, *flats))]

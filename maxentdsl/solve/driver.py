@@ -46,7 +46,7 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
     for failure in failures:
         if isinstance(failure, Stalled):
             raise Inaccurate(f"no solver reached the tolerance {settings.tolerance:g}: {failure.reason}")
-    found = _verified(problem, _gather(parts, solutions), settings.tolerance)
+    found = _verified(problem, claim := _gather(parts, solutions), settings.tolerance)
     if cause := found.failure(settings.tolerance):
         raise Inaccurate(f"the solver's answer fails the certificate at the tolerance {settings.tolerance:g}: {cause}")
     means = {block: each.mean for block, each in found.blocks.items()}
@@ -63,6 +63,7 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
         found.gap,
         found.violation,
         edges=edges,
+        witness=claim.witness,
         cone=cone_of(problem),
         solver=", ".join(dict.fromkeys(solved.solver for solved in solutions)),
         iterations=max(solved.iterations for solved in solutions),

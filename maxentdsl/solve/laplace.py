@@ -18,6 +18,7 @@ from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.gram import Gram
 from maxentdsl.problem.operators.stacked import Dense, LinearMap
 from maxentdsl.problem.terms import Problem, Term
+from maxentdsl.solve.curves.expansion import straightened
 from maxentdsl.solve.newton.conditioning import MAX_ENTRIES
 from maxentdsl.solve.newton.method import DENSE
 from maxentdsl.solve.newton.primal import jacobi
@@ -35,6 +36,7 @@ def covariance(problem: Problem, fit: Fit, block: Block) -> Spread | None:
 
     The Hessian is that of their priors, the likelihoods and the quadratic softenings. None if there is no likelihood.
     """
+    problem, fit = straightened(problem, fit)
     part = next(part for part in split(problem) if block in part.problem.blocks)
     if not part.problem.observed:
         return None

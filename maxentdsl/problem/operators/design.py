@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.records import record
+
+Key = TypeVar("Key")
 
 
 @record
@@ -55,3 +59,13 @@ class Design:
     def squared(self) -> Design:
         """The squared entries, but for the cross terms where a row mixes several of the basis."""
         return Design(self.mix**2, None if self.basis is None else self.basis**2)
+
+
+def pushed(designs: Mapping[Key, Design], moments: Mapping[Key, Floats], offset: Floats) -> Floats:
+    return sum((design.matvec(moments[key]) for key, design in designs.items()), offset)
+
+
+def pulled(designs: Mapping[Key, Design], multipliers: Floats, totals: dict[Key, Floats]) -> None:
+    """Adds each design's transpose times the multipliers to its total."""
+    for key, design in designs.items():
+        totals[key] = totals.get(key, 0) + design.rmatvec(multipliers)

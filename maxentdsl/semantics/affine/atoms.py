@@ -12,6 +12,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span
+from maxentdsl.problem.curves.protocol import Function
+from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.tuples.scores import Structure
@@ -72,6 +74,7 @@ class Projections(Supplied):
     members: Ints
     rows: Ints
     table: Floats
+    points: Floats | None = None  # whose statistics the table's rows are
 
     @property
     def size(self) -> int:
@@ -117,6 +120,12 @@ class Extremes:
     largest: bool
     span: Span | None
     side: int = 1
+    soft: bool = False  # their log-sum-exp instead
+
+    @property
+    def sign(self) -> int:
+        """By which they are convex."""
+        return 1 if self.largest else -1
 
     @property
     def size(self) -> int:
@@ -150,12 +159,45 @@ class TupleReductions:
     soft: bool
     span: Span | None
 
+    sign = 1
+
     @property
     def size(self) -> int:
         return self.structure.graph.rows
 
 
-AtomBatch = Supplied | FeatureMeans | Extremes | Quotients | TupleReductions
+@record
+class LogDensities:
+    """Placeholders for `logp` of models whose arguments hold unknowns."""
+
+    function: Surprise
+    inputs: Rows
+    span: Span | None
+
+    sign = -1
+
+    @property
+    def size(self) -> int:
+        return self.function.size
+
+
+@record
+class Outputs:
+    """What a curve supplies, in place of placeholders."""
+
+    name: str
+    span: Span
+    function: Function
+    inputs: Rows
+    convex: bool
+
+    @property
+    def size(self) -> int:
+        return self.function.size
+
+
+Bending = Extremes | TupleReductions | LogDensities
+AtomBatch = Supplied | FeatureMeans | Bending | Quotients | Outputs
 
 
 @record
@@ -179,6 +221,9 @@ class Atoms:
         self.starts[batch] = self.size
         self.size += batch.size
         return self.starts[batch]
+
+    def span(self, batch: AtomBatch) -> slice:
+        return slice(self.starts[batch], self.starts[batch] + batch.size)
 
     def coordinates(self, unknown: Unknown, width: int) -> int:
         """The number of the unknown's first coordinate."""

@@ -19,7 +19,7 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Extremes
+from maxentdsl.semantics.affine.atoms import AtomBatch, Atoms, Bending, Extremes
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.text_keys import ramps
@@ -57,7 +57,6 @@ def epigraph(rows: Rows, atoms: Atoms, free_variables: Callable[[int], Ints]) ->
         if not (found := scalar_extremes(whole, atoms)):
             return [with_matrices(part, atoms) for part in parts]
         batch, entries, local = found[-1]
-        require_convex(batch, whole.matrix.data[entries])
         terms, first, which = np.unique(local, return_index=True, return_inverse=True)
         free, columns = free_variables(len(terms)), whole.matrix.indices.astype(int)
         columns[entries] = free[which]
@@ -98,15 +97,9 @@ def with_matrices(pieces: Pieces, atoms: Atoms) -> Pieces:
         raise SpecError("a constraint can have only one `eigmin`", batch.span)
     rows, _ = substituted(rows, batch, entries, local, np.eye(side).ravel())
     transposed = np.arange(len(rows)).reshape(-1, side, side).swapaxes(1, 2).ravel()
-    if any(placeholders(rows, atoms, Extremes)) or not same(rows, rows[transposed]):
+    if any(placeholders(batch.pieces, atoms, Bending)) or not same(rows, rows[transposed]):
         raise SpecError("`eigmin` needs a symmetric matrix that is affine in the expectations", batch.span)
     return replace(pieces, rows=rows, side=side)
-
-
-def require_convex(batch: Extremes, coefficients: Floats) -> None:
-    if (coefficients > 0 if batch.largest else coefficients < 0).any():
-        name, side = ("`max` or `abs`", "smaller") if batch.largest else ("`min` or `eigmin`", "larger")
-        raise SpecError(f"{name} of expectations is convex only on the {side} side of an inequality", batch.span)
 
 
 def substituted(rows: Rows, batch: Extremes, entries: Ints, local: Ints, identity: Floats) -> tuple[Rows, Ints]:
@@ -115,7 +108,8 @@ def substituted(rows: Rows, batch: Extremes, entries: Ints, local: Ints, identit
     entries, local = entries[first], local[first]
     coefficients, starts = np.zeros(len(rows)), np.zeros(len(rows), int)
     coefficients[having], starts[having] = rows.matrix.data[entries], batch.starts[local]
-    require_convex(batch, coefficients)
+    if batch.side > 1 and (coefficients < 0).any():
+        raise SpecError("`eigmin` of expectations is convex only on the larger side of an inequality", batch.span)
     lengths = np.full(len(rows), len(identity))
     lengths[having] = batch.lengths[local]
     limits.check(int(lengths.sum()), limits.PIECES, "rows for its `eigmin`")

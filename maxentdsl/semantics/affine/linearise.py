@@ -23,6 +23,7 @@ from maxentdsl.semantics.values.pointwise import add, multiply, operand, power
 from maxentdsl.semantics.values.sparse_data import is_sparse_data
 from maxentdsl.semantics.values.vectors import inner, pick
 from maxentdsl.semantics.variables.linearity import distributed, is_linear, may_factorise, meeting, passes
+from maxentdsl.semantics.variables.reductions import log_total
 from maxentdsl.semantics.variables.unknowns import (
     Unknown,
     conditional,
@@ -51,6 +52,8 @@ class Lineariser:
     atoms: Atoms = field(default_factory=Atoms)
     unknowns: list[Unknown] = field(default_factory=list)  # the spec's, then those that lowering adds
     span: Span | None = None  # the statement being lowered
+    local: bool = False  # whether the spec has `approximate local`
+    definitions: list[tuple[str, Span, Rows]] = field(default_factory=list)  # rows >= 0, with their statements
     done: dict[tuple[Lazy, Place], Affine] = field(default_factory=dict)
 
     def __call__(self, value: Value, place: Place) -> Affine:
@@ -143,11 +146,13 @@ class Lineariser:
             cells, ids = self.cells(Scores(structure, operand(slot), tables), Place.CONSTRAINT)
             start = self.atoms.add(TupleReductions(cells, structure, operation is log_partition, span))
             return Affine(ids, Rows.of_atoms(start + np.arange(structure.graph.rows)))
-        if not operation.pieces:
+        if lowering := node.options.get("linearised"):
+            return cast(Affine, lowering(node, self))
+        if not (operation.pieces or operation is log_total):
             cause = "this is not affine in the expectations, so the problem would not be convex"
             raise SpecError(cause, hint=advice(node))
         largest = operation.curvature is Curvature.CONVEX
-        if operation.componentwise:
+        if operation.pieces and operation.componentwise:
             template, parts = self.side_by_side(operation.pieces(*node.arguments))
             size = template.data.size
             pieces = Rows.stack(parts)[np.arange(len(parts) * size).reshape(len(parts), size).T.ravel()]
@@ -159,7 +164,8 @@ class Lineariser:
             return self.fresh(Extremes(item.at(item.ids), lengths, largest, span, side), template)
         slot = operand(node.arguments[1])
         order, lengths, ids = affine.by_segments(item, slot, node.options["segments"])
-        made = self.fresh(Extremes(item.rows[order], lengths, largest, span), enumerated((Axis(len(lengths)),)))
+        batch = Extremes(item.rows[order], lengths, largest, span, soft=operation is log_total)
+        made = self.fresh(batch, enumerated((Axis(len(lengths)),)))
         template = operand(node.rebuilt([item.ids, slot]))
         return Affine(replace(ids.on(template.axes), faults=template.faults), made.rows)
 

@@ -26,12 +26,7 @@ def with_messages(rows: Rows, atoms: Atoms, free_variables: Callable[[int], Ints
     while found := next(placeholders(rows, atoms, TupleReductions), None):
         batch, entries, local = found
         assert isinstance(batch, TupleReductions)
-        if batch.soft:
-            raise SpecError("`logsumexp` over tuples can stand only in a report", batch.span)
         coefficients, at = rows.matrix.data[entries], rows.entry_rows[entries]
-        if (coefficients > 0).any():
-            cause = "over tuples, `max` is convex only on the smaller side of an inequality, and `min` on the larger"
-            raise SpecError(cause, batch.span)
         needed, first, which = np.unique(local, return_index=True, return_inverse=True)
         possible = batch.cells.constant > -np.inf
         with located(batch.span), tractable(batch.structure):

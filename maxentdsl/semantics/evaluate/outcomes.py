@@ -65,11 +65,11 @@ def mode(scope: Scope, unknown: tree.Expr) -> Value:
 
 
 def draws(scope: Scope, unknown: tree.Expr, n: tree.Expr, seed: tree.Expr | None = None) -> Value:
-    value, count = evaluate(unknown, scope), _whole(n, scope, "the number of draws")
+    value, count = evaluate(unknown, scope), whole_number(n, scope, "the number of draws")
     family, sets, which = variables_named(value, "draws")
     if which.checked().axes:
         raise SpecError("what is drawn cannot depend on a loop variable", hint="Draw the whole family.")
-    generator = np.random.default_rng(_whole(seed, scope, "a seed") if seed else 0)
+    generator = np.random.default_rng(whole_number(seed, scope, "a seed") if seed else 0)
     limits.check(count * len(sets[0]) * family.space.size, limits.DRAWN, "drawn values")
     found, axis = outcomes.draws(family, sets[0], scope.solved("`draws`").beliefs, count, generator), Axis(count)
     if isinstance(value, Handle):
@@ -92,7 +92,7 @@ def draws(scope: Scope, unknown: tree.Expr, n: tree.Expr, seed: tree.Expr | None
     return Frame(axis, extra={name: each.on((axis,)) for name, each in fields.items()})
 
 
-def _whole(node: tree.Expr, scope: Scope, role: str) -> int:
+def whole_number(node: tree.Expr, scope: Scope, role: str) -> int:
     value = known_number(node, scope, role).checked()
     if value.axes or not 0 <= value.data < 2**53 or value.data != np.floor(value.data):
         raise SpecError(f"{role} must be one whole number that is not negative", node.span)

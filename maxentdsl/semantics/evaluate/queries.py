@@ -29,6 +29,7 @@ from maxentdsl.semantics.values.graph import (
 )
 from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand, subtract, truth
 from maxentdsl.semantics.values.vectors import outer
+from maxentdsl.semantics.variables.linearity import is_linear
 from maxentdsl.semantics.variables.partitioned import require_whole
 from maxentdsl.semantics.variables.unknowns import Variable, conditional, expect, ratio_of
 from maxentdsl.syntax import tree
@@ -99,6 +100,12 @@ def condition(value: Value) -> Value:
 def mean(value: Value, given: Value | None, scope: Scope) -> Value:
     plain = expect if scope.beliefs is None else scope.solved("`E`").estimate
     if isinstance(value, Lazy) and value.expected:
+        if given is None and not value.random:  # such as `logp` of a model that is taken at the unknowns' means
+            return value
+        if given is None and is_linear(value):
+            return value.rebuilt(
+                [mean(each, None, scope) if isinstance(each, Lazy) else each for each in value.arguments]
+            )
         plain = expect
     if given is None:
         return plain(value)

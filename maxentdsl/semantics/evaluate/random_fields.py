@@ -11,6 +11,7 @@ from maxentdsl.arrays import Ints, Mask, Sparse
 from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, plain_indices
+from maxentdsl.semantics.evaluate.models import at_means
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import ATTRIBUTES, Softmax, estimate
 from maxentdsl.semantics.tuples import reductions
@@ -149,7 +150,19 @@ class RandomField(Softmax):
         scores = self.scores()
         return replace(scores, tables=[estimate(table, scope) for table in scores.tables])
 
+    def waiting_logp(self, value: Value, scores: Scores, scope: Scope) -> Value:
+        clause, axes = self.node.clauses[0], union(scores.slot.axes, value.axes)
+        seen, inside = sightings(scores, value, axes), self.scope.within({}, {clause.variable.name: value})
+        allowed: Value = replace(seen.marks, data=seen.fits(scores).reshape(sizes(axes)))
+        allowed = both(allowed, evaluate(clause.where, inside)) if clause.where else allowed
+        score = choose(allowed, at_means(self.score_in(inside), scope), number(-np.inf))
+        scores = replace(scores, tables=[at_means(table, scope) for table in scores.tables])
+        return subtract(score, _applied(reductions.log_partition, scores))
+
     def logp(self, value: Value, scope: Scope) -> Value:
+        scores = self.scores()
+        if scope.beliefs is None and any(isinstance(table, Lazy) for table in scores.tables):
+            return self.waiting_logp(value, scores, scope)
         scores = self.fitted_scores(scope)
         axes = union(scores.slot.axes, value.axes)
         seen, cells = sightings(scores, value, axes), reductions.known_cells(scores, "the score of `logp`")

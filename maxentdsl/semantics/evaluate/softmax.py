@@ -11,7 +11,7 @@ from maxentdsl.errors import Inaccurate, SpecError, did_you_mean
 from maxentdsl.numerics.quadrature.crossings import crossings
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, member
-from maxentdsl.semantics.evaluate.models import Model
+from maxentdsl.semantics.evaluate.models import Model, at_means
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, Labels, number, union
 from maxentdsl.semantics.values.graph import Indices, Lazy, Value, describe, dims_of, lift
@@ -34,7 +34,7 @@ from maxentdsl.semantics.values.pointwise import (
 )
 from maxentdsl.semantics.values.vectors import inner
 from maxentdsl.semantics.variables import kinks
-from maxentdsl.semantics.variables.reductions import best, limit, summed
+from maxentdsl.semantics.variables.reductions import best, limit, logsumexp, summed
 from maxentdsl.semantics.variables.sampling import Points
 from maxentdsl.semantics.variables.unknowns import Interval, Space, Variable, auxiliary, draw
 from maxentdsl.syntax import tree
@@ -173,6 +173,12 @@ class Softmax(Model):
         raise Inaccurate("the normaliser of this Softmax does not settle: its integral may diverge", self.node.span)
 
     def logp(self, value: Value, scope: Scope) -> Value:
+        if scope.beliefs is None and self.domain is None and isinstance((found := self.candidates(0)).score, Lazy):
+            score, matches = at_means(found.score, scope), same_outcome(found.outcome, found.inside(value))
+            count = summed(choose(matches, number(1), number(0)), found.flat)
+            chosen = summed(choose(matches, score, number(0)), found.flat)
+            absent = choose(equal(count, number(0)), number(-np.inf), number(0))
+            return subtract(add(chosen, absent), logsumexp(score, found.flat))
         found = self.settled(scope)
         if self.domain is None:
             matches = same_outcome(found.outcome, found.inside(value))

@@ -12,8 +12,7 @@ from maxentdsl.problem.blocks.conjugate.registry import Conjugate, conjugate
 from maxentdsl.problem.families.base import Family
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
-from maxentdsl.semantics.affine.leaves import flat_arguments
-from maxentdsl.semantics.affine.rows import Affine, Rows
+from maxentdsl.semantics.affine.rows import Affine, Rows, sound
 from maxentdsl.semantics.evaluate.evaluator import scalar
 from maxentdsl.semantics.evaluate.handles import Member
 from maxentdsl.semantics.evaluate.models import FamilyName, Model
@@ -21,11 +20,11 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.layout.homes import CurvedHome, FitOf, Home
-from maxentdsl.semantics.values.array import Array, Labels, number, union
+from maxentdsl.semantics.values.array import Array, Labels, count, enumerated, number, union
 from maxentdsl.semantics.values.graph import Lazy, Value, blank, constructor, describe, dims_of, known_array, operation
 from maxentdsl.semantics.values.pointwise import by_label, operand
 from maxentdsl.semantics.values.text_keys import numeric
-from maxentdsl.semantics.variables.unknowns import Kind, Space, Unknown
+from maxentdsl.semantics.variables.unknowns import Kind, Space, Unknown, leaf_arrays
 from maxentdsl.syntax.formulas import atom
 
 # For each Conjugate family: the distribution of its parameters, their log normaliser, and the log base measure.
@@ -65,11 +64,15 @@ class ConjugatePrior(DeclaredPrior):
             raise SpecError("each observation of `Conjugate` is a number or a vector")
         table = pool.data if len(pool.dims) == 2 else pool.data[:, None]
         settings = [members.flat(each).tolist() for each in (ragged.start, ragged.length, self.strength)]
-        blocks = [
-            conjugate(unknown.member_name(member), self.family.__name__, table[start : start + length], strength)
-            for member, (start, length, strength) in enumerate(zip(*settings, strict=True))
-        ]
-        unknown.domain, unknown.kind = Space(), ConjugateKind(blocks, pool.dims[1:])
+        blocks, firsts, alike = list[Conjugate](), dict[tuple[int, int, float], int](), []
+        for member, (start, length, strength) in enumerate(zip(*settings, strict=True)):
+            name = unknown.member_name(member)
+            alike.append(first := firsts.setdefault((start, length, strength), member))
+            if first < member:
+                blocks.append(blocks[first].named(name))
+            else:
+                blocks.append(conjugate(name, self.family.__name__, table[start : start + length], strength))
+        unknown.domain, unknown.kind = Space(), ConjugateKind(blocks, pool.dims[1:], np.array(alike, int))
 
 
 @record
@@ -122,6 +125,7 @@ def log_density(member: Value, at: Value, *, unknown: Unknown) -> Lazy:
 class ConjugateKind(Kind):
     blocks: Sequence[Conjugate]
     observation: tuple[Labels, ...]  # the dimensions of one
+    alike: Ints  # for each member, the first that has the same prior, and so the same statistics
 
     linear = has_prior = True
 
@@ -130,19 +134,28 @@ class ConjugateKind(Kind):
 
     def linearise(self, leaf: Lazy, atoms: Atoms) -> Affine:
         """logp = T . moments + log h, with a fault where a point is impossible."""
-        unknown, (template, members, points) = leaf.options["unknown"], flat_arguments(leaf)
-        outside, every = self.blocks[0].outside(points), np.arange(len(members))
-        table, log_base = np.zeros((len(members), self.blocks[0].size)), np.zeros(len(members))
-        for member, at in grouped(np.where(outside, -1, members)):
-            if member >= 0:
-                table[at], log_base[at] = self.blocks[member].statistics(points[at])
+        unknown, (member, at) = leaf.options["unknown"], leaf_arrays(leaf)
+        template, members = enumerated(leaf.axes).inheriting(member, at), member.flat(leaf.axes)
+        points = sound(at).reshape(count(at.axes), self.blocks[0].dimension)
+        kinds, which = self.alike[members], enumerated(at.axes).flat(leaf.axes)
+        if kinds.any():
+            pairs, which = np.unique(kinds * len(points) + which, return_inverse=True)
+            kinds, points = pairs // len(points), points[pairs % len(points)]
+        else:
+            kinds = np.zeros(len(points), int)
+        outside = self.blocks[0].outside(points)
+        table, log_base = np.zeros((len(points), self.blocks[0].size)), np.zeros(len(points))
+        for kind, own in grouped(np.where(outside, -1, kinds)):
+            if kind >= 0:
+                table[own], log_base[own] = self.blocks[kind].statistics(points[own])
 
         def error(position: int) -> DataError:
-            shown = np.array2string(points[position].squeeze(), separator=", ", threshold=12)
+            shown = np.array2string(points[which[position]].squeeze(), separator=", ", threshold=12)
             return DataError(f"{shown} is outside the support of the model `{unknown.name}`")
 
-        rows = Rows.of_atoms(atoms.add(Projections(unknown, members, every, table)) + every, constant=log_base)
-        return Affine.shaped(template.flagged(outside.reshape(template.data.shape), error), rows)
+        start = atoms.add(Projections(unknown, members, which, table, points))
+        rows = Rows.of_atoms(start + np.arange(len(members)), constant=log_base[which])
+        return Affine.shaped(template.flagged(outside[which].reshape(template.data.shape), error), rows)
 
     def home(self, unknown: Unknown, uses: Sequence[Use], parts: Ints) -> Home:
         return CurvedHome.of_each(unknown, parts, self.blocks.__getitem__)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from maxentdsl.errors import SpecError, did_you_mean, located
+from maxentdsl.problem.curves.curve import Search
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.handles import variables_named
+from maxentdsl.semantics.evaluate.outcomes import whole_number
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.compound import PartsKind
 from maxentdsl.semantics.kinds.relaxed import RelaxedKind, RelaxedPartsKind
 from maxentdsl.semantics.layout.cliques import finite_domain
 from maxentdsl.semantics.statements.reading import Reading
+from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.variables.linearity import is_plain_finite
 from maxentdsl.syntax import tree
 
@@ -32,7 +35,21 @@ def logdet(statement: tree.Approximate, scope: Scope, reading: Reading) -> None:
             unknown.kind = RelaxedPartsKind(kind.whole, kind.lengths) if isinstance(kind, PartsKind) else RelaxedKind()
 
 
-METHODS: dict[str, Callable[[tree.Approximate, Scope, Reading], None]] = {"logdet": logdet}
+def local(statement: tree.Approximate, scope: Scope, reading: Reading) -> None:
+    if reading.search:
+        raise SpecError("the spec has `approximate local` already")
+    given = dict(zip(("starts", "seed"), statement.arguments, strict=False))
+    given |= {name.name: node for name, node in statement.keywords}
+    if len(given) < len(statement.arguments) + len(statement.keywords) or given.keys() - {"starts", "seed"}:
+        raise SpecError("this does not fit `approximate local(starts = 1, seed = 0)`")
+    numbers = {name: whole_number(node, scope, f"`{name}`") for name, node in given.items()}
+    reading.search = Search(numbers.get("starts", 1), numbers.get("seed", 0))
+    if not reading.search.starts:
+        raise SpecError("`starts` must be 1 or more", given["starts"].span)
+    limits.check(reading.search.starts, limits.STARTS, "starts")
+
+
+METHODS: dict[str, Callable[[tree.Approximate, Scope, Reading], None]] = {"logdet": logdet, "local": local}
 
 
 def declare_approximation(statement: tree.Approximate, scope: Scope, reading: Reading) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Penalty
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Atoms, Extremes, Quotients, TupleReductions, grouped
+from maxentdsl.semantics.affine.atoms import Atoms, Bending, Extremes, Quotients, grouped
 from maxentdsl.semantics.affine.epigraphs import epigraph, placeholders, same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
 from maxentdsl.semantics.affine.messages import with_messages
@@ -22,14 +22,14 @@ from maxentdsl.semantics.affine.rows import Rows, aligned
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate
 from maxentdsl.semantics.evaluate.names import constraint_name
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.kinds.normal import flat_kind
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
-from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel, vector
+from maxentdsl.semantics.statements.curves import Bender
+from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.text_keys import joined, listing, numeric
-from maxentdsl.semantics.variables.unknowns import Unknown, Variable, leaf_arrays, leaves, ratio_of
+from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
 from maxentdsl.syntax import tree
 
 
@@ -310,10 +310,11 @@ def add_drafts(
     band: BoundedRows, lowered: Lowered, softening: type[Penalty] | None, strength: Floats, linearise: Lineariser
 ) -> None:
     """Rows that only define free variables are hard, and have no share in the constraint's multiplier."""
-    atoms, free = linearise.atoms, partial(free_variables, lowered.relation, linearise)
-    if not any(placeholders(band.rows, atoms, Extremes | TupleReductions)):
+    bender = Bender(linearise, lowered.relation.name, lowered.relation.span)
+    atoms, free = linearise.atoms, bender.free_variables
+    if not any(placeholders(band.rows, atoms, Bending)):
         return add_draft(band, lowered, softening, strength, None, 1)
-    for side in band.sides():
+    for side in (replace(side, rows=bender.bent(side.rows)) for side in band.sides()):
         has_pieces = any(placeholders(side.rows, atoms, Extremes))
         for pieces in epigraph(side.rows, atoms, free):
             rows, conditions, served = with_messages(pieces.rows, atoms, free)
@@ -328,14 +329,6 @@ def add_drafts(
             if len(conditions):
                 add_drafts(replace(flat.only(served), rows=conditions, weight=0.0), lowered, None, strength, linearise)
     return None
-
-
-def free_variables(relation: Relation, linearise: Lineariser, size: int) -> Ints:
-    """The atoms of new Flat unknowns."""
-    first, positions = sum(each.axis.size for each in linearise.unknowns), vector(np.arange(1.0, size + 1))
-    name = f"bound {len(linearise.unknowns)} of {relation.name}"
-    linearise.unknowns.append(unknown := Unknown(name, relation.span, first, (positions,), Axis(size), flat_kind(size)))
-    return linearise.atoms.coordinates(unknown, 1) + np.arange(size)
 
 
 def add_draft(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +15,11 @@ from maxentdsl.problem.families import Family, SoftmaxLikelihood
 from maxentdsl.problem.families.random_field import FieldLikelihood
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.epigraphs import same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.affine.sufficient_statistics import NormalSample, restated
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
-from maxentdsl.semantics.evaluate.models import Batch, Parametric
+from maxentdsl.semantics.evaluate.models import Batch, Parametric, argument_rows, interleaved
 from maxentdsl.semantics.evaluate.random_fields import RandomField, sightings
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Candidates, Softmax
@@ -127,15 +125,8 @@ def lower_parametric(
         # About a known mean the information is 0, and in that form the observations can be pooled.
         observed, names = (observed.T - mean.T).T, ("information", "precision")
         columns["information"] = np.zeros(observed.shape)
-    sources: dict[str, Rows] = {}  # each argument is some row numbers into its source
-    ids: dict[str, Ints] = {}
+    sources, ids = argument_rows(names, columns, affines, observed)
     for name in names:
-        column = columns[name]
-        column = np.broadcast_to(column[:, None], observed.shape) if column.ndim < observed.ndim else column
-        if name in affines:
-            sources[name], ids[name] = affines[name].rows, column.astype(int, copy=False)
-        else:
-            sources[name], ids[name] = Rows.constants(column.ravel()), np.arange(column.size).reshape(column.shape)
         if not (finite := sources[name].finite).all():
             sound = np.ones(size, bool)
             sound[kept] = finite[ids[name]].reshape(len(weights), -1).all(1)
@@ -161,19 +152,6 @@ def lower_parametric(
 
     origin = replace(observation.origin, label=label)
     return Draft(origin, observation.span, rows, cost, np.repeat(np.arange(len(weights)), width))
-
-
-def interleaved(sources: Mapping[str, Rows], ids: Mapping[str, Ints]) -> Rows:
-    """Each observation's rows of every argument in turn."""
-    parts: list[Rows] = []
-    layout = []
-    for name, own in ids.items():
-        part = sources[name][own.ravel()]
-        if own.ndim == 3 and not same(part, sources[name][own.mT.ravel()]):
-            raise SpecError(f"the `{name}` matrix is not symmetric", hint="Declare its unknown on `symmetric(d)`.")
-        layout.append(sum(len(each) for each in parts) + np.arange(own.size).reshape(len(own), -1))
-        parts.append(part)
-    return Rows.stack(parts)[np.hstack(layout).ravel()] if len(parts) > 1 else parts[0]
 
 
 def lower_softmax(observation: Observation, model: Softmax, linearise: Lineariser, resolution: int) -> Draft:

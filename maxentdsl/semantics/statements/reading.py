@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
+from maxentdsl.problem.curves.curve import Search
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.frames import Source
@@ -23,8 +24,9 @@ class Inputs:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
-@record
+@dataclass(eq=False)
 class Reading:
     inputs: Inputs
     sources: dict[str, Source] = field(default_factory=dict)  # by `data` name
     unknowns: list[Unknown] = field(default_factory=list)
+    search: Search | None = None

@@ -6,12 +6,11 @@ from maxentdsl.errors import Span, SpecError
 from maxentdsl.problem.costs.protocol import Reward
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Extremes, Quotients, TupleReductions
-from maxentdsl.semantics.affine.epigraphs import placeholders
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
+from maxentdsl.semantics.statements.curves import Bender
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.syntax import tree
@@ -38,8 +37,6 @@ def lower_reward(value: Value, name: str, span: Span, linearise: Lineariser, loo
         raise SpecError(f"a reward must be a number, and this is {describe(value)}")
     affine = linearise(value, Place.CONSTRAINT)
     rows = affine.at(affine.ids.on(loop.axes if loop else ()).checked())
-    if any(placeholders(rows, linearise.atoms, Extremes | Quotients | TupleReductions)):
-        raise SpecError("a reward must be affine in expectations", hint="A `soft linear` constraint can price a `max`.")
     if not rows.finite.all():
         raise SpecError("this is not a finite number")
-    return Draft(Origin(name), span, rows, lambda _: Reward())
+    return Draft(Origin(name), span, Bender(linearise, name, span).whole(rows), lambda _: Reward())

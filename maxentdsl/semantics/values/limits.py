@@ -8,6 +8,7 @@ PAIRS = 100_000_000  # iterations of nested or joined loops
 JOINT = 2**23  # outcomes of a joint distribution
 LISTED = 2**12  # outcomes up to which a joint distribution is listed even if it factorises
 INDICATORS = 200  # in a semidefinite relaxation
+STARTS = 10_000  # of `approximate local`
 TREE_ITEMS = 300
 DRAWN = 50_000_000  # values in a table of draws
 MEMBERS = 100_000  # unknowns in one indexed family, unless they are Normal or Flat

@@ -94,7 +94,7 @@ def least(item: Value, slot: Array, *, segments: Segments) -> Value:
     return nonempty(result, Array(np.asarray(segments.counts[slot.data]), slot.axes))
 
 
-@operation(over=Over.ITERATIONS, identity=-np.inf, increasing=True)
+@operation(over=Over.ITERATIONS, identity=-np.inf, curvature=Curvature.CONVEX, increasing=True)
 def log_total(item: Value, slot: Array, *, segments: Segments) -> Array:
     return by_segment(item, slot, segments, lambda data: fold(np.logaddexp, data.astype(float), segments, -np.inf))
 

@@ -10,6 +10,7 @@ where Z is that family's normaliser. Throughout, n is the total weight and X the
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from functools import cached_property
 from typing import ClassVar
@@ -37,6 +38,12 @@ class Conjugate(Curved):
         self.name, self.dimension = name, observations.shape[1]
         self._prepare(observations, strength)
         self.prior = strength * self._summed(observations)
+
+    def named(self, name: str) -> Conjugate:
+        """Another block with the same prior."""
+        other = copy.copy(self)
+        other.name = name
+        return other
 
     def _prepare(self, observations: Floats, strength: float) -> None:
         """Refuse an improper prior, and choose the units of the statistics."""

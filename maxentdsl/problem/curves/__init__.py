@@ -1,0 +1,1 @@
+"""Convex functions of rows, whose values other rows may use."""

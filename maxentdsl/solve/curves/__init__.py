@@ -1,0 +1,1 @@
+"""Problems with curves, as sequences of problems without."""
