@@ -158,5 +158,6 @@ def test_a_huge_program_is_not_built():
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.med")), ids=lambda path: path.stem)
 def test_every_example_is_derived_in_full(path):
     fields = json.loads(json.dumps(explanation(maxentdsl.load(path)._job.compiled), allow_nan=False))
-    assert (fields["sizes"] is None) == (fields["cone"] == "smooth")
+    large = "too large" in fields["derivation"]["program"][-1]
+    assert (fields["sizes"] is None) == (fields["cone"] == "smooth" or large)
     assert not re.search("= the (coefficient|terms) of|part of S", describe_explanation(fields))
