@@ -42,8 +42,8 @@ class Likelihood(Cost):
         """Enough of that cone's faces to judge these moves, for a cost whose `recession` cannot list them all."""
         return self.recession()
 
-    def contrasts(self, rows: Floats) -> Floats:
-        """Rows, or the rows of a matrix, less any part that the cost does not depend on."""
+    def contrasts(self, rows: Floats, near: Floats | None = None) -> Floats:
+        """The rows of a matrix, less a part that the cost ignores. `near` these rows, its derivatives keep all digits."""
         return rows
 
     def positive(self, size: int) -> tuple[Ints, int] | None:

@@ -60,8 +60,10 @@ class SoftmaxLikelihood(Likelihood):
     def start(self) -> Floats:
         return np.zeros(len(self.groups))
 
-    def contrasts(self, rows: Floats) -> Floats:
-        return rows - rows[self._starts[self.groups]]
+    def contrasts(self, rows: Floats, near: Floats | None = None) -> Floats:
+        """Against each group's likeliest row, whose 1 - p would round away."""
+        order = np.arange(len(rows)) if near is None else np.lexsort((-near - self.log_base, self.groups))
+        return rows - rows[order[self._starts][self.groups]]
 
     def value(self, rows: Floats) -> float:
         _, sums, peaks = self._exponentials(rows)

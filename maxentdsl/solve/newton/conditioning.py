@@ -46,16 +46,18 @@ class Change:
         return np.asarray(np.linalg.solve(self.matrix, means) * ~self.null)
 
 
-def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask) -> Change | None:
-    """None if the columns will do as they are, or are too many."""
+def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, weights: Floats | None) -> Change | None:
+    """None if the columns will do as they are, or are too many. `weights` are the rows' curvatures, if known."""
     size, count = len(flat), sum(each.shape[0] for each in matrices)
     if not (count and (flat | normal).any() and size <= MAX_COLUMNS and size * count <= MAX_ENTRIES):
         return None
     large = count * size**2 > CHEAP
     samples = [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // (20 * size)))) for each in matrices]
-    if not (_suspect(samples, flat, normal, large) and _suspect(matrices, flat, normal, large)):
+    if weights is None and not (_suspect(samples, flat, normal, large) and _suspect(matrices, flat, normal, large)):
         return None
     entries, change, null = np.vstack([each.array() for each in matrices]), np.eye(size), np.zeros(size, dtype=bool)
+    if weights is not None:
+        entries *= np.sqrt(np.maximum(weights / (weights.max() or 1), EPSILON))[:, None]
     if flat.any():
         change[np.ix_(flat, flat)], null[flat] = _orthonormalising(entries[:, flat])
     if normal.any():

@@ -64,7 +64,17 @@ def newton(
             return Stalled(
                 Point(), f"{count:,} Normal or Flat components are too many for {cause}; the limit is {FACTORED:,}"
             )
-        return NewtonRun(DenseSolver(system, settings, solve_qp)).solve(start)
+        return _dense(NewtonRun(DenseSolver(system, settings, solve_qp)), start)
+
+
+def _dense(run: NewtonRun, start: Point | None) -> Outcome:
+    outcome = run.solve(start)
+    if isinstance(outcome, Stalled) and run.system.observed and run.nearest:
+        near = run.nearest.point()
+        if (system := System(run.system.problem, near)).change:
+            again = NewtonRun(DenseSolver(system, run.settings), iterations=run.iterations).solve(near)
+            return again if isinstance(again, Solved) else outcome
+    return outcome
 
 
 def _matrix_free(solver: StepSolver, start: Point | None) -> Outcome:
@@ -88,6 +98,7 @@ class NewtonRun:
     best: Solved | None = None
     least_error: float = np.inf
     least_decrement: float = np.inf
+    nearest: LocalModel | None = None  # where it was
     since_gain: int = 0  # steps since the decrement was least
     failures: int = 0  # of the step solver
     waited: int = 0  # measured points since the error last fell
@@ -148,7 +159,8 @@ class NewtonRun:
         # Lifting from conditioned coordinates magnifies the error, so there the steps go on until they gain nothing.
         target = min(self.target, tolerance, SOLVE_ROUNDING if system.change else 1.0)
         self.since_gain = 0 if decrement < 0.8 * self.least_decrement else self.since_gain + 1
-        self.least_decrement = min(self.least_decrement, decrement)
+        if decrement < self.least_decrement:
+            self.least_decrement, self.nearest = decrement, model
         if decrement < max(NEAR, tolerance) and not (self.solver.approximate or model.ridge):
             if slow and (solved := self.on_face(model, step, decrement)):
                 return solved

@@ -43,7 +43,7 @@ class Iterate:
 class System:
     """Each mean is `flat`, or `normal` with a standard prior, or a `kernel`'s value, or a Curved block's."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, around: Point | None = None) -> None:
         self.problem, self.curved = problem, problem.curved
         self.columns = dict(zip(problem.blocks, consecutive([block.size for block in problem.blocks]), strict=True))
         self.size = sum(block.size for block in problem.blocks)
@@ -61,10 +61,15 @@ class System:
             self._stack(rewards),
             *(self._stack([term]) for term in observed),
         ]
-        for k, cost in enumerate(observed.values(), 2):  # a Gram matrix would lose the priors along what a cost ignores
-            if stacks[k].shape[0] * self.size <= SMALL:
-                stacks[k] = Dense(cost.contrasts(stacks[k].array()))
-        self.change = None if self.kernel.any() else conditioning(stacks, self.flat, self.normal)
+        etas = [term.rows(around.means) if around else None for term in observed]
+        for k, (cost, eta) in enumerate(zip(observed.values(), etas, strict=True), 2):
+            if stacks[k].shape[0] * self.size <= SMALL:  # a Gram matrix would lose the priors along what a cost ignores
+                stacks[k] = Dense(cost.contrasts(stacks[k].array(), eta))
+        weights = None
+        if around:
+            pulls = [np.abs(around.multipliers[term]) for term in bounded] + [np.zeros(stacks[1].shape[0])]
+            weights = join(pulls + [cost.derivatives(eta)[1].diagonal() for cost, eta in zip(observed.values(), etas)])
+        self.change = None if self.kernel.any() else conditioning(stacks, self.flat, self.normal, weights)
         stacks = [self.change.of_rows(each) if self.change else each for each in stacks]
         self.matrix, rewarded, *others = stacks
         self.observed = [Observed(*pair, matrix) for pair, matrix in zip(observed.items(), others, strict=True)]
