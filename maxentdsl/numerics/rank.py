@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from maxentdsl.arrays import Floats, Ints, Mask
-from maxentdsl.numerics.tolerances import COLUMN_RANK, GRAM_RANK, ROW_RANK, SOLVE_ROUNDING
+from maxentdsl.numerics.tolerances import COLUMN_RANK, GRAM_RANK, ROUNDING, ROW_RANK, SOLVE_ROUNDING
 from maxentdsl.records import record
 
 LARGE = 150  # the rank from which QR is worth avoiding
@@ -135,7 +135,16 @@ def of_rows(rows: Floats) -> tuple[Rank, Floats | None]:
 def of_columns(columns: Floats) -> Rank:
     """By pivoted QR, for columns of length 1."""
     _, factor, order = qr(columns, mode="raw", pivoting=True, check_finite=False)
-    return _cut(factor, order, int(np.count_nonzero(np.abs(factor.diagonal()) > COLUMN_RANK)))
+    pivots = np.abs(factor.diagonal())
+    rank = _cut(factor, order, count := int(np.count_nonzero(pivots > COLUMN_RANK)))
+    # Nearly dependent columns magnify the weights' rounding. Those that a column can do without are dropped.
+    small = np.abs(rank.weights) < ROUNDING / pivots[:count].min(initial=1)
+    for k in np.flatnonzero((small & (rank.weights != 0)).any(axis=0)):
+        kept, wanted, weights = ~small[:, k], factor[:count, count + k], np.zeros(count)
+        weights[kept] = np.linalg.lstsq(rank.upper[:, kept], wanted)[0]
+        if np.linalg.norm(rank.upper @ weights - wanted) < ROUNDING:
+            rank.weights[:, k] = weights
+    return rank
 
 
 def orthonormal(columns: Floats) -> Floats:

@@ -40,17 +40,17 @@ def _reduce_and_run(problem: Problem, settings: Settings, start: Point | None) -
     stalled = isinstance(outcome, Stalled) and time.monotonic() < settings.deadline and not problem.batched
     if stalled and settings.solver == "auto" and _entries(reduction.problem) <= FALLBACK_ENTRIES:
         deadline = min(settings.deadline, time.monotonic() + FALLBACK_SECONDS)
-        second = _run(reduction.problem, replace(settings, solver="clarabel", deadline=deadline))
+        second = _run(reduction.problem, replace(settings, solver="clarabel", deadline=deadline), failed=outcome)
         outcome = outcome if isinstance(second, Stalled) else second
     return reduction.lift(outcome)
 
 
-def _run(problem: Problem, settings: Settings, start: Point | None = None) -> Outcome:
+def _run(problem: Problem, settings: Settings, start: Point | None = None, failed: Outcome | None = None) -> Outcome:
     if settings.solver in ("auto", "newton"):
         return refine(problem, lambda tabulated, point: newton(tabulated, settings, point), settings, start)
     from maxentdsl.solve.conic.backend import solve_conic
 
-    return refine(problem, lambda tabulated, _: solve_conic(tabulated, settings), settings)
+    return refine(problem, lambda tabulated, _: solve_conic(tabulated, settings, failed), settings)
 
 
 def _entries(problem: Problem) -> int:

@@ -43,7 +43,7 @@ class Likelihood(Cost):
         return self.recession()
 
     def contrasts(self, rows: Floats, near: Floats | None = None) -> Floats:
-        """The rows of a matrix, less a part that the cost ignores. `near` these rows, its derivatives keep all digits."""
+        """A matrix's rows, less a part that the cost ignores, chosen to keep its derivatives' digits `near` these."""
         return rows
 
     def positive(self, size: int) -> tuple[Ints, int] | None:

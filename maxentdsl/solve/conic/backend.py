@@ -50,16 +50,17 @@ def cone_answer(problem: Problem, solver: str, deadline: float = np.inf) -> Cone
     return ran if isinstance(ran, str) else ConeAnswer(lowering.point(costs), program.value, ran)
 
 
-def solve_conic(problem: Problem, settings: Settings) -> Outcome:
+def solve_conic(problem: Problem, settings: Settings, failed: Outcome | None = None) -> Outcome:
     """By SCS if the settings name it, or else by Clarabel. A warning says if Newton's method did more than polish.
 
-    A solver's claim that there is no optimum is not trusted: Newton's method looks for a proof, or for the optimum.
+    A solver's claim that there is no optimum is not trusted: Newton's method looks for a proof, or for the optimum,
+    unless it has `failed` already.
     """
     solver = "scs" if settings.solver == "scs" else "clarabel"
     if cone_of(problem) == "smooth":
         outcome = newton(problem, settings, solve_qp=partial(solve_qp, solver=solver))
         return replace(outcome, solver=solver) if isinstance(outcome, Solved) else outcome
-    unaided = cache(partial(newton, problem, settings))
+    unaided = cache(lambda: failed or newton(problem, settings))
     # Far along a ray a reward and a likelihood cancel in rounding, so only iterates that start nearer can detect it.
     if problem.rewards and problem.observed and isinstance(unaided(), Divergent):
         return unaided()

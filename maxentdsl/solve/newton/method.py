@@ -17,7 +17,7 @@ from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton import faces, rays
 from maxentdsl.solve.newton.dense import DenseSolver
-from maxentdsl.solve.newton.feasibility import farkas_ray
+from maxentdsl.solve.newton.feasibility import phase_one
 from maxentdsl.solve.newton.line_search import search
 from maxentdsl.solve.newton.matrix_free import MatrixFreeSolver
 from maxentdsl.solve.newton.model import LocalModel, Step, StepSolver
@@ -35,6 +35,7 @@ NEAR = 3e-5  # the decrement from which a point is worth measuring
 SLOW = 0.3  # a decrement that keeps this share of the last one is not converging quadratically
 RIDGE = 1e-3
 CIRCLING = 20  # steps in which the decrement must fall, unless it is large beside the objective
+REFINING = 6  # the same for a QP, whose steps after the first only mend rounding
 FAILURES = 12
 PATIENCE = 3  # iterations without gain after which an acceptable point is returned
 SEARCHED = 3_000  # the most Flat coordinates among which a ray is sought, by a dense QP
@@ -68,6 +69,7 @@ def newton(
 
 
 def _dense(run: NewtonRun, start: Point | None) -> Outcome:
+    """Rows that have lost their curvature no longer tell columns apart, so a stalled run is conditioned anew."""
     outcome = run.solve(start)
     if isinstance(outcome, Stalled) and run.system.observed and run.nearest:
         near = run.nearest.point()
@@ -176,7 +178,8 @@ class NewtonRun:
                 # An outlier takes long to lose its mass.
                 if self.waited >= (60 if system.curved else 2 * PATIENCE) and decrement >= 0.8 * last:
                     return self.give_up(model, f"rounding stops progress at an error of {self.least_error:.1e}")
-        if self.since_gain >= CIRCLING and not system.curved and (self.least_decrement < 0.1 or not system.observed):
+        circling = self.since_gain >= (CIRCLING if system.observed else REFINING)
+        if circling and not system.curved and (self.least_decrement < 0.1 or not system.observed):
             return self.give_up(model, "rounding stops progress")
         return self.disprove(model, step, decrement) if slow and not self.best else None
 
@@ -210,12 +213,11 @@ class NewtonRun:
             return proof
         return found or (self.search_cone() if decrement < 1e-3 or self.iterations >= 40 else None)
 
-    def phase_one(self) -> Refuted | None:
-        if self.phase_one_done:
+    def phase_one(self, tables: bool = False) -> Refuted | None:
+        if self.phase_one_done and not (tables and self.system.curved):
             return None
         self.phase_one_done = True
-        ray = farkas_ray(self.system, self.settings.deadline)
-        return None if ray is None else rays.refute(self.system, ray)
+        return phase_one(self.system, self.settings.deadline, tables)
 
     def search_cone(self) -> Divergent | None:
         if self.cone_searched or not 0 < self.system.flat.sum() <= SEARCHED:
@@ -230,7 +232,7 @@ class NewtonRun:
         elif not model.iterate.consistent:
             names = ", ".join(dict.fromkeys(each.term.origin.name for each in self.system.observed))
             reason = f"no values of the unknowns were found that give valid parameters in {names}"
-        return self.best or self.phase_one() or self.search_cone() or Stalled(model.point(), reason)
+        return self.best or self.phase_one(tables=True) or self.search_cone() or Stalled(model.point(), reason)
 
     def solved(self, model: LocalModel, certificate: Certificate) -> Solved:
         system, point = self.system, model.point()

@@ -40,7 +40,8 @@ def refute(system: System, multipliers: Floats) -> Refuted | None:
         return None
     ray /= np.abs(ray).max()
     tilts, sizes = system.matrix.rmatvec(ray), system.matrix.absolute.rmatvec(np.abs(ray))
-    unbalanced = np.abs(tilts) > CANCELLED * sizes
+    dropped = ROUNDING * system.matrix.column_norms * system.mean_only if system.change else 0  # see Change.of_rows
+    unbalanced = np.abs(tilts) > CANCELLED * sizes + dropped
     if (unbalanced & system.mean_only).any():
         return None
     tilts[np.abs(tilts) <= SOLVE_ROUNDING * sizes] = 0

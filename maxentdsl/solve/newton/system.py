@@ -61,14 +61,14 @@ class System:
             self._stack(rewards),
             *(self._stack([term]) for term in observed),
         ]
-        etas = [term.rows(around.means) if around else None for term in observed]
-        for k, (cost, eta) in enumerate(zip(observed.values(), etas, strict=True), 2):
+        etas = {term: term.rows(around.means) for term in observed} if around else {}
+        for k, (term, cost) in enumerate(observed.items(), 2):
             if stacks[k].shape[0] * self.size <= SMALL:  # a Gram matrix would lose the priors along what a cost ignores
-                stacks[k] = Dense(cost.contrasts(stacks[k].array(), eta))
+                stacks[k] = Dense(cost.contrasts(stacks[k].array(), etas.get(term)))
         weights = None
         if around:
             pulls = [np.abs(around.multipliers[term]) for term in bounded] + [np.zeros(stacks[1].shape[0])]
-            weights = join(pulls + [cost.derivatives(eta)[1].diagonal() for cost, eta in zip(observed.values(), etas)])
+            weights = join(pulls + [cost.derivatives(etas[term])[1].diagonal() for term, cost in observed.items()])
         self.change = None if self.kernel.any() else conditioning(stacks, self.flat, self.normal, weights)
         stacks = [self.change.of_rows(each) if self.change else each for each in stacks]
         self.matrix, rewarded, *others = stacks

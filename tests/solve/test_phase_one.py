@@ -1,0 +1,22 @@
+"""The linear program over a table's hull, against one over its probabilities."""
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+from solve.solver_cases import moments, tabulated
+
+from maxentdsl.solve.newton.feasibility import phase_one
+from maxentdsl.solve.newton.system import System
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_targets_are_refuted_just_beyond_the_hull_and_not_just_within(seed):
+    random = np.random.default_rng(seed)
+    features, direction = random.normal(size=(15, 3)) * [1, 1e6, 1e-5], random.normal(size=3)
+    direction *= features.std(axis=0)
+    centre = features.mean(axis=0)
+    equal = np.block([[((features - centre) / direction).T, -np.ones((3, 1))], [np.ones(15), 0]])
+    reach = -linprog(-np.eye(16)[-1], A_eq=equal, b_eq=[0, 0, 0, 1]).fun
+    for share in (1 - 1e-6, 1 + 1e-6):
+        system = System(moments(tabulated(features.T), centre + share * reach * direction))
+        assert (phase_one(system, np.inf, tables=True) is not None) == (share > 1)
