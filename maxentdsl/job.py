@@ -13,19 +13,22 @@ from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster import is_dask_frame, open_partitioned, shared_client
-from maxentdsl.errors import WARNING, BlockError, Inaccurate, MaxentError, Source, SpecError
+from maxentdsl.errors import WARNING, BlockError, Inaccurate, Infeasible, MaxentError, Source, SpecError
 from maxentdsl.numerics.quadrature.adaptive import integrals_until
 from maxentdsl.problem.fit import Settings
 from maxentdsl.records import record
 from maxentdsl.results.estimate import Estimate
+from maxentdsl.results.sampling.totals import implied_totals
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.values import from_python
-from maxentdsl.semantics.compiler import Compiled, lower, read
+from maxentdsl.semantics.compiler import Compiled, Spec, lower, read
+from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.evaluate.softmax import FINEST
 from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.values.outline import Outline
+from maxentdsl.semantics.values.text_keys import listing
 from maxentdsl.solve import solve
 from maxentdsl.syntax import parse, tree
 from maxentdsl.tables import Table, open_table
@@ -45,11 +48,16 @@ class Job:
 
     @staticmethod
     def of(source: Source, inputs: Inputs, path: Path | None = None) -> Job:
-        return Job(source, inputs, compiled_from(parse(source), inputs), path)
+        return Job(source, inputs, compiled_from(source, parse(source), inputs), path)
 
     def with_params(self, params: Mapping[str, Array]) -> Job:
-        inputs = replace(self.inputs, params={**self.inputs.params, **params})
-        return replace(self, inputs=inputs, compiled=compiled_from(self.compiled.spec.statements, inputs))
+        return self.with_inputs(replace(self.inputs, params={**self.inputs.params, **params}))
+
+    def with_inputs(self, inputs: Inputs) -> Job:
+        return replace(self, inputs=inputs, compiled=compiled_from(self.source, self.compiled.spec.statements, inputs))
+
+    def refitted(self, inputs: Inputs, settings: Settings, start: Estimate) -> SolvedSpec:
+        return self.with_inputs(inputs).fitted(settings, start)
 
     @property
     def protected(self) -> list[Path]:
@@ -66,17 +74,42 @@ class Job:
             try:
                 with at_declaration(compiled):
                     fit = solve(compiled.assembly.problem, settings, start.point(compiled) if start else None)
+            except Infeasible as error:
+                error.hint = error.hint or self.missing_totals(compiled, settings)
+                raise
             except Inaccurate:
                 if not compiled.assembly.problem.batched or time.monotonic() > settings.deadline:
                     raise
                 compiled = compiled.apart
                 continue
-            result = SolvedSpec(self.source, self.inputs, compiled, settings, fit)
+            result = SolvedSpec(self.source, self.inputs, compiled, settings, fit, self.refitted)
             if not result.unsettled():
                 return result
             if compiled.resolution == FINEST:
                 raise Inaccurate("the normaliser of a Softmax does not settle on finer and wider grids: it may diverge")
             compiled = lower(compiled.spec, compiled.resolution + 1, compiled.assembly.problem.batched)
+
+    def missing_totals(self, compiled: Compiled, settings: Settings) -> str | None:
+        """The `total`s that the counts imply, if the spec has a solution with them."""
+        totals = implied_totals(compiled.apart)
+        if not totals:
+            return None
+        by_name = {variable.unknown.name: total for variable, total in totals.items()}
+        if any(variable.unknown.keys for variable in totals):
+            listed = listing([f"`total {total:.12g}` for `{variable.name}`" for variable, total in totals.items()])
+            return f"The counts fix what the weights add up to, so the `random` line needs a `total`: {listed}."
+        statements = [
+            replace(each, total=tree.Number(each.span, by_name[each.name.name]))
+            if isinstance(each, tree.Random) and each.name.name in by_name
+            else each
+            for each in compiled.spec.statements
+        ]
+        try:
+            replace(self, compiled=compiled_from(self.source, statements, self.inputs)).fitted(settings)
+        except MaxentError:
+            return None
+        remedies = [f"add `total {total:.12g}` to the `random` line of `{name}`" for name, total in by_name.items()]
+        return f"The counts fix what the weights add up to: {listing(remedies)}."
 
     def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
         result = self.fitted(settings, start)
@@ -85,15 +118,19 @@ class Job:
         return result
 
 
-def compiled_from(statements: Sequence[tree.Statement], inputs: Inputs) -> Compiled:
+def compiled_from(source: Source, statements: Sequence[tree.Statement], inputs: Inputs) -> Compiled:
     opened: list[Table] = []
 
     def table(name: str, path: str | None) -> Table:
         opened.append(inputs.table(name, path))
         return opened[-1]
 
+    def solve_stage(spec: Spec) -> Context:
+        spec.stages.solutions.append(solved := Job(source, inputs, lower(spec)).fitted(Settings()))
+        return solved.context
+
     try:
-        return lower(read(statements, replace(inputs, table=table)))
+        return lower(read(statements, replace(inputs, table=table), solve_stage))
     except MaxentError as error:  # a skipped title or a doubtful row may be the true cause
         for text in dict.fromkeys(text for each in opened for text in each.warnings_so_far):
             error.add_note(f"{WARNING}{text}")

@@ -43,3 +43,6 @@ KERNEL_DOUBT = 0.5  # of the tolerance: a kernel's factor whose error could pass
 CHEAP_KERNEL_DOUBT = 1e-3  # the same where that costs little, since a prediction far from the data errs by its root
 WELL_CONDITIONED = 1e-6  # the least squared pivot of a unit-diagonal Hessian whose factor still has eight digits
 NULL_ENTRY = 1e-9  # an entry of a null direction, in the Hessian's units, that is rounding and counts as 0
+NO_RESPONSE = 1e-13  # of the largest eigenvalue of the optimality conditions: below it a direction is only rounding
+UNDETERMINED = 1e-6  # the share of an estimate that may lie along such directions
+TIED = 1e-9  # the relative difference within which two arguments of a `max` meet in a kink

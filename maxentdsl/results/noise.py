@@ -13,7 +13,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.batch import sums_of
-from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
+from maxentdsl.problem.blocks.tabulated.fitted import masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 
@@ -98,7 +98,7 @@ def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
 def feature_sizes(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:
     """A shard's part in each feature's mean magnitude under the solution, and its largest magnitude."""
     with np.errstate(all="ignore"):
-        masses = np.nan_to_num(np.exp(outcomes.log_prior + log_ratio(theta, state, outcomes)))
+        masses = np.nan_to_num(np.abs(masses_of(theta, state, outcomes)))
     features = outcomes.features
     sizes = [(row @ masses, row.max(initial=0)) for row in map(np.abs, features.dense)]
     if features.sparse is not None and len(masses):

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import MaxentError, Source, SpecError
+from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
 from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.estimate import Estimate
+from maxentdsl.results.sampling.errors import Errors
+from maxentdsl.results.text import counted
 from maxentdsl.results.values import reportable
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.evaluate.scope import Context, Scope
 from maxentdsl.semantics.evaluate.softmax import AGREEMENT, Softmax
+from maxentdsl.semantics.evaluate.weights import total_of
 from maxentdsl.semantics.layout.clues import emptied
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
@@ -35,14 +38,14 @@ from maxentdsl.semantics.values.array import Array, number
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet
+from maxentdsl.semantics.variables.designs import Design
 from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.unknowns import Finite, Variable, variables_numbered
 from maxentdsl.solve import covariance, solve
 from maxentdsl.solve.curves.expansion import Expansion
 from maxentdsl.solve.outcome import Point
-from maxentdsl.syntax import parse_expression
+from maxentdsl.syntax import parse_expression, tree
 
-LARGEST_LOG = 600  # of a total of weights
 NAMED = 5  # distributions that get the same kind of warning
 TINY_SAMPLE = 0.1  # of the prior's effective sample size
 
@@ -68,13 +71,20 @@ class SolvedSpec:
     compiled: Compiled
     settings: Settings
     fit: Fit
+    refit: Callable[[Inputs, Settings, Estimate], SolvedSpec]  # reads and solves the spec again
+    question: Source | None = None  # what it is to evaluate, if that has an `se` and is no report
     saved_multipliers: Mapping[str, Floats] = field(default_factory=dict)  # a file's, where several are optimal
 
     @cached_property
     def context(self) -> Context:
         assembly, spec = self.compiled.assembly, self.compiled.spec
         apart = (lambda: self.apart.beliefs) if assembly.layout.families else None  # workers are sent the beliefs
-        fitted = Fitted(assembly, self.fit, partial(covariance, assembly.problem, self.fit), apart)
+        full, asked = self.inputs.replicate is None, bool(self.question or spec.names.has_errors(spec.names.used))
+        staged, spread = any(spec.stages.levels), partial(covariance, assembly.problem, self.fit)
+        fitted = Fitted(
+            assembly, self.fit, spread, apart, traced=full and (asked or (staged and spec.context.priors.traced))
+        )
+        errors = Errors(list(spec.context.designs.values()), self if full else None) if asked else None
         multipliers = {
             each.relation.name: Array(
                 values.reshape(()) if each.instances.scalar else values, (), each.instances.dimensions
@@ -85,7 +95,13 @@ class SolvedSpec:
         }
         resolution = self.compiled.resolution
         return replace(
-            spec.context, fitted=fitted, multipliers=multipliers, named={}, warnings={}, resolution=resolution
+            spec.context,
+            fitted=fitted,
+            multipliers=multipliers,
+            named={},
+            warnings={},
+            resolution=resolution,
+            sampling=errors,
         )
 
     @cached_property
@@ -96,6 +112,34 @@ class SolvedSpec:
         return replace(
             self, compiled=compiled, fit=solve(compiled.assembly.problem, settings, self.estimate.point(compiled))
         )
+
+    @property
+    def stages(self) -> list[tuple[Compiled, Context]]:
+        """Each solve that this solution rests on, and then its own."""
+        solutions = [*self.compiled.spec.stages.solutions, self]
+        return [
+            (own.compiled, own.context)
+            for each in solutions
+            for own in [each.apart if each.compiled.assembly.layout.families else each]
+        ]
+
+    def replicates(self, design: Design) -> Iterator[SolvedSpec]:
+        assert design.replicates is not None
+        settings, count = replace(self.settings, progress=Settings().progress), len(design.replicates.scales)
+        for k, factors in enumerate(design.replicates, 1):
+            self.settings.progress(f"replicate {k:,} of {count:,}")
+            with in_replicate(k, design):
+                found = self.refit(replace(self.inputs, replicate={design.table: factors}), settings, self.estimate)
+            yield replace(found, question=self.question)
+
+    def replicated(self, design: Design) -> Iterator[Errors]:
+        for k, each in enumerate(self.replicates(design), 1):
+            with in_replicate(k, design):
+                if self.question:
+                    each.answer(parse_expression(self.question))
+                else:
+                    each.reported(self.compiled.spec.names.with_errors)
+            yield cast(Errors, each.context.sampling)
 
     @property
     def beliefs(self) -> Beliefs:
@@ -113,16 +157,26 @@ class SolvedSpec:
 
     @cached_property
     def reports(self) -> dict[str, Array | Frame | Row]:
+        return self.reported(self.compiled.spec.names.declared)
+
+    def reported(self, names: Collection[str]) -> dict[str, Array | Frame | Row]:
         found = {}
         for name, report in self.compiled.spec.declared(Reported).items():
-            with statement_at(report.statement.value.span):
-                found[name] = reportable(report.read(self.scope()))
+            if name in names:
+                with statement_at(report.statement.value.span):
+                    found[name] = reportable(report.read(self.scope()))
         return found
 
     def evaluate(self, source: Source) -> Value:
-        node = parse_expression(source)
+        node, names = parse_expression(source), self.compiled.spec.names
         with statement_at(node.span):
-            list(self.compiled.spec.names.expression(node, []))
+            used = set(names.expression(node, []))
+        if not names.has_errors(used) or (isinstance(node, tree.Name) and node.name in self.reports):
+            return self.answer(node)
+        return replace(self, question=source, settings=replace(self.settings, deadline=np.inf)).answer(node)
+
+    def answer(self, node: tree.Expr) -> Value:
+        with statement_at(node.span):
             return evaluate(node, self.scope())
 
     @cached_property
@@ -147,12 +201,16 @@ class SolvedSpec:
         """The least and the largest ratio, against the loosest bounds."""
         ratios, lowest, highest = [], np.inf, -np.inf
         for limit in constraint.ratio_limits:
-            least, most, floor, cap = self.beliefs.law(limit.variable).ratio_range(limit.name)
+            total = self.weight_total(limit.variable) if limit.in_weights else None
+            least, most, floor, cap = self.beliefs.law(limit.variable).ratio_range(limit.name, total)
             ratios += [least, most]
             lowest, highest = min(lowest, floor), max(highest, cap)
         values = np.array([min(ratios), max(ratios)] if ratios else [])
-        before, low, high = (np.full(len(values), each) for each in (1.0, lowest, highest))
-        relation, labels = constraint.relation, ["least ratio", "largest ratio"][: len(values)]
+        word = "weight" if any(limit.in_weights for limit in constraint.ratio_limits) else "ratio"
+        before, low, high = (
+            np.full(len(values), each) for each in (1.0 if word == "ratio" else np.nan, lowest, highest)
+        )
+        relation, labels = constraint.relation, [f"least {word}", f"largest {word}"][: len(values)]
         return ConstraintResult(relation.name, relation.span.line, labels, before, low, high, values, np.zeros(0))
 
     @cached_property
@@ -168,10 +226,8 @@ class SolvedSpec:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def weight_total(self, variable: Variable) -> float:
-        """What a table's written weights sum to: the prior weights' total, or the rows' number if no float holds it."""
-        domain, log_total = variable.unknown.domain, float(self.context.priors.law(variable).state["log_prior_total"])
-        assert isinstance(domain, Finite)
-        return math.exp(log_total) if abs(log_total) < LARGEST_LOG else float(domain.length[variable.member])
+        """What a table's written weights sum to."""
+        return float(total_of(variable.unknown, Array(np.asarray(variable.member)), self.context.priors).data)
 
     @property
     def warnings(self) -> list[str]:
@@ -205,6 +261,7 @@ class SolvedSpec:
                     rows = domain.length[variable.member]
                     small.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
                 dropped += self.dropped_warnings(variable, domain)
+                found += self.negative_warnings(variable)
         for texts, what in ((small, "have a tiny effective sample"), (dropped, "give some rows weight 0")):
             more = len(texts) - NAMED
             found += [*texts[:NAMED], f"{more:,} more distributions {what}"] if more > 1 else texts
@@ -223,6 +280,12 @@ class SolvedSpec:
         advice = "the data say nothing of an empty part, so try fewer parts or more starts"
         return [f"no data went to {', '.join(names)}{more}: {advice}"] * bool(names)
 
+    def negative_warnings(self, variable: Variable) -> list[str]:
+        law = self.beliefs.law(variable)
+        count = sum(law.shards.map(lambda p: int((p < 0).sum()))) if variable.unknown.distance.floor < 0 else 0
+        remedy = f"`constraint: weight({variable.name}) >= 0` would prevent that"
+        return [f"`{variable.name}` gives {counted(count, 'row')} a negative weight; {remedy}"] if count else []
+
     def dropped_warnings(self, variable: Variable, domain: Finite) -> list[str]:
         """Spells out the solver's warning of a target on the boundary."""
         if not self.fit.warnings or not isinstance(domain.pool, Frame):
@@ -240,3 +303,14 @@ class SolvedSpec:
             isinstance(model, Softmax) and model.domain and model.disagreement(resolution, self.scope()) > AGREEMENT
             for model in models
         )
+
+
+@contextmanager
+def in_replicate(number: int, design: Design) -> Iterator[None]:
+    """The full sample has a solution, so a replicate's fault is no verdict on the spec."""
+    try:
+        yield
+    except MaxentError as error:
+        hint = "Merge rare levels, loosen the bounds, or leave `replicates` out for linearised errors."
+        kind = Inaccurate if isinstance(error, Inaccurate) else SpecError
+        raise kind(f"replicate {number:,} has no result: {error.cause}", error.span or design.span, hint) from None

@@ -5,7 +5,7 @@ Shapes, joints and a GP's inputs are known only after the last statement, so not
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -21,10 +21,13 @@ from maxentdsl.semantics.evaluate.names import Names
 from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.kinds import PRIORS
 from maxentdsl.semantics.layout.assembly import Assembly, Draft, assemble
+from maxentdsl.semantics.posterior.beliefs import Beliefs
+from maxentdsl.semantics.stages import Stages
 from maxentdsl.semantics.statements import DECLARE, EVALUATE, Fitting
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.statements.reading import Inputs, Reading
 from maxentdsl.semantics.values.frames import Source
+from maxentdsl.semantics.values.multiplicities import Multiplicities
 from maxentdsl.semantics.variables.partitioned import partitions_of
 from maxentdsl.semantics.variables.unknowns import Unknown
 from maxentdsl.syntax import tree
@@ -40,6 +43,7 @@ class Spec:
     sources: Mapping[str, Source]  # by `data` name
     unknowns: Sequence[Unknown]
     fitting: Sequence[Fitting]
+    stages: Stages
     search: Search | None = None
 
     def declared(self, kind: type[Any]) -> dict[str, Any]:
@@ -83,33 +87,50 @@ def statement_at(span: Span | None) -> Iterator[None]:
         raise SpecError("this needs more memory than there is", span) from None
 
 
-def read(statements: Sequence[tree.Statement], inputs: Inputs) -> Spec:
+def read(statements: Sequence[tree.Statement], inputs: Inputs, solve: Callable[[Spec], Context]) -> Spec:
+    """`solve` gives the context in which a stage's solution can be read."""
     builtins = (
         BUILTINS | PRIORS | {name: python_function(name, function) for name, function in inputs.functions.items()}
     )
-    names, context = Names(builtins, statements), Context(builtins)
+    names, samples = Names(builtins, statements), {s.table.name for s in statements if isinstance(s, tree.Design)}
     names.check()
+    stages, full = Stages(names), inputs.replicate is None
+    priors, multiplicities = Beliefs(traced=full and bool(samples)), Multiplicities(replicate=not full)
+    context = Context(builtins, priors=priors, multiplicities=multiplicities, stages=stages)
     for kind, word, given in ((tree.Param, "param", inputs.params), (tree.Data, "data", inputs.supplied)):
         known = [each.name.name for each in statements if isinstance(each, kind)]
         for name in (name for name in given if name not in known):
             hint = did_you_mean(name, known) or (f"It has {', '.join(known)}." if known else None)
             raise SpecError(f"the spec has no `{word} {name}`", hint=hint)
-    reading = Reading(inputs)
-    for position, statement in enumerate(statements):
-        with statement_at(statement.span):
-            declare = DECLARE.get(type(statement))
-            if declare and (value := declare(statement, context.scope(position), reading)) is not None:
-                context.declared[statement.name.name] = (position, value)  # type: ignore[attr-defined]
-    spec = Spec(statements, names, context, reading.sources, reading.unknowns, [], reading.search)
-    return replace(spec, fitting=evaluate_until_shaped(spec))
+    reading = Reading(inputs, samples & {each.name.name for each in statements if isinstance(each, tree.Data)})
+    spec, last = Spec(statements, names, context, reading.sources, [], [], stages), max(stages.levels, default=0)
+    for level in range(last + 1):
+        if level:
+            stages.latest = solve(spec)
+        own = {at: each for at, each in enumerate(statements) if stages.levels[at] == level}
+        for position, statement in own.items():
+            with statement_at(statement.span):
+                declare = DECLARE.get(type(statement))
+                if declare and (value := declare(statement, context.scope(position), reading)) is not None:
+                    context.declared[statement.name.name] = (position, value)  # type: ignore[attr-defined]
+        reports = {at: each for at, each in enumerate(statements) if isinstance(each, tree.Report)}
+        own = {at: each for at, each in own.items() if at not in reports} if last else own
+        spec = replace(spec, unknowns=list(reading.unknowns), search=reading.search)
+        fitting = [*spec.fitting, *evaluate_until_shaped(spec, own)]
+        spec = replace(spec, fitting=sorted(fitting, key=lambda each: each.span.start))
+    stages.latest = None
+    if last:
+        context.named.clear()
+        evaluate_until_shaped(spec, reports)
+    return spec
 
 
-def evaluate_until_shaped(spec: Spec) -> list[Fitting]:
+def evaluate_until_shaped(spec: Spec, statements: Mapping[int, tree.Statement]) -> list[Fitting]:
     """If a `dot` gives an unknown its length after a statement has taken it for a number, all start again."""
     context = spec.context
     while True:
         fitting, faults, context.reshaped = [], [], False
-        for position, statement in enumerate(spec.statements):
+        for position, statement in statements.items():
             try:
                 with statement_at(statement.span):
                     evaluated = EVALUATE.get(type(statement))

@@ -40,7 +40,7 @@ class _Group(Node):
         return next((tuple(group.nodes) for group in self.all(_Group) if group.rule == rule), None)
 
     def clause(self, rule: str) -> Expr | None:
-        """The expression of an optional `within` or `weight`."""
+        """The expression of an optional `within`, `weight` or `total`."""
         nodes = self.group(rule)
         return nodes[0] if nodes else None
 
@@ -139,9 +139,17 @@ def _definition(match: _Group) -> Node:
     return tree.Definition(match.span, match.nodes[0], str(match.tokens[0]), parameters, match.nodes[-1])
 
 
-def _unknown(kind: type[tree.Random | tree.Prior], match: _Group) -> Node:
+def _design(match: _Group) -> Node:
+    fields = match.all(Expr)[1:]
+    parameters = match.group("parameters") or ()
+    if len(parameters) > 1 or (parameters and not fields):
+        raise SpecError("a design is a function of one row", match.span, "Write `design t(r) = {strata = r.region}`.")
+    return tree.Design(match.span, match.nodes[0], parameters, fields[0] if fields else None)
+
+
+def _unknown(kind: type[tree.Random | tree.Prior], match: _Group, **more: Expr | None) -> Node:
     name, value = match.nodes[0], match.all(Expr)[1]
-    return kind(match.span, name, match.group("subscripts") or (), value, match.all(tree.For))
+    return kind(match.span, name, match.group("subscripts") or (), value, match.all(tree.For), **more)
 
 
 def _constraint(match: _Group) -> Node:
@@ -202,7 +210,8 @@ BUILDERS: dict[str, Callable[[_Group], Node]] = {
     "param": lambda m: tree.Param(m.span, *m.nodes),
     "data": lambda m: tree.Data(m.span, m.nodes[0], _optional(m, 1)),
     "definition": _definition,
-    "random": lambda m: _unknown(tree.Random, m),
+    "design": _design,
+    "random": lambda m: _unknown(tree.Random, m, total=m.clause("total")),
     "prior": lambda m: _unknown(tree.Prior, m),
     "constraint": _constraint,
     "observe": lambda m: tree.Observe(m.span, m.nodes[0], m.nodes[1], m.clause("weight"), m.all(tree.For)),

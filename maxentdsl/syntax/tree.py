@@ -149,6 +149,7 @@ class Random(Declaration):
     indices: tuple[Expr, ...]
     domain: Expr
     clauses: tuple[For, ...]
+    total: Expr | None = None
 
 
 @record
@@ -156,6 +157,15 @@ class Prior(Declaration):
     indices: tuple[Expr, ...]
     distribution: Expr
     clauses: tuple[For, ...]
+
+
+@record
+class Design(Statement):
+    """How the rows of a table were drawn. `fields` is a function of a row."""
+
+    table: Name
+    parameters: tuple[Name, ...]
+    fields: Expr | None
 
 
 @record

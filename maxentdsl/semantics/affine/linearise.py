@@ -118,8 +118,8 @@ class Lineariser:
 
     def nonlinear(self, node: Lazy) -> Affine:
         """A node under E that E does not pass through."""
-        if has_ratio(node):
-            raise SpecError("`ratio(x)` can only be bounded", hint="Write `lo <= ratio(x) <= hi`.")
+        if word := bounded_word(node):
+            raise SpecError(f"`{word}(x)` can only be bounded", hint=f"Write `lo <= {word}(x) <= hi`.")
         unknowns = unknowns_in(node)
         if all(unknown.kind.as_table(unknown) for unknown in unknowns):
             require_tables(unknowns)
@@ -134,8 +134,9 @@ class Lineariser:
     def placeholder(self, node: Lazy) -> Affine:
         """A node outside E that is not linear: an atom that the constraint will have to remove."""
         if node.random:
-            alone = "Write `lo <= ratio(x) <= hi`, with `ratio(x)` alone; the bounds may depend on `x`."
-            hint = alone if has_ratio(node) else "Put it in `E[...]` or `P[...]`."
+            word = bounded_word(node)
+            alone = f"Write `lo <= {word}(x) <= hi`, with `{word}(x)` alone; the bounds may depend on `x`."
+            hint = alone if word else "Put it in `E[...]` or `P[...]`."
             raise SpecError("this is random, and a constraint is about expectations", hint=hint)
         operation, span = node.operation, node.span
         if operation is conditional:
@@ -202,8 +203,9 @@ def advice(node: Lazy) -> str | None:
     return "Apply the inverse function to the other side instead." if node.operation.increasing else None
 
 
-def has_ratio(node: Lazy) -> bool:
-    return any(applies(each, ratio_of) for each in walk(node))
+def bounded_word(node: Lazy) -> str | None:
+    """`ratio` or `weight`, if the node has one."""
+    return next(("weight" if each.arguments[1:] else "ratio" for each in walk(node) if applies(each, ratio_of)), None)
 
 
 def require_tables(unknowns: list[Unknown]) -> None:

@@ -12,7 +12,7 @@ from maxentdsl.errors import SpecError
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.problem.kernels import KERNELS
 from maxentdsl.records import record
-from maxentdsl.semantics.evaluate import outcomes, queries
+from maxentdsl.semantics.evaluate import outcomes, queries, weights
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, scalar
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
@@ -70,6 +70,8 @@ def reduction(name: str) -> Callable[..., Value]:
         else:
             item, loop = items_of(evaluate(collection, scope))
         flat = loop.flattened()
+        if name in ("sum", "mean", "var", "sd", "count"):
+            flat = replace(flat, weights=scope.context.multiplicities.at(flat.loop.places))
         return reductions.REDUCTIONS[name](flat.lift(item), flat)
 
     def reduce_or_compare(scope: Scope, first: tree.Expr, *more: tree.Expr) -> Value:
@@ -192,7 +194,10 @@ SPECIAL: dict[str, Callable[..., Value]] = {
     "ess": queries.summary("ess", summaries.effective_size),
     "pdf": queries.pdf,
     "ratio": queries.ratio,
+    "weight": weights.weight,
     "se": queries.se,
+    "ci": queries.ci,
+    "solved": queries.solved,
     "multiplier": queries.multiplier,
     "logp": queries.logp,
 }
@@ -201,6 +206,7 @@ BUILTINS: dict[str, Value] = {
     **{name: Builtin(name, function, special=True) for name, function in SPECIAL.items()},
     **{name: FamilyName(family) for name, family in FAMILIES.items()},
     **{name: queries.Moment(name) for name in ("E", "P", "Var", "Cov")},
+    "Total": weights.Total("Total"),
     "true": Array(np.asarray(True)),
     "false": Array(np.asarray(False)),
     "pi": number(math.pi),

@@ -42,6 +42,7 @@ from maxentdsl.semantics.values.pointwise import (
 )
 from maxentdsl.semantics.values.ragged import Ragged, integers, spliced
 from maxentdsl.semantics.values.text_keys import locate, numeric
+from maxentdsl.semantics.values.trace import Traced, rough
 from maxentdsl.semantics.variables.reductions import summed
 from maxentdsl.semantics.variables.unknowns import Interval
 from maxentdsl.syntax import tree
@@ -71,10 +72,18 @@ class Entity(Thing):
 
 
 def evaluate(node: tree.Expr, scope: Scope) -> Value:
-    scope.context.steps += 1
+    context = scope.context
+    context.steps += 1
+    outer, context.asked = context.asked, False
     with located(node.span):
-        limits.check(scope.context.steps, limits.STEPS, "operations or more")
+        limits.check(context.steps, limits.STEPS, "operations or more")
         value = RULES[type(node)](node, scope)
+    if context.asked and type(value) is Array:  # what does not say how it depends on the solution has no derivative
+        value = rough(value)
+    context.asked = outer
+    if isinstance(value, Traced):
+        context.traces += 1
+        value.step.span = value.step.span or node.span
     if isinstance(value, Lazy) and value.span is None:
         value.span = node.span
     return value
@@ -337,6 +346,9 @@ def filtered(loop: Loop, condition: tree.Expr, scope: Scope) -> tuple[Loop, Scop
         test = evaluate(condition, scope)
         if dims_of(test) or not isinstance(specimen(test), Array):
             raise SpecError(f"`where` needs one condition, and this is {describe(test)}")
+        if isinstance(test, Traced) and scope.context.designs:
+            cause = f"line {condition.span.line}: this `where` depends on the sample, and linearisation holds it fixed"
+            scope.context.warnings[f"{cause}; `replicates` in the `design` would let it vary"] = None
         loop, indices = loop.where(test if isinstance(test, Lazy) else truth(test))
         scope = scope.within(indices)
     return loop, scope

@@ -127,7 +127,7 @@ class Batch:
         return shaped.inheriting(self.template).flagged(invalid, error, tolerated=True)
 
 
-@operation(accepts=FIRST)
+@operation(accepts=FIRST, smooth=True)
 def family_logp(
     value: Value, *arguments: Value, family: type[Family], rank: int, names: tuple[str, ...], linearised: object = None
 ) -> Value:
@@ -215,6 +215,13 @@ def interleaved(sources: Mapping[str, Rows], ids: Mapping[str, Ints]) -> Rows:
     return Rows.stack(parts)[np.hstack(layout).ravel()] if len(parts) > 1 else parts[0]
 
 
+@operation(smooth=True)
+def family_attribute(*arguments: Array, family: type[Family], rank: int, names: tuple[str, ...], name: str) -> Array:
+    batch = Batch.of(list(arguments), rank)
+    model = family.of(dict(zip(names, batch.columns, strict=True)))
+    return batch.result(model.attribute(name), model)
+
+
 @record
 class Parametric(Model):
     family: type[Family]
@@ -239,9 +246,8 @@ class Parametric(Model):
         return family_logp(value, *arguments, **options, linearised=log_densities)
 
     def attribute(self, name: str, scope: Scope) -> Value:
-        batch = Batch.of(self.estimate(scope, f"`.{name}`"), self.rank)
-        model = self.family.of(dict(zip(self.arguments, batch.columns, strict=True)))
-        result = batch.result(model.attribute(name), model)
+        arguments, names = self.estimate(scope, f"`.{name}`"), tuple(self.arguments)
+        result = family_attribute(*arguments, family=self.family, rank=self.rank, names=names, name=name)
         precision = self.arguments.get("precision")
         if isinstance(precision, Lazy) and scope.beliefs is scope.context.fitted and name != "precision":
             warn_if_barely_positive(precision, self.rank, scope)

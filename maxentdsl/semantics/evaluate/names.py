@@ -29,14 +29,22 @@ class Names:
     declared: dict[str, tree.Statement] = field(default_factory=dict)
     constraints: dict[str, tree.Constraint] = field(default_factory=dict)
     with_unknowns: set[str] = field(default_factory=set)
+    with_errors: set[str] = field(default_factory=set)  # the declarations that ask for a standard error
+    used: set[str] = field(default_factory=set)
 
     def check(self) -> None:
         for statement in self.statements:
             used = set(self.statement(statement))
+            self.used |= used
+            if isinstance(statement, tree.Declaration) and self.has_errors(used):
+                self.with_errors.add(statement.name.name)
             if isinstance(statement, tree.Constraint):
                 self.declare_constraint(statement)
             elif isinstance(statement, tree.Declaration):
                 self.declare(statement, bool(used & self.with_unknowns))
+
+    def has_errors(self, used: set[str]) -> bool:
+        return bool(used & ({"se", "ci"} | self.with_errors))
 
     def declare(self, statement: tree.Declaration, uses_unknowns: bool) -> None:
         name = statement.name.name

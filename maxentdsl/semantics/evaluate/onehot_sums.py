@@ -34,7 +34,7 @@ def onehot_sum(generator: tree.Expr, scope: Scope, average: bool) -> Value | Non
         return None
     clause = generator.clauses[0]
     table = evaluate(clause.collection, scope) if isinstance(clause.collection, tree.Name) else None
-    if not isinstance(table, Frame) or table.axis.size < LONG:
+    if not isinstance(table, Frame) or table.axis.size < LONG or scope.context.multiplicities.of(table.row()):
         return None
     cursor = auxiliary(CURSOR, clause.span, Finite(table, np.zeros(1, int), np.array([table.axis.size])))
     inner = scope.within({}, {clause.variable.name: draw(Array(np.asarray(0)), unknown=cursor)})

@@ -9,14 +9,15 @@ import numpy as np
 
 from maxentdsl.errors import SpecError
 from maxentdsl.records import record
-from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
+from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, known_number
 from maxentdsl.semantics.evaluate.handles import members_of, variables_named
 from maxentdsl.semantics.evaluate.models import Model
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.posterior import summaries
-from maxentdsl.semantics.posterior.standard_errors import first_order, standard_error
+from maxentdsl.semantics.posterior.rows import density_at
+from maxentdsl.semantics.posterior.tracing import underived
 from maxentdsl.semantics.tuples.splitting import narrowed
-from maxentdsl.semantics.values.array import Array, number
+from maxentdsl.semantics.values.array import Array, Axis, Labels, number, vector
 from maxentdsl.semantics.values.graph import (
     Lazy,
     NeedsSolution,
@@ -27,11 +28,12 @@ from maxentdsl.semantics.values.graph import (
     postponed,
     specimen,
 )
-from maxentdsl.semantics.values.pointwise import choose, divide, multiply, operand, subtract, truth
+from maxentdsl.semantics.values.pointwise import add, choose, compute, divide, multiply, operand, subtract, truth
+from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import outer
 from maxentdsl.semantics.variables.linearity import is_linear
 from maxentdsl.semantics.variables.partitioned import require_whole
-from maxentdsl.semantics.variables.unknowns import Variable, conditional, expect, ratio_of
+from maxentdsl.semantics.variables.unknowns import Unknown, Variable, conditional, expect, ratio_of
 from maxentdsl.syntax import tree
 
 VARIANCE_HINT = "A variance is not linear in the distribution: fix the mean m and constrain `E[(x - m)^2]`."
@@ -68,6 +70,9 @@ class Moment(Entity):
             raise SpecError(f"one condition is needed after `|`, and this is {describe(given)}")
         if not isinstance(value, Lazy) or not isinstance(value.specimen, Array):
             operand(specimen(value))
+        return self.moment(value, given, scope)
+
+    def moment(self, value: Value, given: Value | None, scope: Scope) -> Value:
         if self.name in ("E", "P"):
             return mean(condition(value) if self.name == "P" else value, given, scope)
         expectations = scope.solved(f"`{self.name}`", VARIANCE_HINT)
@@ -139,9 +144,12 @@ def density(scope: Scope, name: str, unknown: tree.Expr, at: tree.Expr | None) -
         raise SpecError(f"`{name}` needs one variable, and this is {describe(variable)}")
     if at is None and scope.beliefs is None:
         return ratio_of(variable)
-    point = variable if at is None else evaluate(at, scope)
+    return density_of(scope, name, family, member, variable if at is None else evaluate(at, scope))
+
+
+def density_of(scope: Scope, name: str, family: Unknown, member: Array, point: Value) -> Value:
     beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors if name == "ratio" else None
-    return summaries.density_at(member, point, family=family, beliefs=beliefs, priors=priors)
+    return density_at(member, point, family=family, beliefs=beliefs, priors=priors)
 
 
 def pdf(scope: Scope, unknown: tree.Expr, at: tree.Expr) -> Value:
@@ -152,13 +160,42 @@ def ratio(scope: Scope, unknown: tree.Expr, at: tree.Expr | None = None) -> Valu
     return density(scope, "ratio", unknown, at)
 
 
-def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
+def with_error(scope: Scope, name: str, expression: tree.Expr, cluster: tree.Expr | None) -> tuple[Array, Array, float]:
+    """An estimate, its standard error and the degrees of freedom. A random expression stands for its mean."""
     value, clusters = evaluate(expression, scope), evaluate(cluster, scope) if cluster else None
-    require_whole(value, "`se`")
-    expectations = scope.solved("`se`")
-    if not isinstance(value, Lazy):  # an estimate, whose expectations must stay apart
-        value = first_order(evaluate(expression, replace(scope, beliefs=None)), expectations)
-    return standard_error(value, clusters, expectations.beliefs)
+    require_whole(value, f"`{name}`")
+    if scope.beliefs is None or (sampling := scope.context.sampling) is None:
+        raise NeedsSolution(f"`{name}` depends on the solution, so only a report can use it")
+    estimate = scope.solved(f"`{name}`").mean(value)
+    return estimate, *sampling.error(estimate, expression.span, clusters)
+
+
+def se(scope: Scope, expression: tree.Expr, cluster: tree.Expr | None = None) -> Value:
+    return with_error(scope, "se", expression, cluster)[1]
+
+
+def ci(scope: Scope, expression: tree.Expr, level: tree.Expr | None = None, cluster: tree.Expr | None = None) -> Value:
+    """The two ends; for a vector, a row of them for each component."""
+    from scipy.special import stdtrit
+
+    share = known_number(level, scope, "the level of `ci`") if level else number(0.95)
+    if not ((share.data > 0) & (share.data < 1)).all():
+        raise SpecError("the level of `ci` must be between 0 and 1", hint="For 95%, write 0.95.")
+    estimate, error, freedom = with_error(scope, "ci", expression, cluster)
+    reach = multiply(error, compute(lambda each: stdtrit(max(freedom, 1), (1 + each) / 2), share))
+    ends = Axis(2)
+    both = operand(add(estimate, multiply(reach, Array(np.array([-1.0, 1.0]), (ends,)))))
+    others, labels = (
+        tuple(axis for axis in both.axes if axis is not ends),
+        Labels(2, lambda: vector(["lower", "upper"])),
+    )
+    both = both.on((*others, ends))
+    return plain(both).arranged(lambda data: np.moveaxis(data, len(others), -1), others, (*both.dims, labels))
+
+
+def solved(scope: Scope, expression: tree.Expr) -> Value:
+    stages = scope.context.stages
+    return stages.solved(expression, scope) if stages else evaluate(expression, scope)
 
 
 def multiplier(scope: Scope, constraint: tree.Expr) -> Value:
@@ -169,7 +206,7 @@ def multiplier(scope: Scope, constraint: tree.Expr) -> Value:
         raise NeedsSolution("`multiplier` depends on the solution, so only a report can use it")
     if name not in scope.context.multipliers:
         raise SpecError(f"`{name}` bounds a ratio, so it has no multiplier")
-    return scope.context.multipliers[name]
+    return underived(scope.context.multipliers[name], scope.context.fitted)
 
 
 def logp(scope: Scope, model: tree.Expr, y: tree.Expr) -> Value:

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from maxentdsl.errors import SpecError
+from maxentdsl.errors import Span, SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import Indices, Lazy, NeedsSolution, Value, lift
+from maxentdsl.semantics.values.multiplicities import Multiplicities
+from maxentdsl.semantics.variables.designs import Design
+from maxentdsl.syntax import tree
 
 Memo: TypeAlias = dict[Hashable, tuple[Value, int]]  # values, each with the attributes that it has read
+
+
+class Sampling(Protocol):
+    def error(self, estimate: Array, call: Span, cluster: Value | None) -> tuple[Array, float]:
+        """The standard error, and its degrees of freedom."""
+
+
+class Stages(Protocol):
+    def solved(self, expression: tree.Expr, scope: Scope) -> Value: ...
 
 
 @dataclass(eq=False)
@@ -33,6 +45,12 @@ class Context:
     reused: bool = False  # `once` has handed out a graph again, so uses of its unknowns went uncounted
     steps: int = 0
     attributes: int = 0  # how often one of a fitted model has been read
+    multiplicities: Multiplicities = field(default_factory=Multiplicities)
+    designs: dict[str, Design] = field(default_factory=dict)
+    sampling: Sampling | None = None  # with a solution
+    stages: Stages | None = None
+    traces: int = 0  # how often an expression has had a traced value
+    asked: bool = False  # the expression being evaluated has read a solution that is traced
 
     def scope(self, position: int) -> Scope:
         """The scope of a statement, with a fresh budget of steps."""
@@ -74,6 +92,9 @@ class Scope:
             self.names[name] = lift(found, self.indices)
         return self.names.get(name)
 
+    def local_names(self) -> set[str]:
+        return set(self.names) | (self.parent.local_names() if self.parent else set())
+
     def lookup(self, name: str) -> Value:
         if (found := self.local(name)) is not None:
             return found
@@ -87,4 +108,5 @@ class Scope:
     def solved(self, what: str, hint: str | None = None) -> Expectations:
         if self.beliefs is None:
             raise NeedsSolution(f"{what} depends on the solution, so only a report can use it", hint=hint)
+        self.context.asked |= self.beliefs.traced and isinstance(self.beliefs, Fitted)
         return Expectations(self.beliefs)

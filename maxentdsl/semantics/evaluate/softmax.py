@@ -32,6 +32,7 @@ from maxentdsl.semantics.values.pointwise import (
     sqrt,
     subtract,
 )
+from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import inner
 from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.reductions import best, limit, logsumexp, summed
@@ -60,6 +61,7 @@ class Candidates:
     def log_normaliser(self) -> Value:
         logs = add(self.score, self.log_weight)
         peak = limit(logs, self.flat, largest=True)
+        peak = plain(peak) if isinstance(peak, Array) else peak  # it cancels
         total = summed(exp(subtract(logs, self.inside(peak))), self.flat)
         return add(peak, log(total))
 

@@ -15,6 +15,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints, as_dense
 from maxentdsl.errors import MaxentError
 from maxentdsl.problem.blocks.tabulated.batch import TabulatedBatch
+from maxentdsl.problem.blocks.tabulated.distances import KL
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import FeatureMeans
 from maxentdsl.semantics.layout.joints import FeatureSet
@@ -75,6 +76,8 @@ class Domains:
     def log_prior(self) -> Floats | None:
         """None unless one statement gives every member a sound prior, or none has any."""
         densities, logs = self.unknown.densities, 0.0 * self.places
+        if self.unknown.multiplicities or self.unknown.distance != KL:
+            return None
         if densities:
             if len(densities[0].members) < self.unknown.axis.size:
                 return None

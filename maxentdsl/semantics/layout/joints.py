@@ -21,6 +21,7 @@ from maxentdsl.problem.blocks.continuum import Continuum, Line, prior_fit
 from maxentdsl.problem.blocks.continuum import Finite as FiniteCoordinate
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.block import Tabulated
+from maxentdsl.problem.blocks.tabulated.distances import KL, Distance
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, RatioBound, Shards
 from maxentdsl.problem.operators.columns import is_full, on_top
 from maxentdsl.problem.operators.features import Features
@@ -30,7 +31,7 @@ from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, show
 from maxentdsl.semantics.values.frames import Row
 from maxentdsl.semantics.values.graph import Value, lift, undistributed
-from maxentdsl.semantics.values.pointwise import operand
+from maxentdsl.semantics.values.pointwise import compute, operand
 from maxentdsl.semantics.values.text_keys import listing, numeric
 from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.partitioned import CURSOR, Partitioned, partitions_of, points_of
@@ -62,6 +63,7 @@ class RatioLimit:
     upper: Value
     axis: Axis
     span: Span
+    in_weights: bool = False  # the spec bounded `weight`
 
     def at(self, points: Points) -> RatioBound:
         sides = []
@@ -179,12 +181,24 @@ class Joint:
             return prior_fit(self.continuum)
         return self.tabulated.start(), self.tabulated.state(self.tabulated.start())
 
-    def log_prior(self, points: Points) -> Floats:
+    def log_prior(self, points: Points, *, counted: bool = True) -> Floats:
+        """Unless `counted`, it is that of one copy of each row, whatever its multiplicity."""
         logs = np.full(points.axis.size, self.prior_offset)
         for log, span in self.priors:
             with located(span):
                 logs += numeric(operand(sample(log, points))).checked().on((points.axis,)).data
+        for variable, value in points.values.items() if counted else ():
+            if (counts := variable.unknown.multiplicities) and counts.replicate and (factors := counts.of(value)):
+                logs += compute(np.log, factors).on((points.axis,)).data
         return logs
+
+    @property
+    def distance(self) -> Distance:
+        own = [variable for variable in self.variables if variable.unknown.distance != KL]
+        if own and len(self.variables) > 1:
+            cause = f"`{own[0].name}` has another distance than KL, so it cannot share a distribution"
+            raise SpecError(f"{cause}, and a constraint joins {self.name}", own[0].unknown.span)
+        return self.variables[0].unknown.distance if self.features or self.ratio_limits else KL
 
     def tabulations(self, points: Points) -> list[Tabulation]:
         tables = []
@@ -202,7 +216,7 @@ class Joint:
         thin = [matrix for matrix in matrices if not is_full(matrix)]
         full = [matrix for matrix in matrices if is_full(matrix)] or [np.zeros((0, size))]
         features = Features(on_top(full), stack(thin) if thin else None)
-        return Outcomes(log_prior, features, tuple(limit.at(points) for limit in self.ratio_limits))
+        return Outcomes(log_prior, features, tuple(limit.at(points) for limit in self.ratio_limits), self.distance)
 
     @cached_property
     def table(self) -> tuple[Outcomes, dict[int, str]]:
@@ -231,7 +245,12 @@ class Joint:
             remarks |= {start + row: remark for row, remark in table.remarks.items()}
             start += len(each.rows)
         tables = [finite_table(*pair, points, log_prior) for pair in zip(self.ordered, tables, strict=True)]
-        return self.outcomes(points, tables, log_prior), remarks
+        outcomes = self.outcomes(points, tables, log_prior)
+        if outcomes.distance != KL:
+            lower, upper = (np.broadcast_to(side, log_prior.shape)[log_prior > -np.inf] for side in outcomes.limits)
+            if fault := outcomes.distance.fault((lower, upper)):
+                raise SpecError(f"the {outcomes.distance.name} distance {fault}", self.priors[0][1])
+        return outcomes, remarks
 
     @cached_property
     def remarks(self) -> dict[int, str]:

@@ -17,6 +17,7 @@ from maxentdsl.semantics.layout.networks import Network
 from maxentdsl.semantics.posterior.batch_laws import BatchLaw
 from maxentdsl.semantics.posterior.laws import Law
 from maxentdsl.semantics.posterior.network_laws import NetworkLaw
+from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.variables.unknowns import Kind, Unknown, Variable
 
 
@@ -24,6 +25,8 @@ from maxentdsl.semantics.variables.unknowns import Kind, Unknown, Variable
 class Beliefs:
     """The priors."""
 
+    traced: bool = field(default=False, kw_only=True)  # whether expectations remember how they depend on the samples
+    leaves: dict[object, Array] = field(default_factory=dict, init=False)  # of those traces, by law or by block
     laws: dict[Joint | Variable, Law] = field(default_factory=dict, init=False)
     homes: dict[tuple[Unknown, Kind, object], Home] = field(default_factory=dict, init=False)
     fits: dict[Block, BlockFit] = field(default_factory=dict, init=False)

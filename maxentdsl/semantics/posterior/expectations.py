@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from maxentdsl.errors import SpecError, located
 from maxentdsl.numerics.special import ndtr, ndtri
 from maxentdsl.semantics.affine.atoms import grouped
 from maxentdsl.semantics.affine.linearise import product_factors
+from maxentdsl.semantics.posterior import tracing
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.laws import Law, integral, may_have_pole, rule
 from maxentdsl.semantics.posterior.long_sums import covariance_of_sums, mean_of_product
@@ -31,6 +33,7 @@ from maxentdsl.semantics.values.graph import (
     dims_of,
     is_open,
     known_array,
+    operation,
     postponed,
     rewrite,
     walk,
@@ -47,6 +50,7 @@ from maxentdsl.semantics.values.pointwise import (
     subtract,
 )
 from maxentdsl.semantics.values.text_keys import distinct_rows, numeric
+from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import along, collect, inner, pick
 from maxentdsl.semantics.variables.linearity import distributed, log_cells, may_factorise, meeting, passes
 from maxentdsl.semantics.variables.partitioned import weighted_sums
@@ -56,6 +60,12 @@ from maxentdsl.semantics.variables.unknowns import conditional, expect, only_tab
 
 BATCH = 16  # iterations that share a quadrature rule, which is split at the kinks of all
 SLACK = 1e-9  # by which a solved probability may fall short of a quantile's level
+
+
+@operation(componentwise=True, partials=(np.ones_like,))
+def not_negative(variance: Value) -> Array:
+    """Rounding may have made it so."""
+    return compute(lambda data: np.maximum(data, 0), variance)
 
 
 @dataclass(eq=False)
@@ -85,11 +95,12 @@ class Expectations:
         if factors and self.independent(*factors):
             return operand((node.operation if node.operation.bilinear else multiply)(*map(self.mean, factors)))
         if only_tabulated(node):
-            return (self.in_terms(node) if self.unlisted(node) else None) or self.integrated(node)
+            mean = (self.in_terms(node) if self.unlisted(node) else None) or self.integrated(node)
+            return tracing.of_table(node, mean, self.beliefs, partial(regrouped, self.beliefs, node))
         if "unknown" in node.options:
-            return mean_of(node, self.beliefs)
+            return tracing.of_moments(node, mean_of(node, self.beliefs), self.beliefs)
         if factors and all(map(is_normal, factors)):
-            products = add(multiply(*map(self.mean, factors)), covariance_of(*factors, self.beliefs))
+            products = add(multiply(*map(self.mean, factors)), self.covariance(*factors))
             return operand(inner(products, compute(np.ones_like, products)) if node.operation.over else products)
         if node.operation is ordered and all(map(is_normal, node.arguments)):
             difference, holds = subtract(*node.arguments), ORDERS[node.options["operator"]]
@@ -99,7 +110,7 @@ class Expectations:
                 self.mean(difference),
                 self.variance(difference),
             )
-        return self.mean(standardised(node, self.mean, self.beliefs))
+        return tracing.underived(self.mean(standardised(node, self.mean, self.beliefs)), self.beliefs)
 
     def unlisted(self, *nodes: Lazy) -> bool:
         """Whether some node reads more than two finite variables, and they are too many to list or in a network."""
@@ -200,9 +211,9 @@ class Expectations:
 
     def covariance_of(self, left: Value, right: Value) -> Array:
         if not (isinstance(left, Lazy) and isinstance(right, Lazy)) or self.independent(left, right):
-            return compute(lambda a, b: np.zeros(a.shape), self.mean(left), self.mean(right))
+            return plain(compute(lambda a, b: np.zeros(a.shape), self.mean(left), self.mean(right)))
         if is_normal(left) and is_normal(right):
-            return covariance_of(left, right, self.beliefs)
+            return tracing.underived(covariance_of(left, right, self.beliefs), self.beliefs)
         for one, other in ((left, right), (right, left)):
             if one.operation.over is Over.ARGUMENTS and passes(one):
                 return operand(add(*(self.covariance(term, other) for term in one.arguments)))
@@ -232,7 +243,7 @@ class Expectations:
                 return operand(value.rebuilt(list(squared)))
             if over is Over.ITERATIONS and self.pairwise_independent(random, value.options["segments"].axis):
                 return operand(value.rebuilt([self.variance(random), *value.arguments[1:]]))
-        return compute(lambda data: np.maximum(data, 0), self.covariance(value, value))
+        return operand(not_negative(self.covariance(value, value)))
 
     def pairwise_independent(self, node: Lazy, axis: Axis) -> bool:
         """Whether each iteration of the axis has tabulated variables of laws that no other has."""
@@ -272,6 +283,8 @@ class Expectations:
 
     def quantiles(self, single: tuple[Value, Axis], laws: list[Law], levels: Floats) -> Floats:
         node, axis = single
+        for law in laws:
+            law.require_positive("quantiles")
         masses = levels - SLACK * np.minimum(levels, 1 - levels)
         if len(laws) == 1 and laws[0].joint.partitions:
             variable, weights = laws[0].joint.variables[0], laws[0].shards
@@ -326,3 +339,7 @@ class Expectations:
             return self.mean(node.arguments[0]) if applies(node, expect) else None
 
         return rewrite(value, rule_for)
+
+
+def regrouped(beliefs: Beliefs, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
+    return Expectations(beliefs.apart()).groups(node)

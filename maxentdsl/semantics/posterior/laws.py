@@ -13,9 +13,9 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.errors import Inaccurate
+from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.problem.blocks.continuum import Continuum, Line, fitted_log_density, fitted_nodes, prior_fit
-from maxentdsl.problem.blocks.tabulated.fitted import log_ratio
+from maxentdsl.problem.blocks.tabulated.fitted import log_ratio, masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
@@ -59,19 +59,32 @@ class Law:
         """The probabilities, in the parts of a partitioned table."""
         return self.joint.tabulated.rebuilt(self.theta, self.state).probabilities
 
-    def ratio_range(self, name: str) -> tuple[float, float, float, float]:
-        """The least and the largest ratio, and the loosest of the bounds of this name."""
+    def ratio_range(self, name: str, total: float | None = None) -> tuple[float, float, float, float]:
+        """The least and the largest ratio, and the loosest bounds of this name; as weights, if they have a `total`."""
         joint = self.joint
         tables = joint.tables if joint.finite else LocalShards([(joint.on_grid(self.nodes()[0]), {})])
-        least, most, floor, cap = zip(*tables.map(self.ratio_range_of, name), strict=True)
+        least, most, floor, cap = zip(*tables.map(self.ratio_range_of, name, total), strict=True)
         return min(least), max(most), min(floor), max(cap)
 
-    def ratio_range_of(self, table: tuple[Outcomes, object], name: str) -> tuple[float, float, float, float]:
-        outcomes = table[0]
-        logs = self.log_tilt(outcomes)[outcomes.log_prior > -np.inf] + self.state["log_prior_total"]
-        bound = next(bound for bound in outcomes.bounds if bound.name == name)
-        least, most = np.exp([logs.min(initial=np.inf), logs.max(initial=-np.inf)])
-        return least, most, bound.lower.min(initial=np.inf), bound.upper.max(initial=-np.inf)
+    def ratio_range_of(self, table: tuple[Outcomes, object], name: str, total: float | None) -> tuple[float, ...]:
+        outcomes, bound = table[0], next(bound for bound in table[0].bounds if bound.name == name)
+        live = outcomes.log_prior > -np.inf
+        units = 1.0 if total is None else total * np.exp(outcomes.log_prior[live] - self.state["log_prior_total"])
+        sides = self.ratios(outcomes), bound.lower, bound.upper
+        values, lower, upper = (np.broadcast_to(each, live.shape)[live] * units for each in sides)
+        least, floor = (each.min(initial=np.inf) for each in (values, lower))
+        return least, values.max(initial=-np.inf), floor, upper.max(initial=-np.inf)
+
+    def ratios(self, outcomes: Outcomes) -> Floats:
+        """Of the fitted probability to the prior's, for any outcomes."""
+        even = np.full(len(outcomes.log_prior), self.state["log_prior_total"])
+        with np.errstate(all="ignore"):
+            return masses_of(self.theta, self.state, replace(outcomes, log_prior=even))
+
+    def require_positive(self, what: str) -> None:
+        if self.joint.distance.floor < 0 and min(self.shards.map(lambda p: p.min(initial=0))) < 0:
+            hint = f"Add `constraint: weight({self.joint.name}) >= 0`."
+            raise SpecError(f"`{self.joint.name}` has negative weights, so it has no {what}", hint=hint)
 
     def log_tilt(self, outcomes: Outcomes) -> Floats:
         """The log of the fitted probability over the prior's weight, for any outcomes."""

@@ -13,6 +13,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.special import rel_entr
+from maxentdsl.problem.blocks.tabulated.fitted import masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Shards
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.affine.atoms import grouped
@@ -96,6 +97,7 @@ def entropy(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs) ->
     networks, variables = whole_networks(variables, beliefs)
     total = sum(each.distribution.entropy() for each in networks)
     for law, kept in by_law(variables, beliefs).items():
+        law.require_positive("entropy")
         if law.joint.finite:
             total += total_of(marginal_shards(law, kept).derive(lambda p: -p * np.log(np.where(p > 0, p, 1))))
         else:
@@ -112,6 +114,7 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
     networks, variables = whole_networks(variables, beliefs)
     total = sum(each.divergence for each in networks)
     for law, kept in by_law(variables, beliefs).items():
+        law.require_positive("`kl`")
         singles = priors.laws_of([law.joint.variables[k] for k in kept])
         if law.joint.finite:
             pairs = marginal_shards(law, kept).beside(product_shards(singles))
@@ -154,13 +157,14 @@ def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, p
         axis = Axis(len(iterations))
         whole = len(axes) == 1 and axis.size == axes[0].size
         point = lift(at, unravel(axes, axis.positions if whole else Array(iterations, (axis,))))
-        logs = log_density_at(
-            Variable(unknown, index), Points(axis, {Variable(unknown, index): point}), beliefs, priors
-        )
-        data[iterations] = np.exp(logs.data)
-        if logs.faults:
-            codes[iterations] = logs.faults.codes
-            marks.append(logs.faults)
+        variable = Variable(unknown, index)
+        points = Points(axis, {variable: point})
+        own = tilt_at(variable, points, beliefs, priors is not None)
+        own = own or compute(np.exp, log_density_at(variable, points, beliefs, priors))
+        data[iterations] = own.data
+        if own.faults:
+            codes[iterations] = own.faults.codes
+            marks.append(own.faults)
     return Array(data.reshape(sizes(axes)), axes, (), None, recoded(codes.reshape(sizes(axes)), marks)).inheriting(
         member
     )
@@ -168,11 +172,8 @@ def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, p
 
 def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
     domain, axis, at = variable.unknown.domain, points.axis, points.values[variable]
-    if isinstance(domain, Finite) and isinstance(domain.pool, Frame | Partitioned):
-        if not isinstance(at, Row):
-            raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
-        if len(beliefs.law(variable).joint.variables) == 1 and beliefs.law(variable).fitted_alone:
-            return tilt_at(beliefs.law(variable), points, priors is not None)
+    if found := tilt_at(variable, points, beliefs, priors is not None):
+        return compute(np.log, found)
     if priors is not None:
         return compute(np.subtract, *(log_density_at(variable, points, each, None) for each in (beliefs, priors)))
     if not variable.unknown.kind.tabulated:
@@ -198,11 +199,19 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
     return Array(logs, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
 
 
-def tilt_at(law: Law, points: Points, relative: bool) -> Array:
-    """Any row gets the fitted tilt and the fitted normaliser."""
-    joint, size = law.joint, points.axis.size
+def tilt_at(variable: Variable, points: Points, beliefs: Beliefs, relative: bool) -> Array | None:
+    """For a table that is reweighted by itself: any row gets the fitted tilt and the fitted normaliser."""
+    domain, at = variable.unknown.domain, points.values[variable]
+    if not isinstance(domain, Finite) or not isinstance(domain.pool, Frame | Partitioned):
+        return None
+    if not isinstance(at, Row):
+        raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
+    law, size = beliefs.law(variable), points.axis.size
+    if len((joint := law.joint).variables) > 1 or not law.fitted_alone:
+        return None
     tables = joint.tabulations(points)
-    base = np.full(size, float(law.state["log_prior_total"])) if relative else joint.log_prior(points)
+    base = np.full(size, float(law.state["log_prior_total"])) if relative else joint.log_prior(points, counted=False)
     faults = [table.by_outcome for table in tables if table.by_outcome]
-    logs = base + law.log_tilt(joint.outcomes(points, tables, base))
-    return Array(logs, (points.axis,), (), None, merge((size,), *faults))
+    with np.errstate(all="ignore"):
+        masses = masses_of(law.theta, law.state, joint.outcomes(points, tables, base))
+    return Array(masses, (points.axis,), (), None, merge((size,), *faults))

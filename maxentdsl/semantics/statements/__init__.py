@@ -13,6 +13,7 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.statements.approximations import declare_approximation
 from maxentdsl.semantics.statements.constraints import Relation, relation_of
 from maxentdsl.semantics.statements.data import declare_data
+from maxentdsl.semantics.statements.designs import declare_design
 from maxentdsl.semantics.statements.observations import Observation, observation_of
 from maxentdsl.semantics.statements.params import declare_param
 from maxentdsl.semantics.statements.priors import declare_prior
@@ -29,6 +30,7 @@ Fitting = Relation | Observation | Rewarded
 DECLARE: dict[type, Callable[[Any, Scope, Reading], Value | None]] = {
     tree.Param: declare_param,
     tree.Data: declare_data,
+    tree.Design: declare_design,
     tree.Random: declare_random,
     tree.Prior: declare_prior,
     tree.Approximate: declare_approximation,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from maxentdsl.semantics.statements.curves import Bender
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
+from maxentdsl.semantics.values.multiplicities import per
 from maxentdsl.semantics.values.text_keys import joined, listing, numeric
 from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
 from maxentdsl.syntax import tree
@@ -55,6 +57,10 @@ class Relation:
     @property
     def bounds_ratio(self) -> bool:
         return applies(self.subject, ratio_of)
+
+    @property
+    def sides(self) -> list[Value]:
+        return list(dict.fromkeys(side for side in (self.subject, self.lower, self.upper) if side))
 
     def lowered(self, linearise: Lineariser, resolution: int) -> Lowered:
         return lower_constraint(self, linearise)
@@ -265,8 +271,9 @@ def idle_warnings(relation: Relation, instances: Instances) -> list[str]:
 
 
 def order_warnings(relation: Relation) -> Iterator[str]:
-    sides = dict.fromkeys(side for side in (relation.subject, relation.lower, relation.upper) if side)
-    vectors = sorted((dims_of(side)[0] for side in sides if len(dims_of(side)) == 1), key=lambda v: not v.indicator)
+    vectors = sorted(
+        (dims_of(side)[0] for side in relation.sides if len(dims_of(side)) == 1), key=lambda v: not v.indicator
+    )
     if len(vectors) > 1 and vectors[0].indicator:
         levels, other = vectors[:2]
         if not (levels.keyed and other.keyed) and not other.indicator and levels.texts != other.texts:
@@ -360,19 +367,28 @@ def add_draft(
 
 
 def ratio_limits(relation: Relation) -> Iterator[RatioLimit]:
+    leaf, *unit = cast(Lazy, relation.subject).arguments
+    word = "weight" if unit else "ratio"
+    assert isinstance(leaf, Lazy)
     if relation.within or relation.penalty or relation.lower is relation.upper:
-        raise SpecError("`ratio(x)` takes hard bounds only", hint="Write `lo <= ratio(x) <= hi`, or one side of it.")
-    leaf = leaves(relation.subject)[0]
+        raise SpecError(
+            f"`{word}(x)` takes hard bounds only", hint=f"Write `lo <= {word}(x) <= hi`, or one side of it."
+        )
     unknown, axes = leaf.options["unknown"], relation.loop.axes
     if not unknown.kind.as_table(unknown):
         raise SpecError(f"`ratio` can be bounded only for a tabulated variable, and `{unknown.name}` is not one")
     require_tables([unknown])
-    sides = [relation.lower or number(0), relation.upper or number(np.inf)]
+    sides = [relation.lower or number(unknown.distance.floor), relation.upper or number(np.inf)]
     for side in sides:
         strangers = [each for each in leaves(side) if each.options["unknown"] is not unknown]
         if strangers or dims_of(side) or (isinstance(side, Lazy) and side.expected):
-            raise SpecError(f"a bound on `ratio` must be a number that depends on `{unknown.name}` alone")
+            raise SpecError(f"a bound on `{word}` must be a number that depends on `{unknown.name}` alone")
+    if unit:
+        sides = [
+            per(side, unit[0]) if given else side
+            for side, given in zip(sides, (relation.lower, relation.upper), strict=True)
+        ]
     for member, at in grouped(leaf_arrays(leaf)[0].checked().flat(axes)):
         axis = Axis(len(at))
         lower, upper = (lift(side, unravel(axes, Array(at, (axis,)))) for side in sides)
-        yield RatioLimit(relation.name, Variable(unknown, member), lower, upper, axis, relation.span)
+        yield RatioLimit(relation.name, Variable(unknown, member), lower, upper, axis, relation.span, bool(unit))

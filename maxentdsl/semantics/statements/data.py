@@ -5,6 +5,7 @@ from __future__ import annotations
 from maxentdsl.errors import DataError, SpecError, located
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.statements.designs import with_lineage
 from maxentdsl.semantics.statements.reading import Reading
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.frames import Frame
@@ -28,7 +29,7 @@ def declare_data(statement: tree.Data, scope: Scope, reading: Reading) -> Frame 
         if isinstance(value, Frame):
             for column in value.extra.values():
                 column.computed()
-            return value
+            return with_lineage(name, value, scope, reading)
         if not isinstance(value, Array) or value.levels is None or value.dims:
             raise SpecError(
                 f"`data` needs a file's name or a list of rows, and this is {describe(value)}", statement.value.span
@@ -42,4 +43,4 @@ def declare_data(statement: tree.Data, scope: Scope, reading: Reading) -> Frame 
     frame = Frame.of(table)
     assert frame.source is not None
     sources[name] = frame.source
-    return frame
+    return with_lineage(name, frame, scope, reading)

@@ -47,6 +47,7 @@ class Observation:
     value: Value
     model: Parametric | Softmax | UnknownModel
     weight: Array
+    position: int
 
     @property
     def origin(self) -> Origin:
@@ -90,9 +91,11 @@ def observation_of(statement: tree.Observe, scope: Scope) -> Observation:
     if not isinstance(model, Parametric | Softmax | UnknownModel):
         raise SpecError(f"a model is needed after `~`, and this is {describe(model)}", statement.model.span)
     weight = known_number(statement.weight, scope, "a weight") if statement.weight else number(1)
+    if counts := scope.context.multiplicities.at(loop.places):
+        weight = operand(multiply(weight, counts))
     if isinstance(value, Ragged) and not (value.varies and isinstance(model, RandomField)):
         value = value.array()
-    return Observation(statement.span, loop, value, model, weight)
+    return Observation(statement.span, loop, value, model, weight, scope.position)
 
 
 def support_fault(family: type[Family]) -> str:

@@ -27,9 +27,11 @@ def declare_prior(statement: tree.Prior, scope: Scope, reading: Reading) -> None
     declared = next((each for each in reading.unknowns if each.name == name), None)
     if not declared and isinstance(node, tree.Call) and node.function.span.text == "Weights":
         raise SpecError(f"`Weights` needs a domain for `{name}`", hint=f"Put `random {name} in ...` above this line.")
-    prior = evaluate(node, members.scope)
+    traces, prior = scope.context.traces, evaluate(node, members.scope)
     unknown = declared or members.declare(statement.name, TabulatedKind(), reading.unknowns)
     chosen = chosen_members(unknown, members, prior) if declared else members.axis.positions.data
+    if scope.context.traces > traces and not isinstance(unknown.domain, Finite):
+        unknown.traced_prior = prior, Array(chosen, (members.axis,)), node.span
     if unknown.prior_used:
         raise SpecError(f"the prior of `{name}` was used above this line", hint="Move this line up.")
     if unknown.kind.has_prior or any(np.isin(chosen, density.members).any() for density in unknown.densities):

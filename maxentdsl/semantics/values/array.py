@@ -70,6 +70,18 @@ class Levels:
 
 
 @record
+class Lineage:
+    """The `data` tables that a collection comes from, and the row of each that is behind each of its elements."""
+
+    find: Callable[[], Sequence[tuple[str, Ints]]]
+    sampled: bool = False  # one of them has a `design`
+
+    @cached_property
+    def rows(self) -> Sequence[tuple[str, Ints]]:
+        return self.find()
+
+
+@record
 class Labels:
     """The labels along one dimension, made on demand; by default the positions from 1."""
 
@@ -78,6 +90,7 @@ class Labels:
     keyed: bool = False  # text values, by which two vectors meet
     indicator: bool = False  # levels from `onehot`
     place: Callable[[int], str] | None = None  # for a table's rows, the file and line of each
+    lineage: Lineage | None = None
 
     @cached_property
     def values(self) -> Array:
@@ -211,6 +224,16 @@ def vector(items: Data | Sequence[Scalar], labels: Labels | None = None) -> Arra
         return Array(data, (), (labels or Labels(len(data)), *map(Labels, data.shape[1:])))
     codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
     return Array(np.array([codes[item] for item in items]), (), (labels or Labels(len(items)),), Levels.of(codes))
+
+
+def descended(places: Iterable[tuple[Labels, Array]], axes: Axes) -> Lineage | None:
+    """Of the iterations of `axes`, which are at these positions in some collections."""
+    known = [(labels.lineage, at) for labels, at in places if labels.lineage]
+
+    def lineage() -> list[tuple[str, Ints]]:
+        return [(name, np.append(rows, 0)[at.flat(axes)]) for own, at in known for name, rows in own.rows]
+
+    return Lineage(lineage, any(own.sampled for own, _ in known)) if known else None
 
 
 def show(value: Scalar) -> str:

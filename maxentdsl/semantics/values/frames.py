@@ -19,8 +19,10 @@ from maxentdsl.semantics.values.array import (
     Axis,
     Labels,
     Levels,
+    Lineage,
     check_cells,
     count,
+    descended,
     faults_of,
     folded,
     show,
@@ -32,6 +34,7 @@ from maxentdsl.semantics.values.faults import Cause, mark
 from maxentdsl.semantics.values.graph import Indices, Thing, Value, describe, known_array, operation
 from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import common, distinct_rows, joined, listing
+from maxentdsl.semantics.values.trace import end_to_end
 from maxentdsl.semantics.values.value_labels import labelled
 from maxentdsl.tables import Table
 from maxentdsl.threads import chunks, in_parallel
@@ -97,6 +100,7 @@ class Frame(Thing):
     source: Source | None = None
     rows: Ints | None = None
     extra: Mapping[str, Array] = field(default_factory=dict)
+    lineage: Lineage | None = None
 
     noun = "a table"
 
@@ -116,7 +120,7 @@ class Frame(Thing):
             texts = list(self.text_columns.values())
             return joined(texts) if texts else Array(np.arange(1.0, self.axis.size + 1))
 
-        return Labels(self.axis.size, make, place=self.cited)
+        return Labels(self.axis.size, make, place=self.cited, lineage=self.lineage)
 
     def cited(self, position: int) -> str:
         """A row's place, after its coded label if it has one."""
@@ -226,13 +230,14 @@ class Row(Thing):
             raise self.frame.no_column(name, list(self.extra))
         return self.extra[name] if name in self.extra else self.frame.cells(name, self.index).inheriting(self.index)
 
-    def table(self, axis: Axis) -> Frame:
-        """The table of this row in every iteration of `axis`, its only one."""
+    def table(self, axis: Axis, lineage: Lineage | None = None) -> Frame:
+        """The table of this row in every iteration of `axis`, its only one. `lineage` is that of the iterations."""
         index, frame = self.index.on((axis,)).checked(), self.frame
         extra = {name: frame.cells(name, index) for name in frame.extra} | dict(self.extra)
         whole = frame.rows is None and axis.size == frame.axis.size and index is axis.positions
         rows = None if whole or frame.source is None else frame.origin(index).data
-        return Frame(axis, frame.source, rows, {name: value.on((axis,)) for name, value in extra.items()})
+        lineage = lineage or descended([(frame.labels, index)], (axis,))
+        return Frame(axis, frame.source, rows, {name: value.on((axis,)) for name, value in extra.items()}, lineage)
 
 
 @operation()
@@ -282,7 +287,8 @@ def stacked(arrays: Sequence[Array], axis: Axis) -> Array:
         np.stack([part.data for part in parts[members]], out=data[members])
 
     in_parallel(fill, chunks(axis.size, parts[0].data.size, least=1))
-    return Array(data, (axis, *axes), parts[0].dims, parts[0].levels, faults)
+    result = Array(data, (axis, *axes), parts[0].dims, parts[0].levels, faults)
+    return end_to_end(result, parts)
 
 
 @operation()

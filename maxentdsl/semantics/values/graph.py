@@ -16,6 +16,7 @@ import numpy as np
 from maxentdsl.errors import Span, SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Data, Labels, take
+from maxentdsl.semantics.values.trace import Applied, Traced, plain, rough, traced
 
 Indices: TypeAlias = Mapping[Axis, Array]
 Result = TypeVar("Result", bound="Value")
@@ -40,6 +41,10 @@ class Thing(ABC):
 
 class Elementwise(Thing):
     """A collection that is no array, and applies operations to its elements itself."""
+
+    @property
+    def traced(self) -> bool:
+        return False
 
     def array(self) -> Array:
         """The array that can stand for it."""
@@ -157,6 +162,8 @@ class Operation:
     increasing: bool = False  # it never falls as an argument rises
     pieces: Callable[..., Sequence[Value]] | None = None  # of which it is the largest (convex) or the least (concave)
     partials: tuple[Callable[..., Data], ...] = ()  # if it is smooth, its derivative in each argument, on plain numbers
+    smooth: bool = False  # it has no `partials`, but takes each iteration by itself and can be differenced
+    steady: bool = False  # no small change in the numbers changes it
     factors: Callable[..., Sequence[Value]] | None = None  # the arguments at whose zeros it is 0
     kinks: Callable[..., Iterable[Value]] | None = None  # values that change sign where it jumps or bends
 
@@ -165,11 +172,25 @@ class Operation:
             if isinstance(argument, Elementwise) and (applied := argument.applied(self, arguments, options)):
                 return applied
         waiting = [argument for argument in arguments if isinstance(argument, Lazy)]
-        result: Value = self.function(*map(specimen, arguments), **options)
+        result = self.applied(list(map(specimen, arguments)), options)
         if not waiting:
             return result
         random, expected = any(lazy.random for lazy in waiting), any(lazy.expected for lazy in waiting)
         return Lazy(self, arguments, options, specimen(result), random, expected)
+
+    def applied(self, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value:
+        """On known values. If some are traced, so is the result: by the operation's traits, or else as it comes."""
+        function: Callable[..., Value] = self.function
+        if not any(isinstance(each, Traced) or (isinstance(each, Elementwise) and each.traced) for each in arguments):
+            return function(*arguments, **options)
+        arguments = [each.array() if isinstance(each, Elementwise) else each for each in arguments]
+        if not (self.linear or self.partials or self.smooth or self.steady or self.increasing):
+            result, causes = function(*arguments, **options), [a for a in arguments if isinstance(a, Traced)]
+            return rough(result, causes) if type(result) is Array else result
+        result = function(*(plain(each) if isinstance(each, Array) else each for each in arguments), **options)
+        if self.steady or not isinstance(result, Array):
+            return result
+        return traced(result, Applied(self, arguments, options, result))
 
     @property
     def bilinear(self) -> bool:
@@ -258,6 +279,11 @@ def walk(value: Value, below: Callable[[Lazy], Sequence[Value]] = lambda node: n
             yield node
             if isinstance(node, Lazy):
                 stack.extend(reversed(below(node)))
+
+
+def is_traced(value: Value) -> bool:
+    """Whether it, or a constant in its graph, depends on a sample."""
+    return any(isinstance(specimen(node), Traced) for node in walk(value))
 
 
 def lift(value: Value, indices: Indices) -> Value:

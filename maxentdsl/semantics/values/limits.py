@@ -23,3 +23,6 @@ def check(count: float, limit: int, what: str, hint: str | None = None) -> None:
     if count > limit:
         amount = f"{count:,.0f}" if count < 1e15 else f"{min(count, 1e300):.3g}"
         raise SpecError(f"this needs {amount} {what}; the limit is {limit:,}", hint=hint)
+
+
+REPLICATES = 10**4  # each is a solve of the whole spec

@@ -21,6 +21,7 @@ from maxentdsl.semantics.values.array import (
     Axis,
     Labels,
     count,
+    descended,
     enumerated,
     sizes,
     take,
@@ -70,7 +71,7 @@ def loop_labels(collection: Value) -> Labels:
     labels = labels_of(collection)
     if isinstance(collection, Array) and collection.data.ndim == 1:
         keyed = bool(collection.levels and collection.levels.textual)
-        return Labels(labels.size, lambda: collection, keyed, place=labels.place)
+        return Labels(labels.size, lambda: collection, keyed, place=labels.place, lineage=labels.lineage)
     return replace(labels, keyed=False, indicator=False) if labels.keyed or labels.indicator else labels
 
 
@@ -187,7 +188,7 @@ class Loop:
             return joined([Array(part.flat(self.axes), levels=part.levels) for part in parts])
 
         keyed = len(self.places) == 1 and self.places[0][0].keyed
-        return Labels(count(self.axes), make, keyed)
+        return Labels(count(self.axes), make, keyed, lineage=descended(self.places, self.axes))
 
     def place(self, iteration: int) -> str:
         """Where an iteration is, for a message: a file's line, or a loop value."""
@@ -214,6 +215,7 @@ class Flat:
     steps: tuple[Indices, ...]
     segments: Segments
     slot: Array
+    weights: Array | None = None  # how many times each iteration counts in a sum
 
     def lift(self, value: Value) -> Value:
         for indices in self.steps:
@@ -250,7 +252,8 @@ def gather(item: Value, loop: Loop) -> Value:
         loop.settled("a list")
     flat = loop.flattened(item.axes if is_row or loop.outer else ())
     item, axis = flat.lift(item), flat.segments.axis
-    pool = item.table(axis) if isinstance(item, Row) else collect(item, axis=axis, labels=flat.loop.labels())
+    labels = flat.loop.labels()
+    pool = item.table(axis, labels.lineage) if isinstance(item, Row) else collect(item, axis=axis, labels=labels)
     if not flat.slot.axes:
         return pool
     return Ragged(pool, flat.per_segment(flat.segments.starts), flat.lengths())

@@ -30,6 +30,7 @@ from maxentdsl.semantics.values.graph import (
 )
 from maxentdsl.semantics.values.sparse_data import as_data
 from maxentdsl.semantics.values.text_keys import coded, common, in_terms_of, keys, listing, locate, numeric
+from maxentdsl.semantics.values.trace import Traced, rough
 
 ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
@@ -70,7 +71,9 @@ def meet(values: Sequence[Value]) -> list[Array]:
     dims: tuple[Labels, ...] = ()
     if shaped and all(len(array.dims) == len(shaped[0].dims) for array in shaped):
         rivals = zip(*(array.dims for array in shaped), strict=True)
-        dims = tuple(max(each, key=lambda labels: (labels.keyed, labels.make is not None)) for each in rivals)
+        dims = tuple(
+            max(each, key=lambda labels: (labels.keyed, bool(labels.lineage), bool(labels.make))) for each in rivals
+        )
         for dim, labels in enumerate(dims):
             arrays = [by_label(array, dim, labels) if array.dims else array for array in arrays]
     for array in shaped:
@@ -85,7 +88,9 @@ def combine(function: Callable[..., Data], values: Sequence[Value]) -> Array:
     arrays = meet(values)
     with np.errstate(all="ignore"):
         data = as_data(function(*(array.data for array in arrays)))
-    return Array(data, arrays[0].axes, arrays[0].dims, None, merge(data.shape, *(array.faults for array in arrays)))
+    result = Array(data, arrays[0].axes, arrays[0].dims, None, merge(data.shape, *(array.faults for array in arrays)))
+    causes = [array for array in arrays if isinstance(array, Traced)]
+    return rough(result, causes) if causes else result
 
 
 def compute(function: Callable[..., Data], *values: Value) -> Array:
@@ -148,7 +153,9 @@ tanh = elementary("tanh", np.tanh, lambda x: np.cosh(x) ** -2, increasing=True)
 lgamma = elementary("lgamma", gammaln, digamma)
 sign = elementary("sign", np.sign, kinks=lambda x: [x], increasing=True)
 floor = elementary("floor", np.floor, kinks=zero_at_integers, increasing=True)
-absolute = elementary("absolute", np.abs, kinks=sign.kinks, curvature=Curvature.CONVEX, pieces=lambda x: (x, negate(x)))
+absolute = elementary(
+    "absolute", np.abs, np.sign, kinks=sign.kinks, curvature=Curvature.CONVEX, pieces=lambda x: (x, negate(x))
+)
 FUNCTIONS = {
     "exp": exp, "log": log, "sqrt": sqrt, "abs": absolute, "sign": sign,
     "sin": sin, "cos": cos, "tanh": tanh, "floor": floor, "lgamma": lgamma,
@@ -231,7 +238,7 @@ def either(left: Value, right: Value) -> Value:
     return choose(left, Array(np.asarray(True)), truth(right))
 
 
-@componentwise()
+@componentwise(steady=True)
 def missing(value: Value) -> Array:
     array = operand(value)
     others = faults_of(lambda codes: np.maximum(codes, 0), array)

@@ -19,6 +19,7 @@ from maxentdsl.semantics.values.array import (
     Axis,
     Labels,
     count,
+    descended,
     enumerated,
     sizes,
     take,
@@ -37,6 +38,7 @@ from maxentdsl.semantics.values.graph import (
 )
 from maxentdsl.semantics.values.pointwise import combine, meet, operand
 from maxentdsl.semantics.values.text_keys import coded, locate, numeric, ramps
+from maxentdsl.semantics.values.trace import Traced
 from maxentdsl.semantics.values.vectors import along, collect, no_component, pick, sorted_levels, splice
 
 
@@ -71,6 +73,10 @@ class Ragged(Elementwise):
 
     def taken(self, indices: Indices) -> Ragged:
         return Ragged(self.pool, take(self.start, indices), take(self.length, indices))
+
+    @property
+    def traced(self) -> bool:
+        return isinstance(self.pool, Traced)
 
     @property
     def varies(self) -> bool:
@@ -125,7 +131,8 @@ class Ragged(Elementwise):
 
     def irregular(self, arguments: Sequence[Value]) -> bool:
         """Whether, beside these, no plain vector can stand for it."""
-        return self.varies or (is_keyed(self) and not self.labels and sum(map(is_keyed, arguments)) > 1)
+        sampled = any(labels.lineage and labels.lineage.sampled for labels in dims_of(self.pool))
+        return sampled or self.varies or (is_keyed(self) and not self.labels and sum(map(is_keyed, arguments)) > 1)
 
     def applied(self, operation: Operation, arguments: Sequence[Value], options: Mapping[str, Any]) -> Value | None:
         """On each element, beside numbers and collections of the same lengths."""
@@ -146,7 +153,8 @@ class Ragged(Elementwise):
             else lift(each, indices)
             for each in arguments
         ]
-        labels = Labels(axis.size, lambda: lead.labels_at(own), is_keyed(lead))
+        lineage = descended([(dims_of(lead.pool)[0], Array(own, (axis,)))], (axis,))
+        labels = Labels(axis.size, lambda: lead.labels_at(own), is_keyed(lead), lineage=lineage)
         return Ragged.packed(collect(operation(*items, **options), axis=axis, labels=labels), length)
 
     def matching(self, other: Ragged, axes: Axes) -> Ints:
@@ -197,7 +205,8 @@ def components(vector: Value, chosen: Ints, axes: Axes = ()) -> Value:
     """Some components with their labels, by flat position among those of all the iterations of `axes`."""
     (item, axis), flat, own = along(vector), Axis(len(chosen)), dims_of(vector)[0]
     indices = unravel((*axes, axis), Array(chosen, (flat,)))
-    labels = Labels(flat.size, lambda: operand(pick(own.values, indices[axis])), own.keyed)
+    lineage = descended([(own, indices[axis])], (flat,))
+    labels = Labels(flat.size, lambda: operand(pick(own.values, indices[axis])), own.keyed, lineage=lineage)
     return collect(lift(item, indices), axis=flat, labels=labels)
 
 

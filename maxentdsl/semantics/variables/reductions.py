@@ -41,6 +41,7 @@ from maxentdsl.semantics.values.pointwise import (
 )
 from maxentdsl.semantics.values.sparse_data import SparseData
 from maxentdsl.semantics.values.text_keys import numeric
+from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import pick
 from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.partitioned_quantiles import column_quantiles
@@ -128,7 +129,7 @@ def order_statistic(item: Value, *, segments: Segments) -> Array:
 @operation()
 def nonempty(value: Value, size: Value) -> Value:
     empty = operand(size).data == 0
-    mark = operand(size).flagged(empty, lambda _: SpecError("this collection is empty"))
+    mark = plain(operand(size)).flagged(empty, lambda _: SpecError("this collection is empty"))
     return choose(replace(mark, data=np.ones(empty.shape, bool)), value, value) if mark.faults else value
 
 
@@ -141,6 +142,9 @@ def over_all(item: Value, flat: Flat, over_axes: Operation, function: np.ufunc) 
 
 
 def summed(item: Value, flat: Flat) -> Value:
+    if weights := flat.weights:
+        item, present = multiply(weights, item), Array(weights.data != 0, weights.axes)
+        item = item if present.data.all() else choose(present, item, number(0))
     kept = item if flat.loop.mask is None else choose(flat.loop.mask, item, number(0))
     return over_all(kept, flat, total, np.add)
 
@@ -153,7 +157,7 @@ def counted(item: Value, flat: Flat) -> Value:
 
 
 def size_of(flat: Flat) -> Value:
-    known = flat.loop.mask is None and flat.loop.scattered is None
+    known = flat.loop.mask is None and flat.loop.scattered is None and flat.weights is None
     return numeric(flat.per_segment(flat.segments.counts)) if known else summed(number(1), flat)
 
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Mask, Sparse
 from maxentdsl.errors import MaxentError, Span, SpecError
+from maxentdsl.problem.blocks.tabulated.distances import KL, Distance
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, show, take, union
 from maxentdsl.semantics.values.graph import (
@@ -31,6 +32,7 @@ from maxentdsl.semantics.values.graph import (
     walk,
 )
 from maxentdsl.semantics.values.loops import element
+from maxentdsl.semantics.values.multiplicities import Multiplicities
 from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.semantics.values.text_keys import listing, locate, numeric, quoted
 
@@ -173,6 +175,10 @@ class Unknown:
     kind: Kind
     domain: Finite | Interval | Space | None = None  # None while only a Normal or Flat prior has spoken
     densities: list[LogPrior] = field(default_factory=list)
+    total: Array | None = None  # what each member's weights add up to, if the spec says
+    multiplicities: Multiplicities | None = None  # if its outcomes are the rows of a sample
+    distance: Distance = KL
+    traced_prior: Any = None  # its prior or its interval, if that depends on a sample
     shapeless_uses: int = 0
     prior_used: bool = False
 
@@ -241,9 +247,9 @@ def draw(member: Value, *, unknown: Unknown) -> Lazy:
 
 
 @constructor
-def ratio_of(variable: Lazy) -> Lazy:
-    """`ratio(x)`, which a constraint may bound."""
-    return Lazy(ratio_of, (variable,), {}, blank(variable.axes), random=True, expected=False)
+def ratio_of(variable: Lazy, *unit: Value) -> Lazy:
+    """`ratio(x)`, which a constraint may bound; or `weight(x)`, which is that times the `unit`."""
+    return Lazy(ratio_of, (variable, *unit), {}, blank(variable.axes), random=True, expected=False)
 
 
 @constructor

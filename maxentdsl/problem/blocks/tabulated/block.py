@@ -18,6 +18,7 @@ from maxentdsl.problem.blocks.protocol import Audit, BlockFit, Curved, Tilt
 from maxentdsl.problem.blocks.tabulated import ratio_bounds
 from maxentdsl.problem.blocks.tabulated.conic import conic_form, evened
 from maxentdsl.problem.blocks.tabulated.covariance import RoughCovariance, SparseCovariance, Weighted, covariance_factor
+from maxentdsl.problem.blocks.tabulated.distances import KL, Distance
 from maxentdsl.problem.blocks.tabulated.fitted import Face, FittedTable, exp_of_sum, faces_of
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.blocks.tabulated.ratio_bounds import Scored
@@ -36,11 +37,12 @@ class _Summary:
     outcomes: int
     bounds: tuple[str, ...]
     log_total: float
+    distance: Distance
 
 
 @record
 class _Tilted:
-    """At one theta: log(p / q) = clip(scores + nu), and A'' is `mass` times a covariance about `centre`."""
+    """At one theta: p / q = F(scores + nu), and A'' is `mass` times a covariance about `centre`."""
 
     theta: Floats
     scored: Shards[Scored]
@@ -90,7 +92,16 @@ class Tabulated(Curved):
 
     @property
     def cone(self) -> Cone:
-        return "exp"
+        return self.distance.cone
+
+    @property
+    def distance(self) -> Distance:
+        return self._summary.distance
+
+    @property
+    def plain(self) -> bool:
+        """Whether p is the prior's exponential tilt."""
+        return not self.bound_names and self.distance == KL
 
     @property
     def entries(self) -> int:
@@ -116,17 +127,17 @@ class Tabulated(Curved):
                 return known
         log_total = self._summary.log_total
         with np.errstate(all="ignore"):
-            if self.bound_names:
+            if not self.plain:
                 scored = self._live.derive(ratio_bounds.score, theta)
                 start = log_total - float(np.logaddexp.reduce(scored.map(_log_mass)))
                 nu = (
-                    ratio_bounds.normaliser(scored, start, log_total)
+                    ratio_bounds.normaliser(scored, self.distance, start, log_total)
                     if np.isfinite(start) and not self._fault
                     else np.nan
                 )
                 parts = scored.map(_clipped_sums, nu, log_total)
-                (total, cut, mass), (sums, free) = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-                value, mean, centre = cut + total - 1 - nu, sums / total, free / mass
+                (total, gain, mass), (sums, free) = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+                value, mean, centre = gain - nu, sums / total, free / mass
             else:
                 both = self._live.derive(_score_and_sum, theta)
                 scored, merged = both.derive(_first), Sums.merge(both.map(_second), self.size)
@@ -190,7 +201,7 @@ class Tabulated(Curved):
     def support(self, direction: Floats) -> float:
         if self._fault:
             return -np.inf
-        if self.bound_names:
+        if not self.plain:
             return ratio_bounds.greatest_mean(self._live.derive(ratio_bounds.score, direction), self._summary.log_total)
         return max(self._live.map(_greatest_score, direction))
 
@@ -206,6 +217,8 @@ class Tabulated(Curved):
 
         Towards an edge of the reachable moments, each step divides their mass by about e and leaves the others be.
         """
+        if self.distance != KL:  # its ratios reach their bounds at finite multipliers, or never
+            return None
         at = self._tilted(theta)
         if energy < FACE_FALL**2 and not self.bound_names:  # any outcome that falls so far adds to the energy
             rarest = np.exp(min(at.scored.map(_least_log_mass)) + at.nu - self._summary.log_total)
@@ -258,7 +271,9 @@ def _stand_in(outcomes: Outcomes, share: float) -> Outcomes:
 
 def _summarise(outcomes: Outcomes) -> _Summary:
     features, names = outcomes.features, tuple(dict.fromkeys(bound.name for bound in outcomes.bounds))
-    return _Summary(features.size, len(features.dense), features.outcomes, names, log_sum_exp(outcomes.log_prior))
+    return _Summary(
+        features.size, len(features.dense), features.outcomes, names, log_sum_exp(outcomes.log_prior), outcomes.distance
+    )
 
 
 def _restrict(outcomes: Outcomes, faces: tuple[Face, ...]) -> Outcomes:
@@ -296,19 +311,19 @@ def _least_log_mass(shard: Scored) -> float:
 
 
 def _clipped_sums(shard: Scored, nu: float, log_total: float) -> tuple[Floats, Floats]:
-    probabilities, cut = ratio_bounds.clipped(shard, nu, log_total)
-    weights, features = ratio_bounds.curvature_weights(probabilities, cut), shard.outcomes.features
-    totals = [probabilities.sum(), probabilities @ np.where(probabilities > 0, cut, 0), weights.sum()]
-    return np.array(totals), np.array([features.sums(probabilities), features.sums(weights)])
+    """The total mass, the sum of the conjugates q phi*(u) and the total curvature; and the features' sums."""
+    found, features = ratio_bounds.weighed(shard, nu, log_total), shard.outcomes.features
+    masses, weights = found.masses, ratio_bounds.curvature_weights(found, shard, log_total)
+    gain = masses @ np.where(masses != 0, shard.scores + nu, 0) - found.costs.sum()
+    return np.array([masses.sum(), gain, weights.sum()]), np.array([features.sums(masses), features.sums(weights)])
 
 
 def _weigh(shard: Scored, nu: float, log_total: float, mass: float) -> Weighted:
     outcomes = shard.outcomes
-    if outcomes.bounds:
-        return Weighted(
-            outcomes.features, ratio_bounds.curvature_weights(*ratio_bounds.clipped(shard, nu, log_total)) / mass
-        )
-    return Weighted(outcomes.features, exp_of_sum(shard.scores, outcomes.log_prior, nu - log_total))
+    if outcomes.plain:
+        return Weighted(outcomes.features, exp_of_sum(shard.scores, outcomes.log_prior, nu - log_total))
+    found = ratio_bounds.weighed(shard, nu, log_total)
+    return Weighted(outcomes.features, ratio_bounds.curvature_weights(found, shard, log_total) / mass)
 
 
 def _greatest_score(outcomes: Outcomes, direction: Floats) -> float:
@@ -320,5 +335,5 @@ def _off_face(shard: Scored, face: Face, nu: float, log_total: float) -> tuple[f
     outcomes = shard.outcomes
     height = np.where(outcomes.log_prior > -np.inf, outcomes.features.scores(face.direction) - face.threshold, np.inf)
     off = height < 0
-    mass = ratio_bounds.clipped(shard, nu, log_total)[0] @ off
+    mass = ratio_bounds.weighed(shard, nu, log_total).masses @ off
     return float(off.sum()), float(mass), float(np.sum(np.where(off, outcomes.limits[0] > 0, height < FACE_FALL / 2)))

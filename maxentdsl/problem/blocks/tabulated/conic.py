@@ -1,8 +1,4 @@
-"""A table's KL in exponential cones.
-
-With n outcomes, t >= p log(n p) is one cone for each, and KL is the least sum of t - p log(n q). The factor n gives
-a cone's three entries one size. The explicit t keeps the cost finite where a solver leaves p just below zero.
-"""
+"""A table's probabilities as a cvxpy variable, with their bounds and their distance from the prior."""
 
 from __future__ import annotations
 
@@ -23,7 +19,7 @@ def conic_form(name: str, shards: Sequence[Outcomes], log_total: float, normalis
 
     log_prior = np.concatenate([shard.log_prior for shard in shards])
     n, q = len(log_prior), np.exp(log_prior - log_total)
-    p, t = cp.Variable(n, name), cp.Variable(n, f"{name}.entropy")
+    p, distance = cp.Variable(n, name), shards[0].distance
     # The solver's error in sum(p) = 1 is multiplied by the centre, which one huge value would swell if it were a mean.
     centre = np.median(np.hstack([shard.features.dense for shard in shards]), axis=1)
     mean: Conic = np.append(centre, np.zeros(shards[0].features.size - len(centre)))
@@ -34,13 +30,15 @@ def conic_form(name: str, shards: Sequence[Outcomes], log_total: float, normalis
         if shard.features.size:
             mean = mean + cp.hstack([part @ p[rows] for part in parts if part.shape[0]])
         for bound in shard.bounds:
-            least, most = q[rows] * bound.lower, np.where(np.isfinite(bound.upper), q[rows] * bound.upper, 1)
+            least, most = (np.where(np.isfinite(side), q[rows], 1.0) * side for side in (bound.lower, bound.upper))
+            low, high = least > distance.floor, most < (1 if distance.floor == 0 else np.inf)
             found = named.setdefault(bound.name, [])
-            found += [p[rows][least > 0] >= least[least > 0]] if np.any(least > 0) else []
-            found += [p[rows][most < 1] <= most[most < 1]] if np.any(most < 1) else []
-    cost = cp.sum(t) - (log_prior - normalise * log_total + np.log(n)) @ p
+            found += [p[rows][low] >= least[low]] if low.any() else []
+            found += [p[rows][high] <= most[high]] if high.any() else []
+    lower, upper = np.hstack([np.broadcast_arrays(*shard.limits, shard.log_prior)[:2] for shard in shards])
+    cost, cones = distance.conic(name, p, log_prior - normalise * log_total, (lower, upper))
     bounds = [constraint for found in named.values() for constraint in found]
-    return ConicForm(mean, cost, [cp.sum(p) == 1, cp.ExpCone(-t, p, np.full(n, 1 / n)), *bounds], named, p)
+    return ConicForm(mean, cost, [cp.sum(p) == 1, *cones, *bounds], named, p)
 
 
 def evened(outcomes: Outcomes) -> Outcomes:

@@ -108,7 +108,7 @@ class Coupling(Tabulated):
 
     @staticmethod
     def of(block: Tabulated) -> Coupling | None:
-        if block.cheap_factor or block.bound_names or block.faces or block.dense > 1:
+        if block.cheap_factor or not block.plain or block.faces or block.dense > 1:
             return None
         if not isinstance(block.shards, LocalShards) or not isinstance(
             thin := block.shards.shards[0].features.sparse, Indicators

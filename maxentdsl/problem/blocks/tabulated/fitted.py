@@ -10,6 +10,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.numerics.tolerances import SPECK, STILL
+from maxentdsl.problem.blocks.tabulated.distances import KL, Weighed
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.problem.operators.indicators import Indicators
@@ -46,6 +47,21 @@ def log_ratio(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) ->
         logs += face.excludes(outcomes.features)
     logs -= state["log_prior_total"]
     return logs
+
+
+def weighed(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) -> tuple[Floats, Weighed]:
+    """The scores, and what any distance makes of them. Only KL has faces."""
+    scores, log_prior = outcomes.features.scores(theta) - state["log_normaliser"], outcomes.log_prior
+    for face in faces_of(state):
+        log_prior = log_prior + face.excludes(outcomes.features)
+    with np.errstate(all="ignore"):
+        return scores, outcomes.distance.weighed(scores, log_prior - state["log_prior_total"], outcomes.limits)
+
+
+def masses_of(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) -> Floats:
+    if outcomes.distance == KL:
+        return exp_of_sum(log_ratio(theta, state, outcomes), outcomes.log_prior)
+    return weighed(theta, state, outcomes)[1].masses
 
 
 def exp_of_sum(first: Floats, second: Floats, shift: float = 0.0) -> Floats:
@@ -97,18 +113,22 @@ class FittedTable:
 
 @np.errstate(all="ignore")
 def _rebuild(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-    """The masses; and their total, with their sums of the log ratios and of the features."""
-    logs = log_ratio(theta, state, outcomes)
-    masses = exp_of_sum(logs, outcomes.log_prior)
-    if not np.isfinite(weighted := masses @ logs):
-        weighted = masses @ np.where(masses > 0, logs, 0)
+    """The masses; and their total, their distance less the log of the prior's total, and their sums of the features."""
+    if outcomes.distance == KL:
+        logs = log_ratio(theta, state, outcomes)
+        masses = exp_of_sum(logs, outcomes.log_prior)
+        if not np.isfinite(weighted := masses @ logs):
+            weighted = masses @ np.where(masses > 0, logs, 0)
+    else:
+        found = weighed(theta, state, outcomes)[1]
+        masses, weighted = found.masses, found.costs.sum() - found.masses.sum() * state["log_prior_total"]
     impossible = np.any(crossed := np.greater(*outcomes.limits)) and np.any(crossed & (masses > 0))
     return masses, np.r_[np.inf if impossible else masses.sum(), weighted, outcomes.features.sums(masses)]
 
 
 def _deviations(shard: tuple[Outcomes, Floats], mean: Floats) -> tuple[Floats, ...]:
     """A sample's mass, its dense features' absolute and squared deviations and median sizes; all sparse squares."""
-    features, masses = shard[0].features, shard[1]
+    features, masses = shard[0].features, shard[1] if shard[0].distance == KL else np.abs(shard[1])
     live = np.flatnonzero(masses > 0) if len(features.dense) else np.arange(0)
     chosen = live[:: 1 + len(live) // SAMPLED]
     dense, weights = features.dense[:, chosen], masses[chosen]

@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.blocks.tabulated.distances import DISTANCES, KL, Distance
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
 
@@ -37,18 +38,26 @@ class Outcomes:
     log_prior: Floats
     features: Features
     bounds: tuple[RatioBound, ...] = ()
+    distance: Distance = KL
+
+    @property
+    def plain(self) -> bool:
+        """Whether the ratios are the exponentials of the scores."""
+        return not self.bounds and self.distance == KL
 
     def take(self, outcomes: Ints) -> Outcomes:
         bounds = tuple(bound.take(outcomes) for bound in self.bounds)
-        return Outcomes(self.log_prior[outcomes], self.features.take(outcomes), bounds)
+        return Outcomes(self.log_prior[outcomes], self.features.take(outcomes), bounds, self.distance)
 
     def without(self, names: Collection[str]) -> Outcomes:
-        return replace(self, bounds=tuple(bound for bound in self.bounds if bound.name not in names))
+        """Only feasibility is asked of the result, so a distance that needs the bounds may give way."""
+        kept = replace(self, bounds=tuple(bound for bound in self.bounds if bound.name not in names))
+        return replace(kept, distance=DISTANCES["linear"]) if self.distance.fault(kept.limits) else kept
 
     @cached_property
     def limits(self) -> tuple[Floats, Floats]:
         """The tightest of the lower and of the upper bounds on the ratio."""
-        lower, upper = np.zeros(()), np.full((), np.inf)
+        lower, upper = np.full((), self.distance.floor), np.full((), np.inf)
         for bound in self.bounds:
             lower, upper = np.maximum(lower, bound.lower), np.minimum(upper, bound.upper)
         return lower, upper

@@ -1,10 +1,10 @@
-"""Bounds lo <= p / q <= hi on a tabulated block, where q is the normalised prior.
+"""A tabulated block with bounds lo <= p / q <= hi, where q is the normalised prior, or with another distance than KL.
 
-With scores s = theta . f, the tilt is p = q r, where r = clip(exp(s + nu), lo, hi) and nu makes p sum to 1. Then
+With scores s = theta . f, the tilt is p = q F(s + nu), where nu makes p sum to 1. Then
 
-    A(theta) = sum of p (s + nu - log r) - nu,
+    A(theta) = sum of p s - q phi(p / q),
 
-and A'' is the scatter of the unclipped outcomes about their own mean.
+and A'' is the scatter of the outcomes about their own mean, under the weights q F'. Those are 0 where F is clipped.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.tabulated.distances import KL, Distance, Weighed
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes, Shards
 from maxentdsl.records import record
 
@@ -32,36 +33,30 @@ def score(outcomes: Outcomes, theta: Floats) -> Scored:
     return Scored(outcomes, outcomes.features.scores(theta))
 
 
-def clipped(shard: Scored, nu: float, log_total: float) -> tuple[Floats, Floats]:
-    """Each outcome's probability, and what clipping took from its log ratio."""
-    tilted = shard.scores + nu
-    logs = np.clip(tilted, *shard.outcomes.log_limits)
-    tilted -= logs
-    logs += shard.outcomes.log_prior
-    logs -= log_total
-    return np.exp(np.minimum(logs, 50, out=logs), out=logs), tilted
+def weighed(shard: Scored, nu: float, log_total: float) -> Weighed:
+    outcomes = shard.outcomes
+    return outcomes.distance.weighed(shard.scores + nu, outcomes.log_prior - log_total, outcomes.limits)
 
 
-def curvature_weights(probabilities: Floats, cut: Floats) -> Floats:
-    weights: Floats = probabilities * ((cut == 0) + CLIPPED_CURVATURE * (cut != 0))
-    return weights
+def curvature_weights(found: Weighed, shard: Scored, log_total: float) -> Floats:
+    sizes = found.masses if shard.outcomes.distance == KL else np.exp(shard.outcomes.log_prior - log_total)
+    return np.maximum(found.slopes, CLIPPED_CURVATURE * sizes)
 
 
 def _masses(shard: Scored, nu: float, log_total: float) -> tuple[float, float]:
-    probabilities, cut = clipped(shard, nu, log_total)
-    return float(probabilities.sum()), float(probabilities @ (cut == 0))
+    found = weighed(shard, nu, log_total)
+    return float(found.masses.sum()), float(found.slopes.sum())
 
 
-def normaliser(shards: Shards[Scored], nu: float, log_total: float) -> float:
-    """The nu at which p sums to 1: the sum is piecewise linear in exp(nu), so Newton's method ends exactly."""
+def normaliser(shards: Shards[Scored], distance: Distance, nu: float, log_total: float) -> float:
+    """The nu at which p sums to 1, by Newton's method within a bracket."""
     low, high, reach = -np.inf, np.inf, 1.0
     for _ in range(200):
         mass, free = np.sum(shards.map(_masses, nu, log_total), axis=0)
         if abs(mass - 1) <= SLACK:
             break
         low, high = (nu, high) if mass < 1 else (low, nu)
-        room = 1 - (mass - free)
-        guess = nu + np.log(room) - np.log(free) if free > 0 and room > 0 else np.nan
+        guess = nu + distance.shift(mass, free) if free > SLACK * (distance != KL) else np.nan
         if guess != nu and not low < guess < high:
             reach *= 4
             guess = (low + high) / 2 if np.isfinite(high - low) else nu + np.sign(1 - mass) * reach
@@ -71,21 +66,28 @@ def normaliser(shards: Shards[Scored], nu: float, log_total: float) -> float:
     return nu
 
 
+def _bound_masses(outcomes: Outcomes, log_total: float) -> list[Floats]:
+    """Each outcome's probability at its lower and at its upper bound."""
+    with np.errstate(all="ignore"):
+        masses = [
+            np.sign(side) * np.exp(outcomes.log_prior - log_total + np.log(abs(side))) for side in outcomes.limits
+        ]
+    return [np.where(outcomes.log_prior > -np.inf, each, 0) for each in masses]
+
+
 def _mass_limits(outcomes: Outcomes, log_total: float) -> tuple[Floats, Floats]:
-    """The least and the greatest probability of each outcome. No probability can reach 2."""
-    live = outcomes.log_prior > -np.inf
-    log_prior = np.where(live, outcomes.log_prior - log_total, 0)
-    least, most = (np.exp(np.minimum(log_prior + side, np.log(2))) * live for side in outcomes.log_limits)
+    reach = outcomes.distance.reach
+    least, most = (
+        np.clip(each, max(outcomes.distance.floor, -reach), reach) for each in _bound_masses(outcomes, log_total)
+    )
     return least, most
 
 
 def _extent(outcomes: Outcomes, log_total: float) -> tuple[float, float, float]:
     """How many outcomes have crossed bounds, and the averages of the lower and of the upper bounds."""
-    live = outcomes.log_prior > -np.inf
-    lower, upper = outcomes.limits
-    with np.errstate(over="ignore", invalid="ignore"):
-        least, most = (np.exp(outcomes.log_prior - log_total + side).sum(where=live) for side in outcomes.log_limits)
-    return float(np.sum(live & (lower > upper))), float(least), float(most)
+    least, most = _bound_masses(outcomes, log_total)
+    crossed = (outcomes.log_prior > -np.inf) & np.greater(*outcomes.limits)
+    return float(crossed.sum()), float(least.sum()), float(most.sum())
 
 
 def fault(shards: Shards[Outcomes], log_total: float) -> str | None:

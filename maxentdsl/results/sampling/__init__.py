@@ -1,0 +1,1 @@
+"""Standard errors: by linearisation or by replicates, under a design."""
