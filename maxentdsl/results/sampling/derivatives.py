@@ -63,8 +63,9 @@ def times(left: Floats | None, right: Matrix) -> Floats:
 def scaled(matrix: Matrix, columns: Floats) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return matrix * columns
-    rows = sparse.csr_array(matrix)
-    return sparse.csr_array((rows.data * columns[rows.indices], rows.indices, rows.indptr), shape=rows.shape)
+    rows = sparse.csr_array(matrix, dtype=float, copy=True)
+    rows.data *= columns[rows.indices]
+    return rows
 
 
 @dataclass(eq=False)
