@@ -17,6 +17,7 @@ from maxentdsl.cluster import connected
 from maxentdsl.console import Progress, Reply
 from maxentdsl.errors import SpecError
 from maxentdsl.job import Job, inputs_of, is_partitioned, page_module, settings_of
+from maxentdsl.results.diagnostics import design_fields
 from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named
 from maxentdsl.results.parts import write_parts
 from maxentdsl.results.solved import SolvedSpec
@@ -159,6 +160,8 @@ def solution_fields(solved: SolvedSpec) -> dict[str, Any]:
     fields |= {"starts": list(solved.fit.starts)} if solved.fit.starts else {}
     keys = ("name", "line", "labels", "values", "multipliers")
     fields["constraints"] = [{key: getattr(result, key) for key in keys} for result in solved.constraints]
+    if designs := solved.compiled.spec.context.designs.values():
+        fields["designs"] = list(map(design_fields, designs))
     return fields | {"reports": {name: to_python(report) for name, report in solved.reports.items()}}
 
 

@@ -15,7 +15,7 @@ from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.posterior.laws import marginal_log_density
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axis, vector
+from maxentdsl.semantics.values.array import Array, Axis, check_cells, vector
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value
 from maxentdsl.semantics.values.loops import element
@@ -103,9 +103,21 @@ def distribution_table(solved: SolvedSpec, variables: list[Variable]) -> tuple[A
     result = {"density" if continuous else "probability": Column(np.concatenate(values))}
     if not isinstance(outcome, Row):
         return build(side_by_side(columns, to_columns(unknown.name, operand(outcome), axis), result)), None
-    totals = [solved.weight_total(each) for each in variables]
-    result["weight"] = Column(np.concatenate([each * total for each, total in zip(values, totals, strict=True)]))
-    return frame_table(outcome.table(axis), columns | result)
+    result["weight"] = weights_of(solved, [each.name for each in variables])
+    return frame_table(outcome.table(axis), columns | result | replicate_weights(solved, variables, axis.size))
+
+
+def weights_of(solved: SolvedSpec, names: list[str]) -> Column:
+    variables = map(solved.distributions.__getitem__, names)
+    return Column(np.concatenate([solved.probabilities(each) * solved.weight_total(each) for each in variables]))
+
+
+def replicate_weights(solved: SolvedSpec, variables: list[Variable], rows: int) -> dict[str, Column]:
+    """`weight_1`, `weight_2` and so on, through all the designs that have replicates."""
+    designs, names = solved.compiled.spec.context.designs.values(), [each.name for each in variables]
+    check_cells(rows * sum(len(design.replicates.scales) for design in designs if design.replicates))
+    replicates = (each for design in designs if design.replicates for each in solved.replicates(design))
+    return {f"weight_{k}": weights_of(each, names) for k, each in enumerate(replicates, 1)}
 
 
 def density_curve(solved: SolvedSpec, variable: Variable, *, short_tails: bool = False) -> tuple[Floats, Floats]:

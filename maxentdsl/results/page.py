@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from maxentdsl.results.diagnostics import diagnostics
 from maxentdsl.results.plots import Plot, plots, svg
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import constraint_grid, effort, report_grid
@@ -52,7 +53,7 @@ STYLE = """
 .maxent .comment { color: #66757f; }
 """
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-WORDS = "param|data|feature|discriminant|random|prior|model|constraint|observe|reward|report|predict"
+WORDS = "param|data|feature|discriminant|design|random|prior|model|constraint|observe|reward|report|predict"
 TOKENS = re.compile(
     rf'(?P<text>"(?:\\.|[^"\\])*")|(?P<comment>#.*)|(?P<word>^(?:{WORDS})\b|(?<!\.)\b(?:for|where|soft|within)\b)|\w+|.'
 )
@@ -92,6 +93,8 @@ def sections(solved: SolvedSpec) -> Iterator[str]:
         yield titled({name: grid for name, grid in grids.items() if isinstance(grid, TextTable)})
     if (constraints := constraint_grid(solved)).rows:
         yield f"<h2>Constraints</h2>\n{table(constraints)}"
+    if checks := diagnostics(solved):
+        yield f"<h2>Diagnostics</h2>\n{titled(checks)}"
     yield f"<h2>Spec</h2>\n<pre>{listing(solved.source.text)}</pre>"
     yield titled(inputs(solved))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.results.diagnostics import diagnostics
 from maxentdsl.results.noise import without_noise
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 from maxentdsl.results.text import TextTable, cell, counted, printable, shortened
@@ -129,6 +130,7 @@ def describe_solution(solved: SolvedSpec) -> str:
     sections = [
         [verdict(solved)],
         list(constraint_grid(solved).lines()),
+        *(list(grid.lines()) for grid in diagnostics(solved).values()),
         [line for name, report in solved.reports.items() for line in report_lines(name, report)],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section)

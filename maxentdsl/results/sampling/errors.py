@@ -18,11 +18,9 @@ from maxentdsl.results.sampling.totals import require_free_totals
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.values.array import Array, Labels
-from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.variables.designs import Design
-from maxentdsl.semantics.variables.unknowns import Finite, Variable
 
 Call = tuple[str, int, int]  # the text and the place of an `se`, and how often it has been evaluated before
 STILL = 1e-9  # of an estimate: replicates that differ by less have not moved it
@@ -91,7 +89,7 @@ class Errors:
             raise SpecError("`cluster` is for a table with no `design`", hint="Give the design a `cluster` field.")
         if parts:
             return sum(parts.values(), np.zeros(len(sound))), sum(design.freedom for design in parts)
-        tables = [(law, each) for law, each in found.tables if any(map(is_on_rows, law.joint.variables))]
+        tables = [(law, each) for law, each in found.tables if any(v.unknown.on_rows for v in law.joint.variables)]
         if not tables:
             hint = (
                 "A design reaches its rows' priors and observations, and `sum`, `mean`, `var`, `sd` and `count`."
@@ -107,8 +105,3 @@ class Errors:
         assert self.solution is not None
         replicated = self.solution.replicated
         return {design: [each.estimates for each in replicated(design)] for design in self.designs if design.replicates}
-
-
-def is_on_rows(variable: Variable) -> bool:
-    domain = variable.unknown.domain
-    return isinstance(domain, Finite) and isinstance(domain.pool, Frame)

@@ -16,6 +16,7 @@ from maxentdsl.errors import MaxentError, Span, SpecError
 from maxentdsl.problem.blocks.tabulated.distances import KL, Distance
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, show, take, union
+from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import (
     NOWHERE,
     Indices,
@@ -185,6 +186,11 @@ class Unknown:
     @property
     def space(self) -> Space:
         return self.domain if isinstance(self.domain, Space) else Space()
+
+    @property
+    def on_rows(self) -> bool:
+        """Whether its outcomes are the rows of a table in memory."""
+        return isinstance(self.domain, Finite) and isinstance(self.domain.pool, Frame)
 
     def member_name(self, member: int) -> str:
         keys = [show(replace(key, data=key.data[member : member + 1]).scalars()[0]) for key in self.keys]
