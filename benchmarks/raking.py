@@ -94,14 +94,18 @@ def from_population(data: Survey):
     return partial(_solve, spec, sample=sample, population=sample.iloc[data.population])
 
 
-def leafblower(method: str, bounds: tuple[float, float] | None, data: Survey):
+def leafblower_call(method: str, bounds: tuple[float, float] | None, data: Survey) -> partial:
     from leafblower import harvest
 
     warnings.simplefilter("ignore")  # it warns of weights that are a rounding outside their bounds
     sample = _frame("text", data)  # it turns any other column into text, which takes longer than its solve
     targets = {name: dict(zip(_levels("text", len(s)), s, strict=True)) for name, s in data.shares.items()}
     low, high = bounds or (0, 1000)
-    run = partial(harvest, sample, targets, low, high, method, attach_weights=False, convergence={"absolute": 1e-8})
+    return partial(harvest, sample, targets, low, high, method, attach_weights=False, convergence={"absolute": 1e-8})
+
+
+def leafblower(method: str, bounds: tuple[float, float] | None, data: Survey):
+    run = leafblower_call(method, bounds, data)
     return lambda: run()["weights"]
 
 

@@ -26,6 +26,7 @@ import raking
 import regressions
 import small_areas
 import startup
+import surveys
 import transport
 from measure import Job, Measurement, Side, measure
 
@@ -35,6 +36,7 @@ GROUPS = (
     balancing,
     ensembles,
     raking,
+    surveys,
     small_areas,
     transport,
     classifiers,

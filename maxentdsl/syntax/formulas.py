@@ -152,10 +152,10 @@ class Algebra:
         if isinstance(node, tree.Name):
             return frozenset() if node.name in local else self.behind(node.name)
         builtin = self.builtin(node, local)
-        if builtin == "prior":
+        if builtin in ("prior", "solved"):
             return frozenset()
         found = frozenset().union(*(self.involved(*part) for part in parts(node, local)))
-        return found | {"E"} if found and builtin in ("E", "P") else found
+        return found | {"E"} if found and builtin in ("E", "P", "Total") else found
 
     def behind(self, name: str) -> frozenset[str]:
         if name not in self.reached:

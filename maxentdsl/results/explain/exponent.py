@@ -84,6 +84,9 @@ class Stripper:
         if builtin in ("E", "P") and isinstance(node, tree.Index):
             self.conditions += [(written(node.given), local)] if node.given else []
             return atom(written(node.indices[0]))
+        if builtin == "Total" and isinstance(node, tree.Index):
+            factors = ["Total[1]", *(atom(written(each)) for each in (node.indices[0], node.given) if each)]
+            return atom(" * ".join(factors))
         if builtin in ("max", "min", "eigmin") and isinstance(node, tree.Call):
             return self.mixture(builtin, node, local)
         if body := self.algebra.inlined(node, local):

@@ -225,7 +225,7 @@ class Expectations:
                 }
                 return operand(collect(self.covariance(parts[left], parts[right]), axis=axis, labels=dims[0]))
             if found := covariance_of_sums(left, right, self.beliefs):
-                return found
+                return tracing.underived(found, self.beliefs)
         if left is right and not only_tabulated(left) and any(map(may_have_pole, walk(left))):
             self.mean(power(left, number(2)))  # a remote pole only blurs the mean, but makes this diverge plainly
         centred = subtract(left, self.mean(left))
