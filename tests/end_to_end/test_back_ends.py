@@ -13,6 +13,7 @@ SPECS = sorted([*HERE.glob("specs/*.med"), *(HERE.parent.parent / "examples").gl
 # These do not reach the optimum unaided, in the iterations allowed here, and the output must say so.
 STOPS_SHORT = {"clarabel": {"gaussian_likelihood"}, "scs": {"gaussian_likelihood", "ising", "exponential_ratio"}}
 STOPS_SHORT["scs"].add("feature_selection")  # in scs 3.2.5
+STOPS_SHORT["scs"].add("synthetic_population")  # its empty cells have no finite multipliers
 
 pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 

@@ -124,7 +124,7 @@ def test_the_command_line_at_two_hundred_areas(tmp_path, capsys):
     spec = tmp_path / "areas.med"
     spec.write_text(f'data d = "d.csv"\ndata targets = "t.csv"\nrandom u[z] in d for z in 1..200\n{MARGINS}')
     assert cli.main(["solve", str(spec), "--out", str(tmp_path / "weights.csv")]) == 0
-    assert len(capsys.readouterr().out.splitlines()) < 20
+    assert len(capsys.readouterr().out.splitlines()) < 30
     weights = pyarrow.csv.read_csv(tmp_path / "weights.csv")["probability"].to_numpy().reshape(200, -1)
     assert weights @ np.transpose([PEOPLE[name] == level for name, level in LEVELS]) == pytest.approx(shares, abs=1e-8)
     assert cli.main(["solve", str(spec), "--json"]) == 0

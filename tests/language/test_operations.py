@@ -23,7 +23,8 @@ def having(trait):
 
 def samples(operation, seed):
     """A vector for each argument."""
-    data = np.random.default_rng(seed).normal(size=(len(operation.__signature__.parameters) + 1, 200))
+    needed = len(operation.partials or ()) or len(operation.__signature__.parameters)
+    data = np.random.default_rng(seed).normal(size=(needed + 1, 200))
     variadic = any(each.kind is each.VAR_POSITIONAL for each in operation.__signature__.parameters.values())
     return data if variadic else data[1:]
 

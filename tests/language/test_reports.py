@@ -131,7 +131,7 @@ def test_standard_error_is_the_derivative_in_the_prior_weights(constraints):
         return maxentdsl.compile(spec, data={"d": table}, params={"w": w}).solve()
 
     base = solved(weights)
-    nudges = np.eye(2 * size).reshape(-1, 2, size)[: size * (1 + coupled)]
+    nudges = np.eye(size)[:, None]  # a row moves in both of its distributions at once
     others = "E[u.y | u.g == 1] - E[u.y | u.g == 2], E[u.y] / E[3 + u.x]"
     moved = np.array([solved(weights * np.exp(step * each)).evaluate(f"[E[u.y], {others}]") for each in nudges])
     moved = (moved - base.evaluate(f"[E[u.y], {others}]")) / step

@@ -66,7 +66,7 @@ STATEMENTS = {
     "feature f = 1": "Definition(f feature _ 1)",
     "feature f() = 1": "Definition(f feature [] 1)",
     "predict p(r, new) = r": "Definition(p predict [r new] r)",
-    "random s[i] in [-1, 1] for i in c": "Random(s [i] Vector([Unary(- 1) 1]) [For(i c _)])",
+    "random s[i] in [-1, 1] for i in c": "Random(s [i] Vector([Unary(- 1) 1]) [For(i c _)] _)",
     "prior model ~ prior": "Prior(model [] prior [])",
     "constraint: 0 <= a <= 1": "Constraint(_ (0 <= a <= 1) _ [] _)",
     "constraint soft: soft == within within within for t in u soft linear(2)": (

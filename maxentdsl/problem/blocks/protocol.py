@@ -118,7 +118,7 @@ class Block(ABC):
 
     def conic(self, usage: Usage) -> ConicForm:
         """The block in cvxpy, with variables named after it."""
-        raise SpecError(f"`{self.name}` has no conic form")
+        raise SpecError(f"`{self.name}` has no form in the cones that cvxpy knows")
 
     def gauge(self, usage: Usage) -> Gauge:
         """How far the moments can move, by which the rows are scaled for a cone solver."""

@@ -104,7 +104,7 @@ class Weights(DeclaredPrior):
 
 
 @operation(partials=(np.reciprocal,))
-def log_weight(weight: Value, row: Row | None = None, *, columns: tuple[str, ...]) -> Array:
+def log_weight(weight: Value, row: Row | None = None, *, columns: tuple[str, ...] = ()) -> Array:
     """`row` is the one whose `columns` the weight was computed from, if any."""
     array = numeric(operand(weight))
     array = array.on(union(array.axes, row.index.axes)) if row else array

@@ -29,10 +29,9 @@ def read_statistical(content: bytes, name: str, program: str) -> Table:
     failure, hint = f"{name} cannot be read: this {program} file is damaged or cut short", "Copy or save it again."
     if content.startswith(b"<") and b"</stata_dta>" not in content[-4096:]:  # its labels come last
         raise DataError(failure, hint=hint)
+    warnings.filterwarnings("ignore", "column .* is duplicated, renamed to")  # the table has this warning itself
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            frame, meta = read(io.BytesIO(content), user_missing=True, disable_datetime_conversion=True)
+        frame, meta = read(io.BytesIO(content), user_missing=True, disable_datetime_conversion=True)
     except (module.ReadstatError, module.PyreadstatError, UnicodeError) as error:
         if isinstance(error, UnicodeError) or "encoding" in str(error) or "character set" in str(error):
             cause = f"{name} cannot be read: its text is not in the encoding that it declares"
@@ -41,7 +40,11 @@ def read_statistical(content: bytes, name: str, program: str) -> Table:
     variables = {column: _variable(meta, column, program) for column in frame.columns}
     cells = [_cells(frame[column], variable) for column, variable in variables.items()]
     codebook = Codebook(meta.file_label or "", meta.notes, variables)
-    cautions = tuple(f"{name}: {each.message}" for each in caught if each.category is UserWarning)
+    cautions = tuple(
+        f"{name}: there is a second column `{first}`, which is read as `{column}`"
+        for column in variables
+        if (first := column.rpartition("_duplicated")[0]) in variables
+    )
     if lost := [column for column, labels in meta.variable_to_label.items() if labels not in meta.value_labels]:
         whole = program == SPSS or content.startswith(b"<")  # before Stata 13, nothing marks a file's end
         cautions += () if whole else (f"{name} lacks the value labels of `{lost[0]}`, so it may have been cut short",)
