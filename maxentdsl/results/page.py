@@ -11,7 +11,7 @@ from pathlib import PurePath
 from maxentdsl.results.diagnostics import diagnostics
 from maxentdsl.results.plots import Plot, plots, svg
 from maxentdsl.results.solved import SolvedSpec
-from maxentdsl.results.terminal import constraint_grid, effort, report_grid
+from maxentdsl.results.terminal import constraint_grid, effort, locality, report_grid
 from maxentdsl.results.text import TextTable, cell, counted, printable
 from maxentdsl.results.values import elements
 from maxentdsl.semantics.values.array import Array
@@ -53,7 +53,7 @@ STYLE = """
 .maxent .comment { color: #66757f; }
 """
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-WORDS = "param|data|feature|discriminant|design|random|prior|model|constraint|observe|reward|report|predict"
+WORDS = "param|data|feature|discriminant|design|random|prior|model|constraint|observe|reward|report|predict|approximate"
 TOKENS = re.compile(
     rf'(?P<text>"(?:\\.|[^"\\])*")|(?P<comment>#.*)|(?P<word>^(?:{WORDS})\b|(?<!\.)\b(?:for|where|soft|within)\b)|\w+|.'
 )
@@ -84,6 +84,7 @@ def sections(solved: SolvedSpec) -> Iterator[str]:
         "violation": f"{fit.violation:.1e}",
     }
     yield tiles(certificate | {"cone": fit.cone, "solver": effort(solved)})
+    yield from (f'<p class="note">{escaped(text)}</p>' for text in locality(solved))
     yield from (f'<p class="warning">{escaped(text)}</p>' for text in solved.warnings)
     if figures := "\n".join(map(figure, plots(solved))):
         yield f'<h2>Plots</h2>\n<div class="plots">\n{figures}\n</div>'

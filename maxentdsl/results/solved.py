@@ -278,7 +278,7 @@ class SolvedSpec:
         names = [f"`{each.name}`" for each in variables_numbered(numbers[:NAMED].tolist(), assembly.layout.unknowns)]
         more = f" and {len(numbers) - NAMED:,} more" * (len(numbers) > NAMED)
         advice = "the data say nothing of an empty part, so try fewer parts or more starts"
-        return [f"no data went to {', '.join(names)}{more}: {advice}"] * bool(names)
+        return [f"next to no data went to {', '.join(names)}{more}: {advice}"] * bool(names)
 
     def negative_warnings(self, variable: Variable) -> list[str]:
         law = self.beliefs.law(variable)

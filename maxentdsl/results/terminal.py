@@ -21,6 +21,7 @@ from maxentdsl.semantics.values.text_keys import numeric
 
 MOST_ROWS, MOST_COLUMNS = 40, 12
 LEADING = 10  # instances shown of a constraint that has more than MOST_ROWS
+ALIKE = 10  # tolerances, within which a start has reached the best objective
 MET = 1e-6  # of a typical value: a soft constraint that misses by less is counted as met
 
 
@@ -36,6 +37,21 @@ def verdict(solved: SolvedSpec) -> str:
         f"{fit.status}: objective {fit.objective + 0.0:.8g}, gap {fit.gap:.1e}, violation {fit.violation:.1e}"
         f" ({fit.cone} problem; {effort(solved)})"
     )
+
+
+def locality(solved: SolvedSpec) -> list[str]:
+    """What the status `local` means, and how the starts fared."""
+    fit = solved.fit
+    if not fit.starts:
+        return []
+    meaning = "This point meets the constraints and is optimal for the convex problem made at it; a better may exist."
+    if len(fit.starts) == 1:
+        return [meaning, "1 start finished. `approximate local(starts = 10)` compares ten."]
+    near = fit.objective + ALIKE * solved.settings.tolerance * max(1, abs(fit.objective))
+    return [
+        meaning,
+        f"{len(fit.starts):,} starts finished, and {sum(each <= near for each in fit.starts):,} reached it.",
+    ]
 
 
 def target(lower: float, upper: float, within: float) -> str | float:
@@ -128,7 +144,7 @@ def report_lines(name: str, report: Array | Frame | Row) -> list[str]:
 
 def describe_solution(solved: SolvedSpec) -> str:
     sections = [
-        [verdict(solved)],
+        [verdict(solved), *locality(solved)],
         list(constraint_grid(solved).lines()),
         *(list(grid.lines()) for grid in diagnostics(solved).values()),
         [line for name, report in solved.reports.items() for line in report_lines(name, report)],
@@ -147,4 +163,5 @@ def describe_spec(compiled: Compiled, cone: str) -> str:
         for each in compiled.constraints
     ]
     unknowns = ", ".join(unknown.name for unknown in compiled.spec.unknowns)
-    return "\n".join([f"ok: {cone} problem" + (unknowns and f" in {unknowns}"), *TextTable([], rows).lines("  ")])
+    kind = f"sequence of {cone} problems" if compiled.assembly.problem.local else f"{cone} problem"
+    return "\n".join([f"ok: {kind}" + (unknowns and f" in {unknowns}"), *TextTable([], rows).lines("  ")])

@@ -155,7 +155,16 @@ class Algebra:
         if builtin in ("prior", "solved"):
             return frozenset()
         found = frozenset().union(*(self.involved(*part) for part in parts(node, local)))
-        return found | {"E"} if found and builtin in ("E", "P", "Total") else found
+        return found | {"E"} if found and (builtin in ("E", "P", "Total") or self.at_means(node, local)) else found
+
+    def at_means(self, node: tree.Expr, local: Local) -> bool:
+        """Whether it is `logp` of a model whose arguments hold unknowns, and which is no unknown itself."""
+        if self.builtin(node, local) != "logp" or not isinstance(node, tree.Call) or not node.arguments:
+            return False
+        model = node.arguments[0]
+        while body := self.inlined(model, local):
+            model = body
+        return isinstance(model, tree.Call) and bool(self.involved(model, local))
 
     def behind(self, name: str) -> frozenset[str]:
         if name not in self.reached:

@@ -20,8 +20,13 @@ WIDTH = 116
 OBSERVED = (
     "A likelihood is taken at the unknowns' means. For what it fits, `Var` comes from the inverse Hessian instead."
 )
+LOCAL = (
+    "The problem is not convex. Each round replaces these terms by their tangents at the point before: {}."
+    " What follows is the convex problem at the last point, which fixes:"
+)
 TITLES = {
     "problem": "The problem",
+    "tangents": "The tangents",
     "solution": "The solution",
     "dual": "The dual",
     "multipliers": "The multipliers",
@@ -39,12 +44,14 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
     factors, constant = factorised(compiled, algebra, exponent)
     distributions = [line for factor in factors for line in factor_lines(factor, compiled)]
     cone = cone_of(problem)
-    sizes = None if cone == "smooth" or compiled.in_parts else program_sizes(compiled.assembly)
+    sizes = None if cone == "smooth" or compiled.in_parts or problem.local else program_sizes(compiled.assembly)
 
     names = ", ".join(algebra.unknowns)
     constraints = [written(each).removeprefix("constraint").lstrip(" :") for each in spec.names.constraints.values()]
     log_z = [*filter(None, (factor.log_z for factor in factors)), *([constant] if constant else [])]
-    conditions = [text for part in parts for text in part.conditions]
+    conditions = [text for part in parts for text in part.conditions + part.shares * (not problem.local)]
+    hidden = ", ".join(dict.fromkeys(curve.name for curve in problem.curves if not curve.convex))
+    shares = dict.fromkeys(f"  {text}" for part in parts for text in part.shares)
     conditions += filter(None, (factor.condition for factor in factors))
     derivation = {
         "problem": [
@@ -52,6 +59,7 @@ def explanation(compiled: Compiled) -> dict[str, Any]:
             *hanging("over        ", [f"distributions P of {names}"] * bool(names)),
             *hanging("subject to  ", constraints),
         ],
+        **({"tangents": [LOCAL.format(hidden), *shares]} if hidden else {}),
         "solution": [
             "P = prior * exp(S) / Z, where Z makes the total 1 and",
             *terms("S = ", [term.text() for term in exponent]),

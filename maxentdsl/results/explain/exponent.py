@@ -51,6 +51,7 @@ SOFTENINGS = {
         "<",
     ),
 }
+TANGENT = "tangent(logp(...)) is the affine function of the model's arguments that touches `logp` at their means"
 
 
 @dataclass
@@ -60,6 +61,7 @@ class Contribution:
     dual: list[str] = field(default_factory=list)  # terms
     conditions: list[str] = field(default_factory=list)  # of the dual
     remarks: list[str] = field(default_factory=list)  # on its multipliers
+    shares: list[str] = field(default_factory=list)  # what defines the weights and slopes of its tangents
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Stripper:
 
     def text(self, node: tree.Expr, local: Local) -> str:
         if self.algebra.builtin(node, local) in ("E", "P") and isinstance(node, tree.Index) and not node.given:
-            return written(node.indices[0])
+            node = node.indices[0]
         return written(node, self.rule, local)
 
     def rule(self, node: tree.Expr, local: Local) -> str | None:
@@ -83,11 +85,14 @@ class Stripper:
         builtin = self.algebra.builtin(node, local)
         if builtin in ("E", "P") and isinstance(node, tree.Index):
             self.conditions += [(written(node.given), local)] if node.given else []
-            return atom(written(node.indices[0]))
+            return atom(self.text(node.indices[0], local))
         if builtin == "Total" and isinstance(node, tree.Index):
             factors = ["Total[1]", *(atom(written(each)) for each in (node.indices[0], node.given) if each)]
             return atom(" * ".join(factors))
-        if builtin in ("max", "min", "eigmin") and isinstance(node, tree.Call):
+        if self.algebra.at_means(node, local):
+            self.remarks += [TANGENT] * (TANGENT not in self.remarks)
+            return f"tangent({written(node)})"
+        if builtin in ("max", "min", "eigmin", "logsumexp", "abs") and isinstance(node, tree.Call):
             return self.mixture(builtin, node, local)
         if body := self.algebra.inlined(node, local):
             return atom(self.text(body, local))
@@ -100,18 +105,28 @@ class Stripper:
         if function == "eigmin":
             self.remarks.append(f"{subscripted(name, local)} is a positive semidefinite matrix of trace 1")
             return f"sum(sum({product(subscripted(name, local), self.text(first, local))}))"
+        if function == "abs":
+            sign = subscripted(name.replace("share", "sign"), local)
+            self.remarks.append(f"-1 <= {sign} <= 1, and is the sign of {written(first)} unless that is 0")
+            return f"({product(sign, self.text(first, local))})"
+        looped = len(node.arguments) == 1 and isinstance(first, tree.Comprehension)
+        element, clauses = (first.element, first.clauses) if isinstance(first, tree.Comprehension) else (first, ())
+        inner, soft = local + variables(clauses), function == "logsumexp"
+        rule = f"{subscripted(name, inner)} is proportional to exp({written(element) if looped else 'its entry'})"
         self.remarks.append(
-            f"{name} >= 0 sums to 1 over the entries of each `{function}`, and is 0 unless one attains it"
+            f"{name} >= 0 sums to 1 over the entries of each `{function}`, and "
+            + (rule if soft else "is 0 unless one attains it")
         )
+
+        def entry(weight: str, option: tree.Expr) -> str:
+            """`logsumexp` is the greatest average plus the weights' entropy."""
+            text = self.text(option, inner)
+            return product(weight, f"{text} - log({weight})" if soft else text)
+
         if len(node.arguments) > 1:
-            names = (subscripted(name, (*local, str(k + 1))) for k in range(len(node.arguments)))
-            return (
-                f"({' + '.join(product(n, self.text(a, local)) for n, a in zip(names, node.arguments, strict=True))})"
-            )
-        if isinstance(first, tree.Comprehension):
-            local += variables(first.clauses)
-            return summed(product(subscripted(name, local), self.text(first.element, local)), first.clauses)
-        return summed(product(subscripted(name, local), self.text(first, local)), (), 1)
+            entries = (entry(subscripted(name, (*local, str(k + 1))), each) for k, each in enumerate(node.arguments))
+            return f"({' + '.join(entries)})"
+        return summed(entry(subscripted(name, inner), element), clauses, int(not looped))
 
 
 def each(text: str, clauses: tuple[tree.For, ...]) -> str:
@@ -177,7 +192,7 @@ def of_constraint(statement: tree.Constraint, lowered: Lowered, algebra: Algebra
     count = lowered.instances.labels.size
     shape = "" if lowered.instances.kept is None else ", one for each pair, and 0 below the diagonal"
     result.remarks = [f"lambda_{tag} ({count:,}{shape}): {meaning}"]
-    result.conditions += stripper.remarks
+    result.shares = stripper.remarks
     result.remarks += [] if stripper.exact else [f"In S, read the expectations of {relation.name} without their E."]
     return result
 
@@ -195,10 +210,10 @@ def conditioned(miss: str, stripper: Stripper, local: Local) -> str:
 
 
 def of_reward(statement: tree.Reward, algebra: Algebra) -> Contribution:
-    stripper, line = Stripper(algebra, ""), statement.span.line
+    stripper, line = Stripper(algebra, f"line{statement.span.line}"), statement.span.line
     exponent = Monomial("1", parsed(stripper.text(statement.value, ())))
     remarks = [f"The reward on line {line} has none: it enters S as it is{', without its E' * (not stripper.exact)}."]
-    return Contribution([f"-{factor(written(statement.value))}"], [exponent], remarks=remarks)
+    return Contribution([f"-{factor(written(statement.value))}"], [exponent], remarks=remarks, shares=stripper.remarks)
 
 
 def of_observation(statement: tree.Observe, observation: Observation, algebra: Algebra) -> Contribution:

@@ -17,6 +17,7 @@ from maxentdsl.semantics.layout.joints import Joint
 from maxentdsl.semantics.layout.placement import Layout
 from maxentdsl.solve.admm import suits_admm
 from maxentdsl.solve.backends import FALLBACK_ENTRIES
+from maxentdsl.solve.conic.epigraphs import lifted
 from maxentdsl.solve.outer.finer_grids import on_grids
 from maxentdsl.solve.presolve.chain import reduced
 from maxentdsl.solve.presolve.parts import split
@@ -36,6 +37,7 @@ def entries(assembly: Assembly) -> int:
     problem, joints = assembly.problem, set(assembly.layout.joints.values())
     tables = sum(joint.tabulated.outcomes * (joint.block.size + 10) for joint in joints if joint.finite)
     rows = sum(term.size * (block.size + 10) for term in problem.terms for block in term.designs)
+    rows += sum(len(curve.offset) * (block.size + 10) for curve in problem.curves for block in curve.designs)
     tables += sum(network.block.entries for network in assembly.layout.unlisted)
     return tables + rows + 5_000 * len(problem.blocks)
 
@@ -47,7 +49,7 @@ def program_sizes(assembly: Assembly) -> dict[str, Any] | None:
     from maxentdsl.solve.conic.lowering import lower
 
     try:
-        lowering = lower(on_grids(reduced(assembly.problem).problem, Settings(deadline=0.0)))
+        lowering = lower(on_grids(reduced(lifted(assembly.problem)).problem, Settings(deadline=0.0)))
     except MaxentError:
         return None
     costs = lowering.conditioned()
@@ -68,7 +70,7 @@ def program_sizes(assembly: Assembly) -> dict[str, Any] | None:
 
 def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -> Iterator[str]:
     problem, layout = compiled.assembly.problem, compiled.assembly.layout
-    yield f"{cone}: {CONES[cone]}"
+    yield "in each round, " * problem.local + f"{cone}: {CONES[cone]}"
     joints: dict[str, list[Joint]] = {}
     for joint in dict.fromkeys(layout.joints.values()):
         joints.setdefault(", ".join(dict.fromkeys(v.unknown.name for v in joint.variables)), []).append(joint)
@@ -89,6 +91,8 @@ def program_lines(compiled: Compiled, cone: str, sizes: dict[str, Any] | None) -
         parts += [f"{counted(count, 'semidefinite cone')} of side {side}" for side, count in sides.items()]
         grid = " on the first quadrature grid" * gridded(layout)
         yield f"In Clarabel's standard form{grid}: {', '.join(parts)}."
+    elif problem.local:
+        yield "The whole is no cone program, so `to_cvxpy()` refuses it."
     elif cone == "smooth":
         yield "`--solver clarabel` and `--solver scs` solve a sequence of QPs in its place."
     elif compiled.in_parts:
@@ -102,6 +106,16 @@ def gridded(layout: Layout) -> bool:
 
 
 def method_lines(problem: Problem, layout: Layout) -> Iterator[str]:
+    if problem.local and problem.search:
+        starts = counted(problem.search.starts, "start")
+        yield f"The convex-concave procedure keeps the best of {starts}, with the seed {problem.search.seed}."
+        yield "Starts are seeded far apart, as by k-means++. A round is kept only if the true objective does not rise."
+        yield "The status is `local`: the certificate is for the true constraints and the last convex problem."
+        return
+    if not all(curve.bound for curve in problem.curves):
+        yield "`auto` solves a sequence of problems with the tangents of `logsumexp` and `logp`, and their curvature."
+        yield "The tangents are a relaxation, so the last one's dual bound certifies the global optimum."
+        return
     curved = bool(layout.joints or layout.networks) or any(
         isinstance(home, CurvedHome) for home in layout.homes.values()
     )

@@ -10,6 +10,7 @@ from maxentdsl.results.plots.canvas import Plot, rendered, svg
 from maxentdsl.results.plots.classifiers import classifiers
 from maxentdsl.results.plots.distributions import distributions
 from maxentdsl.results.plots.graphs import graphs
+from maxentdsl.results.plots.hidden import hidden
 from maxentdsl.results.plots.models import models
 from maxentdsl.results.solved import SolvedSpec
 
@@ -19,5 +20,5 @@ MOST = 4  # plots of each kind
 
 
 def plots(solved: SolvedSpec) -> Iterator[Plot]:
-    for kind in (balance, graphs, distributions, classifiers, models):
+    for kind in (hidden, balance, graphs, distributions, classifiers, models):
         yield from islice(kind(solved), MOST)

@@ -58,12 +58,14 @@ class Cases:
     variable: str | None  # the loop variable that is a table's row
 
     @staticmethod
-    def of(solved: SolvedSpec, statement: tree.Constraint | tree.Observe) -> Cases:
+    def of(solved: SolvedSpec, statement: tree.Statement, clauses: tuple[tree.For, ...] | None = None) -> Cases:
+        """Of the statement's own clauses, or of some within it."""
+        clauses = clauses or getattr(statement, "clauses", ())
         context = replace(solved.context, warnings={})  # what a plot asks is no matter for the user's warnings
-        loop, scope = iterate(statement.clauses, context.scope(solved.compiled.spec.statements.index(statement)))
+        loop, scope = iterate(clauses, context.scope(solved.compiled.spec.statements.index(statement)))
         total = count(loop.axes)
         chosen = np.sort(np.random.default_rng(0).choice(total, min(total, MOST_POINTS), replace=False))
-        axis, names = Axis(len(chosen)), (clause.variable.name for clause in statement.clauses)
+        axis, names = Axis(len(chosen)), (clause.variable.name for clause in clauses)
         scope = scope.within(unravel(loop.axes, Array(chosen, (axis,))))
         return Cases(scope, axis, chosen, total, next((n for n in names if isinstance(scope.lookup(n), Row)), None))
 

@@ -15,7 +15,7 @@ from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.semantics.affine.atoms import Atoms, FeatureMeans, Outputs, Projections, Supplied, grouped
 from maxentdsl.semantics.affine.rows import Rows
 
-EMPTY = 0.01  # of one point: the weight below which a part has emptied
+EMPTY = 0.5  # of one point: the weight below which a part has emptied
 Found = tuple[Ints, Ints, Ints, Floats]  # by entry: its site, its column, the variable that reads it, and its value
 
 

@@ -94,7 +94,11 @@ class Seeder:
     @cached_property
     def clues(self) -> Clues:
         search = self.problem.search
-        return search.clues() if search and search.clues else Clues(sparse.csr_array((0, 0)), self.options, False)
+        return (
+            search.clues()
+            if search and search.clues and self.choices
+            else Clues(sparse.csr_array((0, 0)), self.options, False)
+        )
 
     @cached_property
     def groups(self) -> list[Group]:

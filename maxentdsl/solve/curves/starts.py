@@ -101,7 +101,8 @@ def _best(problem: Problem, settings: Settings, start: Point | None) -> Fit:
         if ran < search.starts:
             raise Inaccurate("the time limit was reached before the rounds had settled")
         worst = next((each for each in failures if isinstance(each, Unbounded)), failures[0])
-        raise type(worst)(f"{'every' if ran > 1 else 'the'} start failed: " * problem.local + worst.cause)
+        ended = "collapsed or ran away" if isinstance(worst, Unbounded) else "failed"
+        raise type(worst)(f"{'every' if ran > 1 else 'the'} start {ended}: " * problem.local + worst.cause)
     warnings = seeder.warnings if problem.local and not start else []
     if failures:
         warnings.append(f"dropped {len(failures)} of {ran} starts, of which the first ended so: {failures[0].cause}")
