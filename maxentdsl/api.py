@@ -24,6 +24,7 @@ from maxentdsl.job import (
     require_in_memory,
     settings_of,
 )
+from maxentdsl.problem.fit import Settings
 from maxentdsl.results.outputs import predictions
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import describe_solution
@@ -52,6 +53,11 @@ class Solution:
     def reports(self) -> dict[str, Any]:
         """Numbers, texts, numpy arrays, and lists of dicts for tables."""
         return {name: to_python(value) for name, value in self._solved.reports.items()}
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The value of each param, whether the spec, the caller or `maximise` gave it."""
+        return self._solved.params
 
     @property
     def warnings(self) -> list[str]:
@@ -114,11 +120,11 @@ class Program:
         return Solution(job.solve(settings, start._solved.estimate if start else None), job.protected)
 
     def export(self) -> Export:
-        """The cvxpy program, with the means to add to it."""
+        """The cvxpy program, with the means to add to it. If the spec has a `maximise`, that is run first."""
         from maxentdsl.export import Export
 
         require_in_memory(self._job.compiled, "`export` or `to_cvxpy`")
-        return Export(self._job.compiled.apart)
+        return Export((self._job.tuned(Settings()) if self._job.tuning else self._job).compiled.apart)
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` whose optimal value is the objective."""

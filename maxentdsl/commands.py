@@ -162,6 +162,8 @@ def solution_fields(solved: SolvedSpec) -> dict[str, Any]:
     fields["constraints"] = [{key: getattr(result, key) for key in keys} for result in solved.constraints]
     if designs := solved.compiled.spec.context.designs.values():
         fields["designs"] = list(map(design_fields, designs))
+    if solved.compiled.spec.tuning:
+        fields["params"] = solved.params
     return fields | {"reports": {name: to_python(report) for name, report in solved.reports.items()}}
 
 

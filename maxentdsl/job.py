@@ -25,6 +25,7 @@ from maxentdsl.semantics.compiler import Compiled, Spec, lower, read
 from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.evaluate.softmax import FINEST
 from maxentdsl.semantics.statements.reading import Inputs
+from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import undistributed
 from maxentdsl.semantics.values.outline import Outline
@@ -32,6 +33,7 @@ from maxentdsl.semantics.values.text_keys import listing
 from maxentdsl.solve import solve
 from maxentdsl.syntax import parse, tree
 from maxentdsl.tables import Table, open_table
+from maxentdsl.tuner import Tuner
 
 SOLVERS = ("auto", "newton", "clarabel", "scs")
 Functions = Mapping[str, Callable[..., Any]]
@@ -111,9 +113,20 @@ class Job:
         remedies = [f"add `total {total:.12g}` to the `random` line of `{name}`" for name, total in by_name.items()]
         return f"The counts fix what the weights add up to: {listing(remedies)}."
 
+    @property
+    def tuning(self) -> Tuning | None:
+        """That of `maximise`, unless the caller has set all its params."""
+        tuning = self.compiled.spec.tuning
+        return tuning if tuning and (tuning.lists or tuning.intervals) else None
+
+    def tuned(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
+        if self.tuning is None:
+            return self.fitted(settings, start)
+        return Tuner(self.tuning, lambda params, *how: self.with_params(params).fitted(*how), settings, start).run()
+
     def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
-        result = self.fitted(settings, start)
         with integrals_until(settings.deadline):
+            result = self.tuned(settings, start)
             _ = result.reports  # a fault in a report is a fault of the solve
         return result
 

@@ -101,6 +101,17 @@ def _exp(a: DoubleDouble) -> DoubleDouble:
     return DoubleDouble(np.ldexp(series.high, power), np.ldexp(series.low, power))
 
 
+def _sin(a: DoubleDouble) -> DoubleDouble:
+    """For angles within a turn: the series at a / 3^5, and then sin 3x = 3 sin x - 4 sin^3 x."""
+    small, series = a / 3**5, DoubleDouble(1.0)
+    for order in range(2 * _TERMS, 0, -2):
+        series = 1 - series * small * small / (order * (order + 1))
+    series = series * small
+    for _ in range(5):
+        series = series * (3 - 4 * series * series)
+    return _exactly(series)
+
+
 def _minimum(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     return DoubleDouble(np.minimum(a.high, b.high), np.where(a.high <= b.high, a.low, b.low))
 
@@ -129,6 +140,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., DoubleDouble]] = {
     np.power: lambda a, count: reduce(_multiply, [a] * int(count.high)),  # whole and positive
     np.sqrt: _sqrt,
     np.exp: _exp,
+    np.sin: _sin,
+    np.fmod: lambda a, b: DoubleDouble(np.fmod(a.high, b.high)) + a.low,
     np.minimum: _minimum,
     np.vecdot: _vecdot,
     np.matmul: lambda vector, matrix: _total(vector[:, None] * matrix),

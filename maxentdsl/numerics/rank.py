@@ -95,6 +95,13 @@ class Whitening:
         scaled = (self.hessian.diagonal() * self.units**2)[self._rank.basic]
         return float((self._rank.upper.diagonal() ** 2 / scaled).min(initial=1))
 
+    @property
+    def log_determinant(self) -> float:
+        """Of a whole matrix H."""
+        if self.null.shape[1]:
+            return -np.inf
+        return 2 * float(np.log(self._rank.upper.diagonal()).sum() - np.log(self.units).sum())
+
     def whiten(self, gradients: Floats) -> Floats:
         """gradients @ T."""
         scaled = gradients * self.units

@@ -18,4 +18,5 @@ def _deferred(name: str) -> Callable[..., Any]:
 gammaln, digamma, polygamma, betaln = map(_deferred, ["gammaln", "digamma", "polygamma", "betaln"])
 expit, logit, log_expit, log_softmax = map(_deferred, ["expit", "logit", "log_expit", "log_softmax"])
 xlogy, xlog1py, rel_entr = map(_deferred, ["xlogy", "xlog1py", "rel_entr"])
-ndtr, ndtri = map(_deferred, ["ndtr", "ndtri"])
+ndtr, ndtri, logsumexp = map(_deferred, ["ndtr", "ndtri", "logsumexp"])
+gammainc, gammaincc, betainc = map(_deferred, ["gammainc", "gammaincc", "betainc"])

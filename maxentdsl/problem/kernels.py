@@ -155,6 +155,30 @@ class Matern52(Stationary):
 
 
 @dataclass(frozen=True)
+class Periodic(Kernel):
+    """exp(-2 sin(pi dist / period)^2 / length^2). With more than one component that is not positive definite."""
+
+    length: float
+    period: float
+
+    def __post_init__(self) -> None:
+        for name, value in (("length", self.length), ("period", self.period)):
+            if isinstance(value, tuple) or not 0 < value < math.inf:
+                raise SpecError(f"the {name} of `periodic` must be one positive and finite number")
+
+    def matrix(self, a: Floats, b: Floats) -> Floats:
+        return self.paired(a[:, None], b)
+
+    def paired(self, a: Floats, b: Floats) -> Floats:
+        if a.shape[-1] != 1:
+            hint = "Add one GP for each periodic input."
+            raise SpecError(f"`periodic` takes one number, and its input has {a.shape[-1]} components", hint=hint)
+        turns = (np.fmod(a, self.period) - np.fmod(b, self.period)) / self.period  # a remainder has no rounding
+        chord = np.sin(turns * np.pi) * 2 / self.length
+        return Rbf(1.0).profile(np.vecdot(chord, chord))
+
+
+@dataclass(frozen=True)
 class Linear(Kernel):
     def matrix(self, a: Floats, b: Floats) -> Floats:
         return a @ b.T
@@ -320,6 +344,7 @@ KERNELS: dict[str, Callable[..., Kernel]] = {
     "rbf": _builder("rbf", Rbf),
     "matern32": _builder("matern32", Matern32),
     "matern52": _builder("matern52", Matern52),
+    "periodic": _builder("periodic", Periodic),
     "linear": _builder("linear", Linear),
     "poly": _builder("poly", Polynomial),
 }

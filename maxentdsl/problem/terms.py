@@ -30,6 +30,7 @@ class Origin:
     subject: str = "its value"  # the text of what a row computes: E[face]
     remark: Callable[[int], str | None] = lambda row: None  # why a row cannot move: no row has this level
     implied: bool = False  # the rows are part of a block's definition, so no conflict lists them
+    observes: bool = False  # the cost is minus a log-likelihood, or its expectation
 
     def instance(self, row: int) -> str:
         label = self.label(row)

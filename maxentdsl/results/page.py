@@ -8,14 +8,12 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from maxentdsl.results.choice import shown
 from maxentdsl.results.diagnostics import diagnostics
 from maxentdsl.results.plots import Plot, plots, svg
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import constraint_grid, effort, locality, report_grid
 from maxentdsl.results.text import TextTable, cell, counted, printable
-from maxentdsl.results.values import elements
-from maxentdsl.semantics.values.array import Array
-from maxentdsl.syntax import tree
 
 STYLE = """
 .maxent { max-width: 1120px; margin: 0 auto; padding: 28px 24px 40px; background: #fff; color: #1c2733;
@@ -150,9 +148,5 @@ def inputs(solved: SolvedSpec) -> dict[str, TextTable]:
     """What the spec ran on, which a caller may have changed from what its text says."""
     spec = solved.compiled.spec
     tables = [[name, each.table.name, counted(each.table.size, "row")] for name, each in spec.sources.items()]
-    params = [
-        [name, cell(elements(value)[(slice(9),) * len(value.dims)].tolist() if value.dims else elements(value).item())]
-        for name, value in spec.declared(Array).items()
-        if isinstance(spec.names.declared[name], tree.Param)
-    ]
+    params = [[name, shown(value)] for name, value in spec.params.items()]
     return {name: TextTable([], rows) for name, rows in (("Data as read", tables), ("Params as used", params)) if rows}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from functools import cached_property, partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
+from maxentdsl.results.choice import Choice
 from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.estimate import Estimate
 from maxentdsl.results.sampling.errors import Errors
 from maxentdsl.results.text import counted
-from maxentdsl.results.values import reportable
+from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Reported
@@ -43,6 +44,7 @@ from maxentdsl.semantics.variables.partitioned import Partitioned
 from maxentdsl.semantics.variables.unknowns import Finite, Variable, variables_numbered
 from maxentdsl.solve import covariance, solve
 from maxentdsl.solve.curves.expansion import Expansion
+from maxentdsl.solve.evidence import evidence
 from maxentdsl.solve.outcome import Point
 from maxentdsl.syntax import parse_expression, tree
 
@@ -72,6 +74,7 @@ class SolvedSpec:
     settings: Settings
     fit: Fit
     refit: Callable[[Inputs, Settings, Estimate], SolvedSpec]  # reads and solves the spec again
+    choice: Choice | None = None  # of `maximise`
     question: Source | None = None  # what it is to evaluate, if that has an `se` and is no report
     saved_multipliers: Mapping[str, Floats] = field(default_factory=dict)  # a file's, where several are optimal
 
@@ -82,7 +85,12 @@ class SolvedSpec:
         full, asked = self.inputs.replicate is None, bool(self.question or spec.names.has_errors(spec.names.used))
         staged, spread = any(spec.stages.levels), partial(covariance, assembly.problem, self.fit)
         fitted = Fitted(
-            assembly, self.fit, spread, apart, traced=full and (asked or (staged and spec.context.priors.traced))
+            assembly,
+            self.fit,
+            spread,
+            partial(evidence, assembly.problem, self.fit),
+            apart,
+            traced=full and (asked or (staged and spec.context.priors.traced)),
         )
         errors = Errors(list(spec.context.designs.values()), self if full else None) if asked else None
         multipliers = {
@@ -139,6 +147,8 @@ class SolvedSpec:
                     each.answer(parse_expression(self.question))
                 else:
                     each.reported(self.compiled.spec.names.with_errors)
+                    if tuning := each.compiled.spec.tuning:
+                        tuning.score(each.scope())
             yield cast(Errors, each.context.sampling)
 
     @property
@@ -154,6 +164,10 @@ class SolvedSpec:
     def estimate(self) -> Estimate:
         found = Estimate.of(self.compiled, self.fit)
         return replace(found, multipliers={**found.multipliers, **self.saved_multipliers})
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: to_python(value) for name, value in self.compiled.spec.params.items()}
 
     @cached_property
     def reports(self) -> dict[str, Array | Frame | Row]:

@@ -40,7 +40,11 @@ def verdict(solved: SolvedSpec) -> str:
 
 
 def locality(solved: SolvedSpec) -> list[str]:
-    """What the status `local` means, and how the starts fared."""
+    """What `maximise` chose, what the status `local` means, and how the starts fared."""
+    return [*(solved.choice.lines() if solved.choice else ()), *start_lines(solved)]
+
+
+def start_lines(solved: SolvedSpec) -> list[str]:
     fit = solved.fit
     if not fit.starts:
         return []

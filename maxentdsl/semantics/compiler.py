@@ -26,6 +26,8 @@ from maxentdsl.semantics.stages import Stages
 from maxentdsl.semantics.statements import DECLARE, EVALUATE, Fitting
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.statements.reading import Inputs, Reading
+from maxentdsl.semantics.statements.tunings import Tuning
+from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.frames import Source
 from maxentdsl.semantics.values.multiplicities import Multiplicities
 from maxentdsl.semantics.variables.partitioned import partitions_of
@@ -45,9 +47,15 @@ class Spec:
     fitting: Sequence[Fitting]
     stages: Stages
     search: Search | None = None
+    tuning: Tuning | None = None
 
     def declared(self, kind: type[Any]) -> dict[str, Any]:
         return {name: value for name, (_, value) in self.context.declared.items() if isinstance(value, kind)}
+
+    @property
+    def params(self) -> dict[str, Array]:
+        known = self.declared(Array).items()
+        return {name: value for name, value in known if isinstance(self.names.declared[name], tree.Param)}
 
     def definitions(self, kind: str) -> dict[str, Defined]:
         return {name: value for name, value in self.declared(Defined).items() if value.definition.kind == kind}
@@ -113,9 +121,9 @@ def read(statements: Sequence[tree.Statement], inputs: Inputs, solve: Callable[[
                 declare = DECLARE.get(type(statement))
                 if declare and (value := declare(statement, context.scope(position), reading)) is not None:
                     context.declared[statement.name.name] = (position, value)  # type: ignore[attr-defined]
-        reports = {at: each for at, each in enumerate(statements) if isinstance(each, tree.Report)}
+        reports = {at: each for at, each in enumerate(statements) if isinstance(each, tree.Report | tree.Maximise)}
         own = {at: each for at, each in own.items() if at not in reports} if last else own
-        spec = replace(spec, unknowns=list(reading.unknowns), search=reading.search)
+        spec = replace(spec, unknowns=list(reading.unknowns), search=reading.search, tuning=reading.tuning)
         fitting = [*spec.fitting, *evaluate_until_shaped(spec, own)]
         spec = replace(spec, fitting=sorted(fitting, key=lambda each: each.span.start))
     stages.latest = None

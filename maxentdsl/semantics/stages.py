@@ -136,7 +136,7 @@ class Stages:
 
         early = [
             0
-            if isinstance(s, tree.Definition | tree.Report)
+            if isinstance(s, ON_DEMAND)
             else after(each, () if isinstance(s, NAMING) else tuple({problem[n] for n in each.unknowns}))
             for s, each in zip(statements, needs, strict=True)
         ]
@@ -144,7 +144,7 @@ class Stages:
         stages = [max((levels.get(problem[name], last) for name in each.unknowns), default=None) for each in needs]
         return [
             0
-            if isinstance(s, tree.Definition | tree.Report)
+            if isinstance(s, ON_DEMAND)
             else max(level, (0 if isinstance(s, NAMING) else last) if stage is None else stage)
             for s, level, stage in zip(statements, early, stages, strict=True)
         ]
@@ -174,7 +174,8 @@ class Stages:
         return at_solution(*values.values(), names=tuple(values), indexed=indexed, expression=expression, scope=where)
 
 
-NAMING = tree.Param | tree.Data | tree.Design | tree.Definition | tree.Report
+ON_DEMAND = tree.Definition | tree.Report | tree.Maximise
+NAMING = tree.Param | tree.Data | tree.Design | ON_DEMAND
 
 
 @record

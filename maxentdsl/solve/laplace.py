@@ -10,21 +10,22 @@ from scipy import sparse
 from maxentdsl.arrays import Floats, as_dense
 from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.numerics import conjugate_gradients as cg
+from maxentdsl.numerics.determinants import pivots, too_many
 from maxentdsl.numerics.rank import Whitening
-from maxentdsl.numerics.tolerances import NEWTON_TARGET, NULL_ENTRY, WELL_CONDITIONED
+from maxentdsl.numerics.tolerances import GRAM_RANK, NEWTON_TARGET, NULL_ENTRY, TRUSTED_PIVOT, WELL_CONDITIONED
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit, Spread
-from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.problem.operators.gram import Gram
-from maxentdsl.problem.operators.stacked import Dense, LinearMap
+from maxentdsl.problem.operators.stacked import Dense
 from maxentdsl.problem.terms import Problem, Term
+from maxentdsl.records import record
 from maxentdsl.solve.curves.expansion import straightened
 from maxentdsl.solve.newton.conditioning import MAX_ENTRIES
 from maxentdsl.solve.newton.method import DENSE
 from maxentdsl.solve.newton.primal import jacobi
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.presolve.chain import in_features
-from maxentdsl.solve.presolve.parts import split
+from maxentdsl.solve.presolve.parts import Part, split
 
 WIDE = 1000  # coordinates, from which a sparse factor is sought
 SOLVED = 10**8  # the most entries of the designs, times the variances that are solved for one at a time
@@ -34,27 +35,81 @@ ROUNDS = 3  # of whitening, each of which gains a factor of a million or more in
 def covariance(problem: Problem, fit: Fit, block: Block) -> Spread | None:
     """The Normal and Process blocks of the part that holds `block`, and the covariance of their whitened coordinates.
 
-    The Hessian is that of their priors, the likelihoods and the quadratic softenings. None if there is no likelihood.
+    None if there is no likelihood.
     """
     problem, fit = straightened(problem, fit)
     part = next(part for part in split(problem) if block in part.problem.blocks)
-    if not part.problem.observed:
-        return None
-    blocks: tuple[Block, ...] = tuple(each for each in part.problem.blocks if each.mean_only)
-    curvatures = {}
-    for term, (source, rows) in part.sources.items():
-        if (curvature := term.cost.curvature(fit.values[source][rows], fit.multipliers[source][rows])) is not None:
-            designs = {each: term.designs[each] for each in blocks if each in term.designs}
-            curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
-    reduction = in_features(Problem(blocks, tuple(curvatures)), fit.blocks)
-    system = System(reduction.problem)
-    weighted = [(system.rows_of(term), curvatures[original]) for term, original in reduction.terms.items()]
-    gram = Gram(system.normal.astype(float), weighted)
-    if system.size > WIDE and (root := gram.root) is not None:
-        return Spread(blocks, system.size, lambda loadings: loadings @ root)
-    if system.size > DENSE:
-        return Spread(blocks, system.size, partial(_solved, gram), whole=True)
-    return _dense(blocks, system, weighted)
+    return Hessian.of(part, fit).spread() if part.problem.observed else None
+
+
+@record
+class Hessian:
+    """That of the priors, the likelihoods and the quadratic softenings, in the coordinates of `system`."""
+
+    blocks: tuple[Block, ...]
+    system: System
+    gram: Gram
+
+    @staticmethod
+    def of(part: Part, fit: Fit) -> Hessian:
+        blocks: tuple[Block, ...] = tuple(each for each in part.problem.blocks if each.mean_only)
+        curvatures = {}
+        for term, (source, rows) in part.sources.items():
+            if (curvature := term.cost.curvature(fit.values[source][rows], fit.multipliers[source][rows])) is not None:
+                designs = {each: term.designs[each] for each in blocks if each in term.designs}
+                curvatures[Term(term.origin, designs, term.offset, term.cost)] = curvature
+        reduction = in_features(Problem(blocks, tuple(curvatures)), fit.blocks)
+        system = System(reduction.problem)
+        weighted = [(system.rows_of(term), curvatures[original]) for term, original in reduction.terms.items()]
+        return Hessian(blocks, system, Gram(system.normal.astype(float), weighted))
+
+    def spread(self) -> Spread:
+        blocks, size = self.blocks, self.system.size
+        if size > WIDE and (root := self.gram.root) is not None:
+            return Spread(blocks, size, lambda loadings: loadings @ root)
+        if size > DENSE:
+            return Spread(blocks, size, partial(_solved, self.gram), whole=True)
+        steps, change = self.whitenings(), self.system.change.matrix if self.system.change else None
+
+        def dense_root(loadings: Floats) -> Floats:
+            return _white(steps, as_dense(loadings) if change is None else as_dense(loadings) @ change)
+
+        null = steps[0].null
+        loose = np.where(np.abs(null / steps[0].units[:, None]) > NULL_ENTRY, null, 0)
+        return Spread(blocks, size, dense_root, loose if change is None else change @ loose)
+
+    def log_determinant(self) -> float:
+        """In the blocks' own coordinates."""
+        size, change = self.system.size, self.system.change
+        if size > WIDE and (entries := self.gram.entries()) is not None:
+            found = pivots(entries)
+            if found.min() > (TRUSTED_PIVOT if size <= DENSE else GRAM_RANK * np.sqrt(size)):
+                return float(np.log(found).sum() + np.log(entries.diagonal()).sum())
+            if size > DENSE:
+                return -np.inf
+        if size > DENSE:
+            raise too_many(size)
+        total = sum(step.log_determinant for step in self.whitenings())
+        return total - 2 * float(np.linalg.slogdet(change.matrix)[1]) if change else total
+
+    def whitenings(self) -> list[Whitening]:
+        """H = diag(not flat) + sum of A' W A squares the condition of the columns, and so may keep no digit.
+
+        So the columns are whitened by its factor and H is formed again: the QR factorisation by repeated Cholesky.
+        """
+        flat, rows = self.system.flat, self.gram.rows
+        hessian = sum((matrix.gram(weights) for matrix, weights in rows), np.diag((~flat).astype(float)))
+        steps = [Whitening(hessian, flat)]
+        affordable = len(flat) * sum(matrix.shape[0] for matrix, _ in rows) <= MAX_ENTRIES
+        while affordable and len(steps) < ROUNDS and steps[-1].least_pivot < WELL_CONDITIONED:
+            prior = _white(steps, np.eye(len(flat))[~flat])
+            hessian = prior.T @ prior + sum(Dense(_white(steps, each.array())).gram(weights) for each, weights in rows)
+            steps.append(Whitening(hessian, np.zeros(len(hessian), bool)))
+        return steps
+
+
+def _white(steps: list[Whitening], loadings: Floats) -> Floats:
+    return reduce(lambda done, step: step.whiten(done), steps, loadings)
 
 
 def _solved(gram: Gram, loadings: Floats) -> Floats:
@@ -74,29 +129,3 @@ def _solved(gram: Gram, loadings: Floats) -> Floats:
         cause = "the observations do not determine the unknowns well enough in every direction to give this variance"
         raise Inaccurate(cause, hint="Ask for a difference, or use a Normal prior in place of Flat.") from None
     return result
-
-
-def _dense(blocks: tuple[Block, ...], system: System, rows: list[tuple[LinearMap, Curvature]]) -> Spread:
-    """H = diag(not flat) + sum of A' W A squares the condition of the columns, and so may keep no digit.
-
-    So the columns are whitened by its factor and H is formed again, which is the QR factorisation by repeated Cholesky.
-    """
-    flat, change = system.flat, system.change.matrix if system.change else None
-    hessian = sum((matrix.gram(weights) for matrix, weights in rows), np.diag((~flat).astype(float)))
-    steps = [Whitening(hessian, flat)]
-
-    def white(loadings: Floats) -> Floats:
-        return reduce(lambda done, step: step.whiten(done), steps, loadings)
-
-    def root(loadings: Floats) -> Floats:
-        loadings = as_dense(loadings)
-        return white(loadings if change is None else loadings @ change)
-
-    affordable = len(flat) * sum(matrix.shape[0] for matrix, _ in rows) <= MAX_ENTRIES
-    while affordable and len(steps) < ROUNDS and steps[-1].least_pivot < WELL_CONDITIONED:
-        prior = white(np.eye(len(flat))[~flat])
-        hessian = prior.T @ prior + sum(Dense(white(matrix.array())).gram(weights) for matrix, weights in rows)
-        steps.append(Whitening(hessian, np.zeros(len(hessian), bool)))
-    null = steps[0].null
-    loose = np.where(np.abs(null / steps[0].units[:, None]) > NULL_ENTRY, null, 0)
-    return Spread(blocks, len(flat), root, loose if change is None else change @ loose)

@@ -184,6 +184,12 @@ def _relation(root: Expr) -> tree.Comparison:
     return root
 
 
+def _maximise(match: _Group) -> tree.Maximise:
+    params, ranges = zip(*(each.nodes for each in match.all(_Group)), strict=True)
+    _check_distinct(params, "param")
+    return tree.Maximise(match.span, match.nodes[0], params, ranges)
+
+
 def _optional(match: _Group, position: int) -> Expr | None:
     return match.nodes[position] if position < len(match.nodes) else None
 
@@ -217,5 +223,6 @@ BUILDERS: dict[str, Callable[[_Group], Node]] = {
     "observe": lambda m: tree.Observe(m.span, m.nodes[0], m.nodes[1], m.clause("weight"), m.all(tree.For)),
     "reward": lambda m: tree.Reward(m.span, *m.nodes),
     "approximate": _approximate,
+    "maximise": _maximise,
     "report": lambda m: tree.Report(m.span, *m.nodes),
 }

@@ -22,6 +22,8 @@ FORMS = {
     "observe": "observe value ~ model [weight w] [for ...]",
     "reward": "reward value",
     "approximate": "approximate method(arguments)",
+    "maximise": "maximise score over a in interval(lo, hi), b in [1, 10]",
+    "maximize": "maximize score over a in interval(lo, hi), b in [1, 10]",
     "report": "report name = value",
     "predict": "predict name(row) = value",
 }

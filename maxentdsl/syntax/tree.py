@@ -206,5 +206,12 @@ class Approximate(Statement):
 
 
 @record
+class Maximise(Statement):
+    score: Expr
+    params: tuple[Name, ...]
+    ranges: tuple[Expr, ...]
+
+
+@record
 class Report(Declaration):
     value: Expr

@@ -10,4 +10,4 @@ FAMILIES: dict[str, type[Family]] = {
     family.__name__: family for family in (Normal, Bernoulli, Multinomial, Poisson, Exponential, Gamma, Beta, Dirichlet)
 }
 
-__all__ = ["FAMILIES", "Family", "Invalid", "SoftmaxLikelihood", "Support"]
+__all__ = ["FAMILIES", "Family", "Invalid", "Normal", "SoftmaxLikelihood", "Support"]

@@ -187,6 +187,16 @@ class Family(ABC):
     @abstractmethod
     def cov(self) -> Floats: ...
 
+    @classmethod
+    def must_be_positive(cls, name: str) -> bool:
+        with np.errstate(all="ignore"):
+            allowed = next(ways[name] for ways in cls.parameters if name in ways).contains(np.array([-1.0, 2.0]))
+        return bool(allowed[1] and not allowed[0])
+
+    def cdf(self, y: Floats) -> Floats:
+        """Of each component, at any real y."""
+        raise SpecError(f"a {type(self).__name__} has no quantiles")
+
     @property
     def sd(self) -> Floats:
         return np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2) if self.rank else self.cov)

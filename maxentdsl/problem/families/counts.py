@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from maxentdsl.arrays import Conic, Floats, Sparse
-from maxentdsl.numerics.special import expit, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
+from maxentdsl.numerics.special import expit, gammaincc, gammaln, log_expit, log_softmax, logit, xlog1py, xlogy
 from maxentdsl.problem.cones import Cone, one_sided
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families.base import Arguments, Family, Range, Support, sums_to_one
@@ -83,6 +83,9 @@ class Bernoulli(Family):
     @property
     def mode(self) -> Floats:
         return (self.logit > 0).astype(float)
+
+    def cdf(self, y: Floats) -> Floats:
+        return np.where(y < 1, (y >= 0) * expit(-self.logit), 1.0)
 
     def _log_density(self, y: Floats) -> Floats:
         if "p" in self.arguments:
@@ -164,6 +167,9 @@ class Poisson(Family):
     @property
     def mode(self) -> Floats:
         return np.floor(self.mean)
+
+    def cdf(self, y: Floats) -> Floats:
+        return np.where(y >= 0, gammaincc(np.floor(y) + 1, self.mean), 0.0)
 
     def _log_density(self, y: Floats) -> Floats:
         return np.asarray(np.where(y > 0, y * self.log_rate, 0.0) - self.mean - gammaln(y + 1))

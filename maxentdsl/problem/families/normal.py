@@ -13,6 +13,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Mask
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.matrices import apply, cholesky, distinct, invert_lower, is_finite, log_diagonal
+from maxentdsl.numerics.special import ndtr
 from maxentdsl.problem.costs.likelihood import Likelihood
 from maxentdsl.problem.families.base import FINITE, POSITIVE, Arguments, Family, Range, Shapes, Support, describe
 from maxentdsl.problem.families.normal_costs import LOG_TAU, LocationLikelihood, MatrixLikelihood, ScalarLikelihood
@@ -97,6 +98,9 @@ class Normal(Family):
     @property
     def information(self) -> Floats:
         return self._times(self.precision, self.mean)
+
+    def cdf(self, y: Floats) -> Floats:
+        return np.asarray(ndtr((y - self.mean) / self.sd))
 
     def _log_density(self, y: Floats) -> Floats:
         return self.log_peak - (self.whitener * (y - self.mean)) ** 2 / 2

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Mask, Sparse
 from maxentdsl.numerics.matrices import block_diagonal
-from maxentdsl.numerics.special import betaln, digamma, gammaln, polygamma, xlog1py, xlogy
+from maxentdsl.numerics.special import betainc, betaln, digamma, gammainc, gammaln, polygamma, xlog1py, xlogy
 from maxentdsl.problem.cones import Cone, not_conic, one_sided
 from maxentdsl.problem.costs.likelihood import Likelihood, PositiveLikelihood
 from maxentdsl.problem.families.base import POSITIVE, Arguments, Family, Support, sums_to_one
@@ -120,6 +120,9 @@ class Gamma(Family):
     def mode(self) -> Floats:
         return np.maximum(self.arguments["shape"] - 1, 0) / self.arguments["rate"]
 
+    def cdf(self, y: Floats) -> Floats:
+        return np.asarray(gammainc(self.arguments["shape"], self.arguments["rate"] * y.clip(0)))
+
     def _log_density(self, y: Floats) -> Floats:
         return _gamma_log_density(self.arguments["shape"], self.arguments["rate"], y)
 
@@ -148,6 +151,9 @@ class Exponential(Family):
     @property
     def mode(self) -> Floats:
         return np.zeros(self.arguments["rate"].shape)
+
+    def cdf(self, y: Floats) -> Floats:
+        return np.asarray(-np.expm1(-self.arguments["rate"] * y.clip(0)))
 
     def _log_density(self, y: Floats) -> Floats:
         return np.log(self.arguments["rate"]) - self.arguments["rate"] * y
@@ -233,6 +239,9 @@ class Beta(Family):
     def mode(self) -> Floats:
         return _dirichlet_mode(np.column_stack([self.arguments["a"], self.arguments["b"]]))[:, 0]
 
+    def cdf(self, y: Floats) -> Floats:
+        return np.asarray(betainc(self.arguments["a"], self.arguments["b"], y.clip(0, 1)))
+
     def _log_density(self, y: Floats) -> Floats:
         a, b = self.arguments["a"], self.arguments["b"]
         return np.asarray(xlogy(a - 1, y) + xlog1py(b - 1, -y) - betaln(a, b))
@@ -271,6 +280,10 @@ class Dirichlet(Family):
     @property
     def mode(self) -> Floats:
         return _dirichlet_mode(self.arguments["concentration"])
+
+    def cdf(self, y: Floats) -> Floats:
+        a = self.arguments["concentration"]
+        return np.asarray(betainc(a, a.sum(axis=1, keepdims=True) - a, y.clip(0, 1)))
 
     def _log_density(self, y: Floats) -> Floats:
         a = self.arguments["concentration"]

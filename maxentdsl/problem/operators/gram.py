@@ -36,6 +36,10 @@ class Gram(Hessian):
     @cached_property
     def root(self) -> Sparse | None:
         """A sparse T for which T T' is the inverse, if the unknowns fall into small groups and a few common ones."""
+        return None if (entries := self.entries()) is None else inverse_root(entries)
+
+    def entries(self) -> Sparse | None:
+        """The sparse matrix, if it is cheap to form."""
         total = sparse.diags_array(self.prior, format="csr")
         for matrix, weights in self.rows:
             if not weights.explicit or matrix.stored**2 > PRODUCTS * matrix.shape[0]:
@@ -49,4 +53,4 @@ class Gram(Hessian):
                 if np.sum(np.diff(reduced.indptr).astype(float) ** 2) > PRODUCTS:
                     return None
                 total -= reduced.T.tocsr() @ reduced
-        return inverse_root(total)
+        return total

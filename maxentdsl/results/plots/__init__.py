@@ -12,6 +12,7 @@ from maxentdsl.results.plots.distributions import distributions
 from maxentdsl.results.plots.graphs import graphs
 from maxentdsl.results.plots.hidden import hidden
 from maxentdsl.results.plots.models import models
+from maxentdsl.results.plots.scores import scores
 from maxentdsl.results.solved import SolvedSpec
 
 __all__ = ["Plot", "plots", "rendered", "svg"]
@@ -20,5 +21,5 @@ MOST = 4  # plots of each kind
 
 
 def plots(solved: SolvedSpec) -> Iterator[Plot]:
-    for kind in (hidden, balance, graphs, distributions, classifiers, models):
+    for kind in (hidden, balance, graphs, distributions, classifiers, models, scores):
         yield from islice(kind(solved), MOST)

@@ -17,7 +17,7 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, sc
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
 from maxentdsl.semantics.evaluate.kernels import kernel_function
-from maxentdsl.semantics.evaluate.models import FamilyName
+from maxentdsl.semantics.evaluate.models import FamilyName, Model
 from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
 from maxentdsl.semantics.evaluate.random_fields import OVER_TUPLES, softmax
 from maxentdsl.semantics.evaluate.scope import Scope
@@ -87,6 +87,13 @@ def quantile(scope: Scope, values: tree.Expr, q: tree.Expr) -> Value:
     if not ((level.data >= 0) & (level.data <= 1)).all():
         raise SpecError("a quantile's level must be between 0 and 1", q.span)
     value, estimated = queries.argument(values, scope)
+    if isinstance(model := value, Model):
+        if not ((level.data > 0) & (level.data < 1)).all():
+            raise SpecError("the level of a model's quantile must be strictly between 0 and 1", q.span)
+        if not level.dims:
+            return model.quantile(level, scope)
+        each, axis = vectors.along(level)
+        return vectors.collect(model.quantile(operand(each), scope), axis=axis, labels=level.dims[0])
     if estimated and not dims_of(value):
         queries.warn_of_estimate("quantile", values, scope)
         return compute(lambda constant, _: constant, value, level)
@@ -200,6 +207,8 @@ SPECIAL: dict[str, Callable[..., Value]] = {
     "solved": queries.solved,
     "multiplier": queries.multiplier,
     "logp": queries.logp,
+    "evidence": queries.evidence,
+    "predictive": queries.predictive,
 }
 BUILTINS: dict[str, Value] = {
     **{name: Builtin(name, function) for name, function in PLAIN.items()},

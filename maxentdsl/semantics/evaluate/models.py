@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import DataError, SpecError, Unbounded
+from maxentdsl.numerics.special import ndtri
 from maxentdsl.problem.curves.surprise import Surprise
-from maxentdsl.problem.families import Family
+from maxentdsl.problem.families import Family, Normal, Support
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import LogDensities
 from maxentdsl.semantics.affine.epigraphs import same
@@ -36,11 +38,13 @@ from maxentdsl.semantics.values.graph import (
     specimen,
     walk,
 )
-from maxentdsl.semantics.values.pointwise import add, by_label, meet, multiply, operand
+from maxentdsl.semantics.values.pointwise import add, by_label, compute, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import dot, inner
 from maxentdsl.semantics.variables.unknowns import expect
 from maxentdsl.syntax import tree
+
+Measure = Callable[[Family, Floats], Floats]  # of some distributions, each with a point
 
 
 class Model(Entity):
@@ -48,6 +52,13 @@ class Model(Entity):
 
     @abstractmethod
     def logp(self, value: Value, scope: Scope) -> Value: ...
+
+    def quantile(self, level: Array, scope: Scope) -> Value:
+        """Of each component. The level is one number, strictly between 0 and 1."""
+        raise SpecError(f"{self.noun} has no quantiles", hint="Write `quantile(predictive(model), q)`.")
+
+    def predictive(self) -> Model:
+        return self
 
 
 @record
@@ -252,6 +263,51 @@ class Parametric(Model):
         if isinstance(precision, Lazy) and scope.beliefs is scope.context.fitted and name != "precision":
             warn_if_barely_positive(precision, self.rank, scope)
         return result
+
+    def quantile(self, level: Array, scope: Scope) -> Value:
+        arguments = self.estimate(scope, "`quantile`")
+        centre, spread = (operand(self.attribute(name, scope)) for name in ("mean", "sd"))
+        if issubclass(self.family, Normal):
+            return add(centre, multiply(spread, compute(ndtri, level)))
+        measure = partial(measured, model=self, measure=lambda family, y: family.cdf(y))
+        return inverted(lambda y: operand(measure(y, *arguments)), level, centre, spread, self.family.support)
+
+
+@operation(smooth=True)
+def measured(point: Array, *arguments: Array, model: Parametric, measure: Measure) -> Array:
+    batch = Batch.of([numeric(each) for each in (point, *arguments)], model.rank)
+    y, *columns = batch.columns
+    family = model.family.of(dict(zip(model.arguments, columns, strict=True)))
+    with np.errstate(all="ignore"):
+        return batch.result(measure(family, y), family)
+
+
+def inverted(below: Callable[[Array], Array], level: Array, centre: Array, spread: Array, support: Support) -> Array:
+    """The least y at which the distribution function `below` reaches the level, for all the elements at once."""
+    from scipy.optimize.elementwise import bracket_root, find_root
+
+    centre, spread, level = meet([centre, spread, level])
+    start, step, wanted = (np.nan_to_num(each.data).ravel() for each in (centre, spread, level))
+    step, latest = np.maximum(step, 1.0 if support.integer else 1e-300), [centre]
+
+    def excess(steps: Floats, at: Ints) -> Floats:
+        """In steps from the centre. Each element may be asked for twice, at the two ends of its bracket."""
+        found, second = np.zeros(len(at)), np.ones(len(at), bool)
+        second[np.unique(at, return_index=True)[1]] = False
+        for own in filter(np.any, (~second, second)):
+            points = start.copy()
+            points[at[own]] += (steps * step[at])[own]
+            points = np.floor(points) if support.integer else points
+            latest[0] = below(Array(points.reshape(centre.data.shape), centre.axes, centre.dims))
+            found[own] = latest[0].data.ravel()[at[own]] - wanted[at[own]] * (1 - 1e-12 * support.integer)
+        return found
+
+    every = np.arange(len(start))
+    ends = bracket_root(excess, -2.0, 2.0, factor=4.0, args=(every,), maxiter=200).bracket
+    width = 0.25 / step.max(initial=1) if support.integer else 1e-11
+    points = start + step * find_root(excess, ends, args=(every,), tolerances={"xatol": width, "xrtol": 1e-11}).x
+    points = (np.round(points) if support.integer else points).clip(support.lower, support.upper) + 0.0
+    return Array(points.reshape(centre.data.shape), centre.axes, centre.dims).inheriting(centre, latest[0])
 
 
 def warn_if_barely_positive(precision: Lazy, rank: int, scope: Scope) -> None:

@@ -40,6 +40,8 @@ class Names:
                 self.with_errors.add(statement.name.name)
             if isinstance(statement, tree.Constraint):
                 self.declare_constraint(statement)
+            elif isinstance(statement, tree.Maximise):
+                self.check_tuning(statement)
             elif isinstance(statement, tree.Declaration):
                 self.declare(statement, bool(used & self.with_unknowns))
 
@@ -68,6 +70,15 @@ class Names:
         if statement.softening and (kind := statement.softening.kind).name not in PENALTIES:
             hint = did_you_mean(kind.name, PENALTIES) or f"The softenings are {', '.join(PENALTIES)}."
             raise SpecError(f"`{kind.name}` is not a softening", kind.span, hint)
+
+    def check_tuning(self, statement: tree.Maximise) -> None:
+        first = next(each for each in self.statements if isinstance(each, tree.Maximise))
+        if first is not statement:
+            cause = f"there is already a `maximise`, on line {first.span.line}"
+            raise SpecError(cause, statement.span, "List all the params there, with commas between them.")
+        for param in statement.params:
+            if not isinstance(self.declared.get(param.name), tree.Param):
+                raise SpecError(f"`maximise` chooses params, and `{param.name}` is not one", param.span)
 
     def statement(self, statement: tree.Statement) -> Iterator[str]:
         """The declared names that a statement uses."""

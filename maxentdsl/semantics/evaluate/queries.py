@@ -11,9 +11,13 @@ from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, known_number
 from maxentdsl.semantics.evaluate.handles import members_of, variables_named
-from maxentdsl.semantics.evaluate.models import Model
+from maxentdsl.semantics.evaluate.models import Model, Parametric
+from maxentdsl.semantics.evaluate.predictive import Predictive
+from maxentdsl.semantics.evaluate.predictive_softmax import PredictiveSoftmax
 from maxentdsl.semantics.evaluate.scope import Scope
+from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.posterior import summaries
+from maxentdsl.semantics.posterior.beliefs import Fitted
 from maxentdsl.semantics.posterior.rows import density_at
 from maxentdsl.semantics.posterior.tracing import underived
 from maxentdsl.semantics.tuples.splitting import narrowed
@@ -93,7 +97,7 @@ def argument(node: tree.Expr, scope: Scope) -> tuple[Value, bool]:
 
 def warn_of_estimate(function: str, node: tree.Expr, scope: Scope) -> None:
     cause = f"line {node.span.line}: `{function}` is idle, since a model's attribute is a constant at the estimate"
-    hint = "For a `predictive` value, which carries the unknowns' uncertainty, write the formula in the unknowns"
+    hint = "`predictive(model)` carries the unknowns' uncertainty, as does a formula in the unknowns themselves"
     scope.context.warnings[f"{cause}. {hint}"] = None
 
 
@@ -209,8 +213,25 @@ def multiplier(scope: Scope, constraint: tree.Expr) -> Value:
     return underived(scope.context.multipliers[name], scope.context.fitted)
 
 
+def evidence(scope: Scope) -> Value:
+    if not isinstance(beliefs := scope.solved("`evidence`").beliefs, Fitted):
+        raise SpecError("`evidence` is already an average over the priors, so it cannot stand in `prior(...)`")
+    return number(beliefs.evidence())
+
+
+def model_of(node: tree.Expr, function: str, scope: Scope) -> Model:
+    if not isinstance(model := evaluate(node, scope), Model):
+        raise SpecError(f"`{function}` needs a model, and this is {describe(model)}", node.span)
+    return model
+
+
 def logp(scope: Scope, model: tree.Expr, y: tree.Expr) -> Value:
-    distribution, value = evaluate(model, scope), evaluate(y, scope)
-    if not isinstance(distribution, Model):
-        raise SpecError(f"`logp` needs a model, and this is {describe(distribution)}", model.span)
-    return distribution.logp(value, scope)
+    return model_of(model, "logp", scope).logp(evaluate(y, scope), scope)
+
+
+def predictive(scope: Scope, model: tree.Expr) -> Value:
+    found = model_of(model, "predictive", scope)
+    scope.solved("`predictive`")
+    if isinstance(found, Parametric):
+        return Predictive.of(found)
+    return PredictiveSoftmax(found.node, found.scope, found.domain) if type(found) is Softmax else found.predictive()

@@ -11,7 +11,7 @@ from maxentdsl.arrays import Ints, Mask, Sparse
 from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, plain_indices
-from maxentdsl.semantics.evaluate.models import at_means
+from maxentdsl.semantics.evaluate.models import Model, at_means
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import ATTRIBUTES, Softmax, estimate
 from maxentdsl.semantics.tuples import reductions
@@ -158,6 +158,12 @@ class RandomField(Softmax):
         score = choose(allowed, at_means(self.score_in(inside), scope), number(-np.inf))
         scores = replace(scores, tables=[at_means(table, scope) for table in scores.tables])
         return subtract(score, _applied(reductions.log_partition, scores))
+
+    def predictive(self) -> Model:
+        raise SpecError("a Softmax over tuples has no `predictive`", hint="Its `.marginals` are those at the estimate.")
+
+    def quantile(self, level: Array, scope: Scope) -> Value:
+        raise SpecError("a quantile needs a Softmax whose outcomes are numbers")
 
     def logp(self, value: Value, scope: Scope) -> Value:
         scores = self.scores()

@@ -13,7 +13,7 @@ from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, member
 from maxentdsl.semantics.evaluate.models import Model, at_means
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, Axis, Labels, number, union
+from maxentdsl.semantics.values.array import Array, Axis, Labels, number, sizes, union
 from maxentdsl.semantics.values.graph import Indices, Lazy, Value, describe, dims_of, lift
 from maxentdsl.semantics.values.loops import Flat, Loop, gather
 from maxentdsl.semantics.values.pointwise import (
@@ -32,6 +32,7 @@ from maxentdsl.semantics.values.pointwise import (
     sqrt,
     subtract,
 )
+from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import inner
 from maxentdsl.semantics.variables import kinks
@@ -87,7 +88,7 @@ class Softmax(Model):
         return Softmax(scores, scope, domain if isinstance(domain, Interval) else None)
 
     def taken(self, indices: Indices) -> Softmax:
-        return Softmax(self.node, self.scope.within(indices), self.domain and self.domain.taken(indices))
+        return type(self)(self.node, self.scope.within(indices), self.domain and self.domain.taken(indices))
 
     def score_at(self, outcome: Value) -> Value:
         clause = self.node.clauses[0]
@@ -168,10 +169,13 @@ class Softmax(Model):
         return float(np.nan_to_num(moves, nan=np.inf).max(initial=0))
 
     def settled(self, scope: Scope) -> Candidates:
-        """The candidates at the unknowns' means, on a rule that is fine enough."""
+        """The candidates at the unknowns' means."""
+        return self.estimated(self.fine_enough(scope) + 1, scope)
+
+    def fine_enough(self, scope: Scope) -> int:
         for resolution in range(self.scope.context.resolution, FINEST + 1):
             if self.domain is None or self.disagreement(resolution, scope) <= AGREEMENT:
-                return self.estimated(resolution + 1, scope)
+                return resolution
         raise Inaccurate("the normaliser of this Softmax does not settle: its integral may diverge", self.node.span)
 
     def logp(self, value: Value, scope: Scope) -> Value:
@@ -204,6 +208,33 @@ class Softmax(Model):
             return mean
         variance = summed(multiply(probabilities, power(subtract(found.outcome, found.inside(mean)), number(2))), flat)
         return variance if name == "cov" else sqrt(variance)
+
+    def quantile(self, level: Array, scope: Scope) -> Value:
+        """On an interval each node stands for a stretch as long as its weight, with its mass spread evenly."""
+        found = self.settled(scope)
+        axis, starts, owners = found.flat.segments.axis, found.flat.segments.starts, found.flat.segments.owners
+        parts = [numeric(operand(each)) for each in (found.outcome, found.probabilities(), exp(found.log_weight))]
+        if parts[0].dims:
+            raise SpecError("a quantile needs a Softmax whose outcomes are numbers")
+        axes = union(*(tuple(each for each in part.axes if each is not axis) for part in parts))
+        values, masses, widths = (part.on((*axes, axis)).data.reshape(-1, axis.size) for part in parts)
+        order = np.lexsort((values, np.broadcast_to(owners, values.shape)))
+        values, masses, widths = (np.take_along_axis(each, order, 1) for each in (values, masses, widths))
+        before = np.cumsum(np.nan_to_num(masses), 1) - np.nan_to_num(masses)
+        before -= before[:, starts[owners]]
+
+        def each(data: Floats) -> Array:
+            return Array(data.reshape(*sizes(axes), axis.size), (*axes, axis)).inheriting(*parts)
+
+        share = compute(lambda q, b, m: (q * (1 - 1e-12) - b) / m, found.inside(level), each(before), each(masses))
+        width = each(widths * bool(self.domain))
+        reached = compute(
+            lambda s, y, w: np.where((s > 0) & (s < np.inf), y + (s.clip(0, 1) - 0.5) * w, -np.inf),
+            share,
+            each(values),
+            width,
+        )
+        return limit(reached, found.flat, largest=True)
 
     def mode(self, found: Candidates, scope: Scope) -> Value:
         flat = found.flat

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
-from maxentdsl.arrays import Ints
+from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import DataError, Span, SpecError
 from maxentdsl.problem.blocks.conjugate.registry import Conjugate, conjugate
 from maxentdsl.problem.families.base import Family
@@ -16,12 +18,23 @@ from maxentdsl.semantics.affine.rows import Affine, Rows, sound
 from maxentdsl.semantics.evaluate.evaluator import scalar
 from maxentdsl.semantics.evaluate.handles import Member
 from maxentdsl.semantics.evaluate.models import FamilyName, Model
+from maxentdsl.semantics.evaluate.predictive import require_attribute
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.layout.homes import CurvedHome, FitOf, Home
-from maxentdsl.semantics.values.array import Array, Labels, count, enumerated, number, union
-from maxentdsl.semantics.values.graph import Lazy, Value, blank, constructor, describe, dims_of, known_array, operation
+from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, number, sizes, union
+from maxentdsl.semantics.values.graph import (
+    Indices,
+    Lazy,
+    Value,
+    blank,
+    constructor,
+    describe,
+    dims_of,
+    known_array,
+    operation,
+)
 from maxentdsl.semantics.values.pointwise import by_label, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.variables.unknowns import Kind, Space, Unknown, leaf_arrays
@@ -88,6 +101,12 @@ class UnknownModel(Member, Model):
         return self.kind.blocks[0].family
 
     def logp(self, value: Value, scope: Scope | None) -> Value:
+        return log_density(self.member, self.observed(value), unknown=self.unknown)
+
+    def predictive(self) -> Model:
+        return NewObservation(self)
+
+    def observed(self, value: Value) -> Value:
         observation = self.kind.observation
         if not isinstance(value, Lazy):
             value = numeric(operand(value))
@@ -96,12 +115,58 @@ class UnknownModel(Member, Model):
         if sizes[0] != sizes[1]:
             expected = f"a vector of {sizes[1][0]}" if observation else "a number"
             raise SpecError(f"an observation of `{self.unknown.name}` is {expected}, and this is {describe(value)}")
-        return log_density(self.member, value, unknown=self.unknown)
+        return value
 
     def attribute(self, name: str, scope: Scope) -> Value:
         beliefs = scope.solved(f"`.{name}`").beliefs
         beliefs.home(self.unknown)
         return attribute_of(self.member, kind=self.kind, name=name, fit_of=beliefs.fit_of)
+
+
+@record
+class NewObservation(Model):
+    """`predictive` of a Conjugate model, which has a closed form."""
+
+    model: UnknownModel
+
+    noun = "a predictive distribution"
+
+    @property
+    def axes(self) -> Axes:
+        return self.model.axes
+
+    def taken(self, indices: Indices) -> NewObservation:
+        return NewObservation(cast(UnknownModel, self.model.taken(indices)))
+
+    def each(
+        self, function: Callable[[Conjugate, Floats, Floats], Floats], given: Array, scope: Scope, whole: bool = False
+    ) -> Array:
+        """`function` of each member's block, theta and rows of `given`: a number for each component, or in all."""
+        beliefs, kind = scope.solved("`predictive`").beliefs, self.model.kind
+        beliefs.home(self.model.unknown)
+        member = known_array(self.model.member, "this index")
+        axes, dims = union(member.axes, given.axes), () if whole else kind.observation
+        rows = given.flat(axes).reshape(count(axes), math.prod(given.shape))
+        data = np.zeros((len(rows), dims[0].size if dims else 1))
+        for k, at in grouped(member.flat(axes)):
+            found = function(kind.blocks[k], beliefs.fit_of(kind.blocks[k]).theta, rows[at])
+            data[at] = found[:, None] if whole else found
+        return Array(data.reshape(sizes(axes) + tuple(dim.size for dim in dims)), axes, dims).inheriting(member, given)
+
+    def logp(self, value: Value, scope: Scope) -> Value:
+        def logs(block: Conjugate, theta: Floats, x: Floats) -> Floats:
+            with np.errstate(all="ignore"):
+                return np.where(block.outside(x), -np.inf, block.log_predictive(theta, x))
+
+        return self.each(logs, known_array(self.model.observed(value), "an outcome of `predictive`"), scope, whole=True)
+
+    def quantile(self, level: Array, scope: Scope) -> Value:
+        return self.each(lambda block, theta, q: block.marginals(theta).ppf(q), level, scope)
+
+    def attribute(self, name: str, scope: Scope) -> Value:
+        require_attribute(name, ["mean", "sd", *["p"] * ("p" in self.model.family.attributes)])
+        moment = "std" if name == "sd" else "mean"
+        return self.each(lambda block, theta, _: getattr(block.marginals(theta), moment)(), number(0), scope)
 
 
 @operation()

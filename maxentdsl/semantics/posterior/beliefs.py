@@ -109,6 +109,7 @@ class Fitted(Beliefs):
     assembly: Assembly
     fit: Fit
     curvature: Callable[[Block], Spread | None]
+    evidence: Callable[[], float]
     unbatched: Callable[[], Beliefs] | None
     spreads: dict[Block, Spread | None] = field(default_factory=dict, init=False)
 

@@ -21,10 +21,16 @@ from maxentdsl.semantics.statements.randoms import declare_random
 from maxentdsl.semantics.statements.reading import Reading
 from maxentdsl.semantics.statements.reports import try_report
 from maxentdsl.semantics.statements.rewards import Rewarded, reward_of
+from maxentdsl.semantics.statements.tunings import try_score, tuning_of
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.syntax import tree
 
 Fitting = Relation | Observation | Rewarded
+
+
+def declare_tuning(statement: tree.Maximise, scope: Scope, reading: Reading) -> None:
+    reading.tuning = tuning_of(statement, scope, reading.inputs.params)
+
 
 # Each returns the value of the name that it declares, if the name is new.
 DECLARE: dict[type, Callable[[Any, Scope, Reading], Value | None]] = {
@@ -34,6 +40,7 @@ DECLARE: dict[type, Callable[[Any, Scope, Reading], Value | None]] = {
     tree.Random: declare_random,
     tree.Prior: declare_prior,
     tree.Approximate: declare_approximation,
+    tree.Maximise: declare_tuning,
     tree.Definition: lambda statement, scope, _: Defined(statement, scope.position),
     tree.Report: lambda statement, scope, _: Reported(statement, scope.position),
 }
@@ -41,5 +48,6 @@ EVALUATE: dict[type, Callable[[Any, Scope], Fitting | None]] = {
     tree.Constraint: relation_of,
     tree.Observe: observation_of,
     tree.Reward: reward_of,
+    tree.Maximise: try_score,
     tree.Report: try_report,
 }

@@ -51,7 +51,7 @@ class Observation:
 
     @property
     def origin(self) -> Origin:
-        return Origin(f"the `observe` on line {self.span.line}")
+        return Origin(f"the `observe` on line {self.span.line}", observes=True)
 
     def require(self, holds: Mask, cause: str, values: Floats | None = None) -> None:
         """`holds` has an equal number of elements for each iteration; `{}` in the cause is the value at fault."""
@@ -81,7 +81,7 @@ class Observation:
         reward = expect(multiply(self.weight, model.logp(y, None)))
         points = y.flat(axes).reshape(len(weights), math.prod(y.shape))
         self.require(~model.family.outside(points), support_fault(model.family), y.flat(axes))
-        return lower_reward(reward, self.origin.name, self.span, linearise, self.loop)
+        return lower_reward(reward, self.origin, self.span, linearise, self.loop)
 
 
 def observation_of(statement: tree.Observe, scope: Scope) -> Observation:

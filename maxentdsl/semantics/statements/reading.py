@@ -9,6 +9,7 @@ from typing import Any
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.curves.curve import Search
 from maxentdsl.records import record
+from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.frames import Source
 from maxentdsl.semantics.variables.unknowns import Unknown
@@ -33,3 +34,4 @@ class Reading:
     sources: dict[str, Source] = field(default_factory=dict)  # by `data` name
     unknowns: list[Unknown] = field(default_factory=list)
     search: Search | None = None
+    tuning: Tuning | None = None

@@ -22,7 +22,7 @@ class Rewarded:
     value: Value
 
     def lowered(self, linearise: Lineariser, resolution: int) -> Draft:
-        return lower_reward(self.value, f"the `reward` on line {self.span.line}", self.span, linearise)
+        return lower_reward(self.value, Origin(f"the `reward` on line {self.span.line}"), self.span, linearise)
 
 
 def reward_of(statement: tree.Reward, scope: Scope) -> Rewarded:
@@ -32,11 +32,11 @@ def reward_of(statement: tree.Reward, scope: Scope) -> Rewarded:
     return Rewarded(statement.span, value)
 
 
-def lower_reward(value: Value, name: str, span: Span, linearise: Lineariser, loop: Loop | None = None) -> Draft:
+def lower_reward(value: Value, origin: Origin, span: Span, linearise: Lineariser, loop: Loop | None = None) -> Draft:
     if dims_of(value):
         raise SpecError(f"a reward must be a number, and this is {describe(value)}")
     affine = linearise(value, Place.CONSTRAINT)
     rows = affine.at(affine.ids.on(loop.axes if loop else ()).checked())
     if not rows.finite.all():
         raise SpecError("this is not a finite number")
-    return Draft(Origin(name), span, Bender(linearise, name, span).whole(rows), lambda _: Reward())
+    return Draft(origin, span, Bender(linearise, origin.name, span).whole(rows), lambda _: Reward())

@@ -13,7 +13,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -94,6 +94,15 @@ class Conjugate(Curved):
 
     @abstractmethod
     def _posterior_mean(self, sums: Floats, name: str) -> Floats: ...
+
+    @abstractmethod
+    def marginals(self, theta: Floats) -> Any:
+        """The components of a new observation, as a distribution of `scipy.stats`."""
+
+    def log_predictive(self, theta: Floats, x: Floats) -> Floats:
+        """At points (m, d): A(theta + T) - A(theta) + log_base."""
+        marginals = self.marginals(theta)
+        return np.asarray((marginals.logpmf if self.family.support.integer else marginals.logpdf)(x).sum(axis=1))
 
     def conic(self, usage: Usage) -> ConicForm:
         if usage.added_weight is not None:

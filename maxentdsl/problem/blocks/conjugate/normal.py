@@ -10,6 +10,7 @@ x is whitened, so that the prior's G is n I. T is the upper triangle of z z', ti
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -120,6 +121,26 @@ class ConjugateNormal(Conjugate):
         # Each variance is inverse Gamma, with shape (n - d + 1) / 2.
         ratio = math.exp(math.lgamma((n - d) / 2) - math.lgamma((n - d + 1) / 2)) if n > d else np.inf
         return np.asarray(np.linalg.norm(root, axis=1) * ratio / math.sqrt(2))
+
+    def _student(self, theta: Floats) -> tuple[Floats, Floats, float]:
+        """The centre, the scale's triangular root and the degrees of freedom of a new observation."""
+        sums = self.prior + theta
+        n, freedom = float(sums[0]), float(sums[0]) - self.dimension + 1
+        root = self.root @ cholesky(self._unpacked(sums))[1:, 1:] * math.sqrt((n + 1) / (n * freedom))
+        return self.attribute(theta, "mean"), root, freedom
+
+    def marginals(self, theta: Floats) -> Any:
+        from scipy.stats import t
+
+        centre, root, freedom = self._student(theta)
+        return t(freedom, centre, np.linalg.norm(root, axis=1))
+
+    def log_predictive(self, theta: Floats, x: Floats) -> Floats:
+        from scipy.stats import multivariate_t
+
+        centre, root, freedom = self._student(theta)
+        standard = multivariate_t(np.zeros(self.dimension), df=freedom).logpdf((x - centre) @ invert_lower(root).T)
+        return np.asarray(np.reshape(standard, len(x)) - log_diagonal(root))
 
     def conic_at(self, added_weight: float) -> ConicForm:
         import cvxpy as cp

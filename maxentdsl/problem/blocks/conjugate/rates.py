@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,12 @@ class ConjugatePoisson(Conjugate):
     def _posterior_mean(self, sums: Floats, name: str) -> Floats:
         return (sums[1:] + 0.5) / float(sums[0])
 
+    def marginals(self, theta: Floats) -> Any:
+        from scipy.stats import nbinom
+
+        sums = self.prior + theta
+        return nbinom(sums[1:] + 0.5, sums[0] / (sums[0] + 1))
+
 
 class ConjugateExponential(Conjugate):
     """Rates are Gamma(n, X), so log Z = sum of lgamma(n) - n log X. T = (1, x), with x over the observations' mean."""
@@ -95,6 +102,12 @@ class ConjugateExponential(Conjugate):
         if name == "rate":
             return np.asarray(n / totals)
         return np.asarray(totals / (n - 1)) if n > 1 else np.full(self.dimension, np.inf)
+
+    def marginals(self, theta: Floats) -> Any:
+        from scipy.stats import lomax
+
+        sums = self.prior + theta
+        return lomax(sums[0], scale=sums[1:] * self.unit)
 
     def conic_at(self, added_weight: float) -> ConicForm:
         import cvxpy as cp

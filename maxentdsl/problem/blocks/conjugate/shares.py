@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -48,6 +49,11 @@ class ConjugateShares(Conjugate):
         a = self._vectors(sums + 0.5)
         return np.asarray(a / a.sum(axis=1, keepdims=True)).ravel()
 
+    def marginals(self, theta: Floats) -> Any:
+        from scipy.stats import bernoulli
+
+        return bernoulli(self.attribute(theta, "p"))
+
 
 class ConjugateMultinomial(ConjugateShares):
     family = Multinomial
@@ -57,6 +63,10 @@ class ConjugateMultinomial(ConjugateShares):
 
     def statistics(self, x: Floats) -> tuple[Floats, Floats]:
         return x, log_orderings(x)
+
+    def log_predictive(self, theta: Floats, x: Floats) -> Floats:
+        a = self._vectors(self.prior + theta + 0.5)
+        return np.asarray(log_orderings(x) + log_beta(a + x) - log_beta(a))
 
 
 class ConjugateBernoulli(ConjugateShares):
