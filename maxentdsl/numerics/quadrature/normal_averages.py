@@ -49,7 +49,7 @@ class Normals:
 
     @cached_property
     def sd(self) -> Floats:
-        return np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2).clip(1e-300))
+        return np.asarray(np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2).clip(1e-300)))
 
     @cached_property
     def near(self) -> Mask:

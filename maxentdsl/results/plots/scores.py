@@ -30,7 +30,7 @@ def scores(solved: SolvedSpec) -> Iterator[Plot]:
         else:
             texts, places = np.unique(list(map(shown, tried)), return_inverse=True)
             yield Plot(
-                f"The score by {name}", caption, partial(draw, choice, name, places * 1.0, False, texts.tolist())
+                f"The score by {name}", caption, partial(draw, choice, name, places.astype(float), False, texts.tolist())
             )
 
 
