@@ -19,7 +19,7 @@ from maxentdsl.errors import SpecError, one_of
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
 from maxentdsl.problem.fit import Settings
-from maxentdsl.semantics.affine.atoms import Atoms, Extremes, FeatureMeans, LogDensities, Quotients, TupleReductions
+from maxentdsl.semantics.affine.atoms import Atoms, Convex, Extremes, FeatureMeans, Quotients, TupleReductions
 from maxentdsl.semantics.affine.epigraphs import placeholders
 from maxentdsl.semantics.affine.linearise import KindChanged, Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
@@ -118,9 +118,10 @@ class Export:
                 (rows.matrix.data[entries], (rows.entry_rows[entries], local)), (len(rows), batch.size)
             )
             total = total + mix @ _extremes(batch, self._rows(batch.pieces, atoms))
-        if any(placeholders(rows, atoms, TupleReductions | LogDensities)):
+        if any(placeholders(rows, atoms, TupleReductions | Convex)):
             raise SpecError(
-                "`logp` or a reduction over tuples has no cvxpy expression", hint="Bound it in the spec instead."
+                "`logp`, `Var`, `kl`, `entropy` or a reduction over tuples has no cvxpy expression",
+                hint="Bound it in the spec instead.",
             )
         for batch, entries, local in placeholders(rows, atoms, FeatureMeans):
             assert isinstance(batch, FeatureMeans)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.batch import sums_of
 from maxentdsl.problem.blocks.tabulated.fitted import masses_of
@@ -73,6 +74,8 @@ def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
     layout, fits = solved.compiled.assembly.layout, solved.fit.blocks
     for curve in solved.compiled.assembly.problem.curves:
         yield curve.bound or curve, np.array([np.abs(fits[curve.bound or curve].mean)] * 2)
+    for each in divergences(layout.blocks):
+        yield each, np.array([np.abs(fits[each].mean)] * 2)
     for home in layout.homes.values():
         for block in home.blocks:
             yield block, np.array([np.abs(fits[block].mean) + home.deviations(block, fits[block])] * 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
@@ -13,6 +14,7 @@ from maxentdsl.solve.outcome import Outcome, Point, Stalled
 from maxentdsl.solve.outer.finer_grids import refine
 from maxentdsl.solve.outer.finer_kernels import refine_kernels
 from maxentdsl.solve.presolve.chain import reduced
+from maxentdsl.solve.presolve.tempering import tempered
 from maxentdsl.solve.working_set.method import solve_dual, suits_dual
 
 FALLBACK_ENTRIES = 2_000_000  # the largest problem on which a cone solver is worth a try
@@ -47,10 +49,10 @@ def _reduce_and_run(problem: Problem, settings: Settings, start: Point | None) -
 
 def _run(problem: Problem, settings: Settings, start: Point | None = None, failed: Outcome | None = None) -> Outcome:
     if settings.solver in ("auto", "newton"):
-        return refine(problem, lambda tabulated, point: newton(tabulated, settings, point), settings, start)
+        return refine(problem, partial(tempered, lambda each, point: newton(each, settings, point)), settings, start)
     from maxentdsl.solve.conic.backend import solve_conic
 
-    return refine(problem, lambda tabulated, _: solve_conic(tabulated, settings, failed), settings)
+    return refine(problem, partial(tempered, lambda each, _: solve_conic(each, settings, failed)), settings)
 
 
 def _entries(problem: Problem) -> int:

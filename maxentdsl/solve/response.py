@@ -18,6 +18,7 @@ from scipy import linalg, sparse
 from maxentdsl.arrays import Floats, Mask, as_dense, consecutive
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.tolerances import NO_RESPONSE, UNDETERMINED
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.operators.curvature import Curvature
@@ -62,7 +63,7 @@ def compliances(term: Term, problem: Problem, multipliers: Floats) -> tuple[Mask
     cost, size = problem.bounded.get(term), np.abs(multipliers)
     if cost is None or not (active := (cost.lower == cost.upper) | (size > 0)).any():
         return np.zeros(term.size, bool), np.zeros(term.size)
-    if cost.groups is not None or cost.side > 1:
+    if cost.groups is not None or cost.side > 1 or problem.bends(term) or divergences(term.designs):
         raise SpecError(f"`se` cannot take account of {term.origin.name}", hint=REPLICATES_HINT)
     if cost.penalty is None:
         return active, np.zeros(term.size)

@@ -18,6 +18,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.numerics.tolerances import EPSILON, NEGLIGIBLE_GAP, STILL, UNRESOLVED_TILT
+from maxentdsl.problem.blocks.divergence import divergences, heated
 from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
 from maxentdsl.problem.terms import Problem, Term, tilts
 from maxentdsl.records import record
@@ -66,6 +67,8 @@ class Findings:
 @np.errstate(all="ignore")
 def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
     audits = {block: block.audit(claim.blocks[block]) for block in problem.blocks}
+    for each in divergences(problem.blocks):
+        audits[each] = each.audit(replace(claim.blocks[each], mean=np.array([audits[each.of].divergence])))
     means = {block: audit.mean for block, audit in audits.items()}
     rows = {term: term.rows(means) for term in problem.terms}
     doubts = {term: _rounding(term, means) for term in problem.terms}
@@ -77,7 +80,7 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
 
     thetas = _thetas(problem, multipliers)
     gap = sum(each.residual for each in costs.values()) + _flat_residual(thetas, means)
-    for block, audit in audits.items():
+    for block, audit in _at_temperatures(audits, thetas).items():
         residual = audit.residual(thetas[block], negligible)
         if block.mean_only and residual > negligible:
             residual = min(residual, _nearly_flat(block, audit, thetas[block], multipliers, negligible))
@@ -86,7 +89,8 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
         witness = multipliers | {term: claim.witness[term] for term in problem.bounded if term in claim.witness}
         far = _thetas(problem, witness)
         whole = sum(t.cost.assess(rows[t], doubts[t], witness[t], claim.expanded[t]).residual for t in problem.terms)
-        whole += sum((audit.unrestricted or audit.residual)(far[block], negligible) for block, audit in audits.items())
+        for block, audit in _at_temperatures(audits, far).items():
+            whole += (audit.unrestricted or audit.residual)(far[block], negligible)
         gap = float(np.maximum(gap, whole + _flat_residual(far, means)))
 
     errors = [(audit.error, f"the total probability of `{block.name}`") for block, audit in audits.items()]
@@ -105,6 +109,11 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
 
 def _thetas(problem: Problem, multipliers: Rows) -> dict[Block, Floats]:
     return {block: np.zeros(block.size) for block in problem.blocks} | tilts(multipliers)
+
+
+def _at_temperatures(audits: Mapping[Block, Audit], thetas: Mapping[Block, Floats]) -> dict[Block, Audit]:
+    """A tilt t on a block's KL makes that count 1 - t times in the Lagrangian."""
+    return {**audits, **{each.of: heated(audits[each.of], 1 - thetas[each][0]) for each in divergences(audits)}}
 
 
 def _flat_residual(thetas: Mapping[Block, Floats], means: Mapping[Block, Floats]) -> float:

@@ -64,6 +64,7 @@ class Family(ABC):
 
     parameters: ClassVar[tuple[dict[str, Range], ...]]  # for each parameter, the ways to give it, the usual one first
     natural: ClassVar[tuple[str, ...]]
+    not_convex: ClassVar[tuple[str, ...]] = ()  # of the other arguments, those in which the likelihood is not
     support: ClassVar[Support]
     rank: ClassVar[int] = 0
 
@@ -165,8 +166,13 @@ class Family(ABC):
         """The weighted observations' cost, and the arguments that make up each observation's rows, in order."""
         for name in unknown:
             if name not in cls.natural:
+                why = (
+                    "the fit would not be convex"
+                    if name in cls.not_convex
+                    else "that is convex, but outside the language"
+                )
                 raise SpecError(
-                    f"`{name}` of {cls.__name__} cannot hold an unknown, because the fit would not be convex",
+                    f"`{name}` of {cls.__name__} cannot hold an unknown: {why}",
                     hint=f"Unknowns may fill {listed(cls.natural, 'or')}.",
                 )
         if constants and (fault := cls._faults(constants).text):

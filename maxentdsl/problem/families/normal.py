@@ -34,6 +34,7 @@ _DEFINITE = Range(_positive_definite, "positive definite")
 class Normal(Family):
     parameters = ({"mean": FINITE, "information": FINITE}, {"sd": POSITIVE, "cov": _DEFINITE, "precision": _DEFINITE})
     natural = ("mean", "information", "precision")
+    not_convex = ("sd", "cov")
     support = Support(-np.inf, np.inf, False, "a finite number")
 
     @classmethod

@@ -30,7 +30,9 @@ def scores(solved: SolvedSpec) -> Iterator[Plot]:
         else:
             texts, places = np.unique(list(map(shown, tried)), return_inverse=True)
             yield Plot(
-                f"The score by {name}", caption, partial(draw, choice, name, places.astype(float), False, texts.tolist())
+                f"The score by {name}",
+                caption,
+                partial(draw, choice, name, places.astype(float), False, texts.tolist()),
             )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span
 from maxentdsl.problem.curves.protocol import Function
+from maxentdsl.problem.curves.separable import Separable
 from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.rows import Rows
@@ -85,6 +86,23 @@ class Projections(Supplied):
 
     def weights(self, atoms: Ints) -> tuple[Floats, Ints]:
         return self.table, self.rows[atoms]
+
+
+@record
+class Divergences(Supplied):
+    """For each member of some sets, an equal share of its joint's KL. A set must hold its joints whole."""
+
+    unknown: Unknown
+    members: Ints
+    sets: Ints
+    span: Span | None
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    def member(self, atoms: Ints) -> Ints:
+        return self.members[atoms]
 
 
 @record
@@ -167,18 +185,19 @@ class TupleReductions:
 
 
 @record
-class LogDensities:
-    """Placeholders for `logp` of models whose arguments hold unknowns."""
+class Convex:
+    """Placeholders for `sign` times a convex function of the inputs. With no function, the inputs are such already."""
 
-    function: Surprise
+    function: Surprise | Separable | None
     inputs: Rows
     span: Span | None
-
-    sign = -1
+    sign: int
+    refusal: str  # of a use on the wrong side
+    hint: str
 
     @property
     def size(self) -> int:
-        return self.function.size
+        return self.function.size if self.function else len(self.inputs)
 
 
 @record
@@ -196,7 +215,7 @@ class Outputs:
         return self.function.size
 
 
-Bending = Extremes | TupleReductions | LogDensities
+Bending = Extremes | TupleReductions | Convex
 AtomBatch = Supplied | FeatureMeans | Bending | Quotients | Outputs
 
 

@@ -43,6 +43,10 @@ class Place(Enum):
     MODEL = auto()  # a natural argument, which is taken at the unknowns' means
 
 
+class NotAffine(SpecError):
+    """Its statement may yet say whether the whole expression is convex."""
+
+
 class KindChanged(Exception):
     """An unknown has turned out to need more than its mean, so what was linearised before is out of date."""
 
@@ -128,7 +132,9 @@ class Lineariser:
             return self.fresh(FeatureMeans(node, self.span), enumerated(node.axes, dims_of(node)))
         if len(unknowns) > 1:
             names = " and ".join(f"`{unknown.name}`" for unknown in unknowns)
-            raise SpecError(f"this combines the unknowns {names} in a way that is not linear, so it is not convex")
+            raise SpecError(
+                f"this combines the unknowns {names} in a way that is not linear, which is outside the language"
+            )
         return cast(Affine, unknowns[0].kind.nonlinear(unknowns[0], node, self))
 
     def placeholder(self, node: Lazy) -> Affine:
@@ -150,8 +156,7 @@ class Lineariser:
         if lowering := node.options.get("linearised"):
             return cast(Affine, lowering(node, self))
         if not (operation.pieces or operation is log_total):
-            cause = "this is not affine in the expectations, so the problem would not be convex"
-            raise SpecError(cause, hint=advice(node))
+            raise NotAffine("this is not affine in the expectations, so it is outside the language", hint=advice(node))
         largest = operation.curvature is Curvature.CONVEX
         if operation.pieces and operation.componentwise:
             template, parts = self.side_by_side(operation.pieces(*node.arguments))

@@ -17,7 +17,7 @@ from maxentdsl.numerics.special import ndtri
 from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.problem.families import Family, Normal, Support
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import LogDensities
+from maxentdsl.semantics.affine.atoms import Convex
 from maxentdsl.semantics.affine.epigraphs import same
 from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Affine, Rows
@@ -44,6 +44,10 @@ from maxentdsl.semantics.values.vectors import dot, inner
 from maxentdsl.semantics.variables.unknowns import expect
 from maxentdsl.syntax import tree
 
+WRONG_SIDE = (
+    "`logp` is concave in the unknowns, so it must be rewarded, or on the larger side of an inequality",
+    "For a ratio of models, give them `Conjugate` priors and write `E[logp(...)]`.",
+)
 Measure = Callable[[Family, Floats], Floats]  # of some distributions, each with a point
 
 
@@ -189,7 +193,7 @@ def log_densities(node: Lazy, linearise: Lineariser) -> Affine:
         names = family.likelihood(tuple(affines), constants, y, np.ones(len(y)))[1]
         sources, ids = argument_rows(names, columns, affines, y)
         function = Surprise(family, tuple(affines), constants, {name: each.shape[1:] for name, each in ids.items()}, y)
-        start = linearise.atoms.add(LogDensities(function, interleaved(sources, ids), node.span))
+        start = linearise.atoms.add(Convex(function, interleaved(sources, ids), node.span, -1, *WRONG_SIDE))
         entries = np.ones(len(sound)), (sound // width, start + np.arange(len(sound)))
         rows = Rows(sparse.csr_array(entries, shape=(len(rows), linearise.atoms.size)), rows.constant)
     marks = inner(template, replace(template, faults=None)) if len(template.dims) == 1 else template

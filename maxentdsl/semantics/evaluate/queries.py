@@ -16,6 +16,7 @@ from maxentdsl.semantics.evaluate.predictive import Predictive
 from maxentdsl.semantics.evaluate.predictive_softmax import PredictiveSoftmax
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.evaluate.spreads import FIX_MEAN, information_of, summarised, variance_of
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.beliefs import Fitted
 from maxentdsl.semantics.posterior.rows import density_at
@@ -28,6 +29,7 @@ from maxentdsl.semantics.values.graph import (
     Value,
     describe,
     dims_of,
+    is_open,
     operation,
     postponed,
     specimen,
@@ -37,10 +39,8 @@ from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.values.vectors import outer
 from maxentdsl.semantics.variables.linearity import is_linear
 from maxentdsl.semantics.variables.partitioned import require_whole
-from maxentdsl.semantics.variables.unknowns import Unknown, Variable, conditional, expect, ratio_of
+from maxentdsl.semantics.variables.unknowns import Unknown, conditional, expect, ratio_of
 from maxentdsl.syntax import tree
-
-VARIANCE_HINT = "A variance is not linear in the distribution: fix the mean m and constrain `E[(x - m)^2]`."
 
 
 @operation()
@@ -79,7 +79,9 @@ class Moment(Entity):
     def moment(self, value: Value, given: Value | None, scope: Scope) -> Value:
         if self.name in ("E", "P"):
             return mean(condition(value) if self.name == "P" else value, given, scope)
-        expectations = scope.solved(f"`{self.name}`", VARIANCE_HINT)
+        if scope.beliefs is None and self.name == "Var" and given is None and not is_open(value):
+            return variance_of(value, priors=scope.context.priors)
+        expectations = scope.solved(f"`{self.name}`" + " with a condition" * bool(given), FIX_MEAN)
         if given is None:
             return (
                 postponed(expectations.variance, value) if self.name == "Var" else expectations.covariance_matrix(value)
@@ -134,8 +136,9 @@ def under_prior(scope: Scope, expression: tree.Expr) -> Value:
 def summary(name: str, function: summaries.Summary) -> Callable[[Scope, tree.Expr], Value]:
     def of(scope: Scope, unknown: tree.Expr) -> Value:
         family, sets, which = variables_named(evaluate(unknown, scope), name)
-        beliefs, priors = scope.solved(f"`{name}`").beliefs, scope.context.priors
-        values = np.array([function([Variable(family, k) for k in each.tolist()], beliefs, priors) for each in sets])
+        if scope.beliefs is None and name != "ess":
+            return information_of(which, word=name, family=family, sets=sets, priors=scope.context.priors)
+        values = summarised(function, family, sets, scope.solved(f"`{name}`").beliefs, scope.context.priors)
         return replace(which, data=np.asarray(values[which.data]))
 
     return of

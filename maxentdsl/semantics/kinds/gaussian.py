@@ -84,7 +84,7 @@ class GaussianKind(Kind):
         members, at = np.divmod(np.array([a.matrix.indices[mine], b.matrix.indices[theirs]]) - start, moments)
         low, high = at.min(0), at.max(0)
         if (members[0] != members[1]).any():
-            raise SpecError(f"this multiplies two different members of `{unknown.name}`, which is not convex")
+            raise SpecError(f"this multiplies two different members of `{unknown.name}`, which is outside the language")
         if (high >= width).any():
             raise SpecError(f"only the first and second moments of `{unknown.name}` can be constrained")
         columns = start + members[0] * moments + width + low * (2 * width - low - 1) // 2 + high

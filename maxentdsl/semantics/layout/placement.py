@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
@@ -12,9 +12,11 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse, as_dense
 from maxentdsl.errors import SpecError, located
+from maxentdsl.problem.blocks.divergence import Divergence
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.semantics.affine.atoms import Atoms, FeatureMeans, Projections, Supplied, grouped
+from maxentdsl.semantics.affine.atoms import Atoms, Divergences, FeatureMeans, Projections, Supplied, grouped
+from maxentdsl.semantics.affine.linearise import KindChanged
 from maxentdsl.semantics.layout.batches import BatchedFamily, batched
 from maxentdsl.semantics.layout.cliques import FiniteVariables
 from maxentdsl.semantics.layout.homes import Home, shifted
@@ -91,6 +93,7 @@ class Layout:
     def batch_families(self, ratio_limits: Sequence[RatioLimit]) -> None:
         """A large family is one block, unless a member meets another variable or has bounds on its ratio."""
         apart = {limit.variable.unknown for limit in ratio_limits}
+        apart |= {batch.unknown for batch, _, _ in self.batches if isinstance(batch, Divergences)}
         apart |= {each for each in self.unknowns if each.kind.whole or each.kind.network}
         sizes = np.bincount(joint_of := components(self.size, self.links))[joint_of]
         for unknown in (each for each in self.unknowns if each.kind.tabulated and each not in apart):
@@ -110,6 +113,7 @@ class Layout:
             with located(unknown.span):
                 limits.check(unknown.axis.size, limits.MEMBERS, "unknowns in one family")
         self.place_tabulated(ratio_limits)
+        self.place_divergences()
         uses = self.atoms.uses(self.used)
         for unknown in (each for each in self.unknowns if not each.kind.tabulated):
             own, parts = uses.get(unknown, []), part_of[unknown.first : unknown.first + unknown.axis.size]
@@ -158,6 +162,26 @@ class Layout:
                 self.bases[each.block], self.constants[atoms] = each.basis
             elif each.finite:
                 self.remarks |= {int(atoms[column]): remark for column, remark in each.remarks.items()}
+
+    def place_divergences(self) -> None:
+        positions: dict[Joint | Network, int] = {}
+        for batch, atoms, local in self.batches:
+            if not isinstance(batch, Divergences):
+                continue
+            variables = [Variable(batch.unknown, member) for member in batch.members[local].tolist()]
+            joints = [self.joints.get(each) or self.networks[each] for each in variables]
+            for (_, joint), count in Counter(zip(batch.sets[local].tolist(), joints, strict=True)).items():
+                size = len(joint.variables.numbers if isinstance(joint, Network) else joint.variables)
+                if count < size and not batch.unknown.shares_joint:
+                    batch.unknown.shares_joint = True
+                    raise KindChanged
+                if count < size or joint.block.status != "optimal":
+                    cause = "this can be constrained for one variable, or for an exact joint distribution as a whole"
+                    raise SpecError(f"{cause}, and these variables are part of {joint.name}", batch.span)
+                if positions.setdefault(joint, len(self.blocks)) == len(self.blocks):
+                    self.blocks.append(block := Divergence(f"kl({joint.block.name})", joint.block))
+                    self.bases[block] = sparse.csr_array([[1 / size]])
+            self.block_of[atoms] = [positions[joint] for joint in joints]
 
     def distribution_of(self, numbers: Ints, features: list[FeatureSet]) -> Joint | Network:
         """Of variables that meet. It is listed unless it has a kind of its own, or its cliques are much smaller."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -336,6 +337,8 @@ class Expectations:
         def rule_for(node: Value) -> Value | None:
             if applies(node, conditional):
                 return divide(*map(self.resolved, node.arguments))
+            if isinstance(node, Lazy) and "resolved" in node.options:
+                return cast(Value, node.options["resolved"](self))
             return self.mean(node.arguments[0]) if applies(node, expect) else None
 
         return rewrite(value, rule_for)

@@ -25,6 +25,7 @@ from maxentdsl.semantics.evaluate.names import constraint_name
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
+from maxentdsl.semantics.statements.convexity import explained
 from maxentdsl.semantics.statements.curves import Bender
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
@@ -63,7 +64,8 @@ class Relation:
         return list(dict.fromkeys(side for side in (self.subject, self.lower, self.upper) if side))
 
     def lowered(self, linearise: Lineariser, resolution: int) -> Lowered:
-        return lower_constraint(self, linearise)
+        with explained(*self.sides[:2]):
+            return lower_constraint(self, linearise)
 
 
 def relation_of(statement: tree.Constraint, scope: Scope) -> Relation:

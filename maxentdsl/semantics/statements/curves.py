@@ -18,8 +18,8 @@ from maxentdsl.problem.curves.protocol import Function
 from maxentdsl.semantics.affine.atoms import (
     AtomBatch,
     Bending,
+    Convex,
     Extremes,
-    LogDensities,
     Outputs,
     Quotients,
     TupleReductions,
@@ -98,8 +98,10 @@ class Bender:
     def replaced(self, batch: Bending, needed: Ints, convex: bool, spare: bool) -> Ints:
         """The atoms that stand for the convex function of these terms."""
         atoms = self.linearise.atoms
-        if not convex and (isinstance(batch, LogDensities) or not self.linearise.local):
+        if not convex and (isinstance(batch, Convex) or not self.linearise.local):
             raise wrong_side(batch)
+        if isinstance(batch, Convex) and batch.function is None:
+            return np.asarray(batch.inputs.matrix.indices[needed], int)
         function, inputs = function_of(batch, needed)
         if not inputs.finite.all():
             raise SpecError("this is not a finite number")
@@ -122,7 +124,8 @@ class Bender:
 
 def function_of(batch: Bending, needed: Ints) -> tuple[Function, Rows]:
     """The convex function that some terms are, up to their sign, and its inputs."""
-    if isinstance(batch, LogDensities):
+    if isinstance(batch, Convex):
+        assert batch.function is not None
         return batch.function.take(needed), batch.inputs[batch.function.rows_of(needed)]
     if isinstance(batch, Extremes):
         owners, at = ramps(batch.starts[needed], batch.lengths[needed])
@@ -143,9 +146,8 @@ def function_of(batch: Bending, needed: Ints) -> tuple[Function, Rows]:
 
 
 def wrong_side(batch: Bending) -> SpecError:
-    if isinstance(batch, LogDensities):
-        cause = "`logp` is concave in the unknowns, so it must be rewarded, or on the larger side of an inequality"
-        return SpecError(cause, hint="For a ratio of models, give them `Conjugate` priors and write `E[logp(...)]`.")
+    if isinstance(batch, Convex):
+        return SpecError(batch.refusal, hint=batch.hint)
     name = "`logsumexp`" if batch.soft else "`max` or `abs`" if batch.sign > 0 else "`min`"
     side, use = ("smaller", "subtracted from") if batch.sign > 0 else ("larger", "added to")
     if isinstance(batch, TupleReductions) and not batch.soft:

@@ -10,6 +10,7 @@ from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
+from maxentdsl.semantics.statements.convexity import explained
 from maxentdsl.semantics.statements.curves import Bender
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of
 from maxentdsl.semantics.values.loops import Loop
@@ -35,7 +36,8 @@ def reward_of(statement: tree.Reward, scope: Scope) -> Rewarded:
 def lower_reward(value: Value, origin: Origin, span: Span, linearise: Lineariser, loop: Loop | None = None) -> Draft:
     if dims_of(value):
         raise SpecError(f"a reward must be a number, and this is {describe(value)}")
-    affine = linearise(value, Place.CONSTRAINT)
+    with explained(value):
+        affine = linearise(value, Place.CONSTRAINT)
     rows = affine.at(affine.ids.on(loop.axes if loop else ()).checked())
     if not rows.finite.all():
         raise SpecError("this is not a finite number")

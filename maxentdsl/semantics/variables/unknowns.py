@@ -182,6 +182,7 @@ class Unknown:
     traced_prior: Any = None  # its prior or its interval, if that depends on a sample
     shapeless_uses: int = 0
     prior_used: bool = False
+    shares_joint: bool = False  # a member whose KL is bounded has turned out to meet other variables
 
     @property
     def space(self) -> Space:

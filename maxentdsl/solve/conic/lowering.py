@@ -12,6 +12,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Conic, consecutive, join
 from maxentdsl.problem.blocks.conic import ConicForm, Gauge, Usage
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.costs.conic import selection
@@ -96,6 +97,8 @@ class Lowering:
 def lower(problem: Problem) -> Lowering:
     usages = {block: _usage(block, problem) for block in problem.blocks}
     forms = {block: block.conic(usage) for block, usage in usages.items()}
+    for each in divergences(problem.blocks):
+        forms[each] = replace(forms[each], constraints=[forms[each].mean >= forms[each.of].cost])
     gauges = {block: block.gauge(usage) for block, usage in usages.items()}
     widths = [gauge.directions.shape[1] for gauge in gauges.values()]
     for (block, gauge), columns in zip(gauges.items(), consecutive(widths), strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, 
 from maxentdsl.solve.outer.grid_extent import LEAST_STREAK, Chart, Review, first_chart, pruned, review, sharpened
 from maxentdsl.solve.outer.peaks import Survey, reaching
 from maxentdsl.solve.presolve.substitution import Substitution, substitute
+from maxentdsl.solve.presolve.tempering import tempered
 
 Attempt: TypeAlias = Callable[[Problem, Point | None], Outcome]
 Charts: TypeAlias = dict[Continuum, Chart]
@@ -61,7 +63,9 @@ def _first_charts(problem: Problem) -> Charts:
 
 def _scout(problem: Problem, charts: Charts, settings: Settings) -> tuple[Outcome, Charts]:
     """Newton's outcome, and the leanest charts that will do for it."""
-    outcome, charts = _search(problem, charts, lambda each, start: newton(each, settings, start), settings)
+    outcome, charts = _search(
+        problem, charts, partial(tempered, lambda each, start: newton(each, settings, start)), settings
+    )
     if isinstance(outcome, Solved):
         whole = [block for block in charts if not _table_of(outcome, block).faces]
         charts |= {block: pruned(charts[block], outcome.point.thetas[block]) for block in whole}

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
@@ -48,6 +49,8 @@ def split(problem: Problem) -> list[Part]:
             k = roots[k]
         return k
 
+    for each in divergences(problem.blocks):
+        roots[number[each]] = number[each.of]
     owners = {}
     for term in problem.terms:
         if (units := term.cost.units(term.size)) is not None:

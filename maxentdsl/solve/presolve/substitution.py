@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.terms import Problem, Term, tilts
 from maxentdsl.records import record
@@ -70,9 +71,10 @@ def substitute(
     """A replacement has the same moments, or else the old ones are `bases[old] @ new`."""
     new: dict[Block, Block] = {block: block for block in problem.blocks}
     new.update(replacements.items())
+    new |= {each: replace(each, of=new[each.of]) for each in divergences(problem.blocks) if each.of in replacements}
 
     def restated(term: Term) -> Term:
-        if not any(block in replacements for block in term.designs):
+        if all(new[block] is block for block in term.designs):
             return term
         designs = {
             new[block]: design.through(bases[block]) if bases and block in bases else design
