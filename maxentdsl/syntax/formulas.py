@@ -155,7 +155,8 @@ class Algebra:
         if builtin in ("prior", "solved"):
             return frozenset()
         found = frozenset().union(*(self.involved(*part) for part in parts(node, local)))
-        return found | {"E"} if found and (builtin in ("E", "P", "Total") or self.at_means(node, local)) else found
+        asks = builtin in ("E", "P", "Total", "Var", "kl", "entropy")
+        return found | {"E"} if found and (asks or self.at_means(node, local)) else found
 
     def at_means(self, node: tree.Expr, local: Local) -> bool:
         """Whether it is `logp` of a model whose arguments hold unknowns, and which is no unknown itself."""

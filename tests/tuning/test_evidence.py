@@ -44,7 +44,8 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_gaussian_process_with_a_trend(kernel):
     cov = 4 * KERNELS[kernel](np.abs(X[:, None] - X)) + np.outer(X, X) + 0.25 * np.eye(30)
-    text = f"prior f ~ GP({kernel}, sd = 2)\nprior b ~ Normal(0, 1)\nobserve r.y ~ Normal(f(r.x) + b * r.x, 0.5) for r in d"
+    text = f"prior f ~ GP({kernel}, sd = 2)\nprior b ~ Normal(0, 1)\n"
+    text += "observe r.y ~ Normal(f(r.x) + b * r.x, 0.5) for r in d"
     assert evidence(text) == pytest.approx(stats.multivariate_normal(cov=cov).logpdf(Y), abs=1e-7)
 
 
@@ -62,7 +63,9 @@ def test_a_periodic_kernel_of_a_vector_is_refused():
 
 LOG_LIKELIHOODS = {
     "r.up ~ Bernoulli(logit = a + b * r.x)": lambda a, b: stats.bernoulli(special.expit(a + b * X)).logpmf(Y > 1),
-    "r.k ~ Poisson(log_rate = a + b * r.x) weight 2": lambda a, b: 2 * stats.poisson(np.exp(a + b * X)).logpmf(TABLE["k"]),
+    "r.k ~ Poisson(log_rate = a + b * r.x) weight 2": lambda a, b: (
+        2 * stats.poisson(np.exp(a + b * X)).logpmf(TABLE["k"])
+    ),
     "r.t ~ Gamma(a, b)": lambda a, b: stats.gamma(a, scale=1 / b).logpdf(TABLE["t"]),
     "r.t ~ Exponential(a + b * r.u)": lambda a, b: stats.expon(scale=1 / (a + b * TABLE["u"])).logpdf(TABLE["t"]),
     "r.u ~ Beta(a, b)": lambda a, b: stats.beta(a, b).logpdf(TABLE["u"]),
@@ -80,7 +83,10 @@ def test_laplaces_method_for_each_family(observed):
 
     mode = optimize.minimize(cost, [1, 1], method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-13}).x
     steps = 2e-4 * np.eye(2)
-    hessian = [[cost(mode + a + b) - cost(mode + a - b) - cost(mode - a + b) + cost(mode - a - b) for a in steps] for b in steps]
+    hessian = [
+        [cost(mode + a + b) - cost(mode + a - b) - cost(mode - a + b) + cost(mode - a - b) for a in steps]
+        for b in steps
+    ]
     expected = np.log(2 * np.pi) - cost(mode) - np.linalg.slogdet(np.array(hessian) / 16e-8)[1] / 2
     text = f"prior a ~ Normal(1, 2)\nprior b ~ Normal(1, 2)\nobserve {observed} for r in d"
     assert evidence(text) == pytest.approx(expected, abs=2e-5)
@@ -96,7 +102,9 @@ def test_a_conjugate_model_beside_an_unobserved_constraint():
 def test_twenty_thousand_intercepts_stay_sparse():
     y, groups = RNG.normal(size=(20_000, 2)), np.repeat(np.arange(1.0, 20_001), 2)
     text = "prior a[g] ~ Normal(0, 2) for g in 1..20000\nprior b ~ Flat\nobserve r.y ~ Normal(a[r.g] + b, 1) for r in d"
-    expected = stats.multivariate_normal(cov=4 + np.eye(2)).logpdf(y - y.mean()).sum() + np.log(2 * np.pi * 4.5 / 20_000) / 2
+    expected = (
+        stats.multivariate_normal(cov=4 + np.eye(2)).logpdf(y - y.mean()).sum() + np.log(2 * np.pi * 4.5 / 20_000) / 2
+    )
     assert evidence(text, own={"y": y.ravel(), "g": groups}) == pytest.approx(expected, abs=1e-5)
 
 

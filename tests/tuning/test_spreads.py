@@ -40,7 +40,10 @@ DICE = {
         -entropy(p) + cp.square(FACES @ p - 5.5) / 0.02,
         [kl(p) <= 0.3],
     ),
-    "reward E[x] - 3 * kl(x)\nconstraint c: E[x] <= 6": lambda p: (-entropy(p) - FACES @ p + 3 * kl(p), [FACES @ p <= 6]),
+    "reward E[x] - 3 * kl(x)\nconstraint c: E[x] <= 6": lambda p: (
+        -entropy(p) - FACES @ p + 3 * kl(p),
+        [FACES @ p <= 6],
+    ),
     "reward 5 * E[x]\nconstraint c: kl(x) <= 0.1 soft linear(2)": lambda p: (
         -entropy(p) - 5 * FACES @ p + 2 * cp.pos(kl(p) - 0.1),
         [],
@@ -111,7 +114,9 @@ def test_each_member_and_a_whole_family():
     family = "random x[i] in 1..6 for i in 1..40\nreward 30 * sum(E[x[i]] for i in 1..40)\n"
     each = maxentdsl.compile(family + "constraint: kl(x[i]) <= i / 100 for i in 1..40").solve()
     assert each.evaluate("[E[x[i]] for i in 1..40]") == pytest.approx([tilted(i / 100) for i in range(1, 41)])
-    assert maxentdsl.compile(family + "constraint: kl(x) <= 4").solve().evaluate("E[x[7]]") == pytest.approx(tilted(0.1))
+    assert maxentdsl.compile(family + "constraint: kl(x) <= 4").solve().evaluate("E[x[7]]") == pytest.approx(
+        tilted(0.1)
+    )
 
 
 def test_a_chain_of_spins_keeps_its_entropy():
@@ -175,3 +180,10 @@ def test_the_certificate_sees_a_wrong_temperature(monkeypatch):
 def test_a_refusal_says_not_convex_only_where_that_is_so(text, said):
     with pytest.raises(maxentdsl.SpecError, match=said):
         maxentdsl.compile(DIE + text)
+
+
+def test_only_a_bound_that_no_density_meets_is_infeasible():
+    text = "random x in interval(0, inf)\nconstraint mean: E[x] == 1000\nconstraint limit: entropy(x) >= 1 + log({})"
+    assert maxentdsl.compile(text.format(999)).solve().objective == pytest.approx(-1 - np.log(1000))
+    with pytest.raises(maxentdsl.Infeasible, match="limit"):
+        maxentdsl.compile(text.format(1001)).solve()

@@ -195,9 +195,7 @@ class Family(ABC):
 
     @classmethod
     def must_be_positive(cls, name: str) -> bool:
-        with np.errstate(all="ignore"):
-            allowed = next(ways[name] for ways in cls.parameters if name in ways).contains(np.array([-1.0, 2.0]))
-        return bool(allowed[1] and not allowed[0])
+        return name == "precision" or any(ways.get(name) is POSITIVE for ways in cls.parameters)
 
     def cdf(self, y: Floats) -> Floats:
         """Of each component, at any real y."""

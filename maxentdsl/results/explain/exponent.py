@@ -89,6 +89,16 @@ class Stripper:
         if builtin == "Total" and isinstance(node, tree.Index):
             factors = ["Total[1]", *(atom(written(each)) for each in (node.indices[0], node.given) if each)]
             return atom(" * ".join(factors))
+        if builtin == "Var" and isinstance(node, tree.Index):
+            value = written(node.indices[0])
+            self.remarks.append(f"mean_of({value}) is E[{value}] at the solution")
+            return f"({difference(value, f'mean_of({value})')})^2"
+        if builtin in ("kl", "entropy") and isinstance(node, tree.Call):
+            own = written(node.arguments[0])
+            self.remarks.append(
+                f"log_p({own}) is the log of the solution itself, so its multiplier tempers the rest of S"
+            )
+            return f"(log_p({own}) - log_prior({own}))" if builtin == "kl" else f"(-log_p({own}))"
         if self.algebra.at_means(node, local):
             self.remarks += [TANGENT] * (TANGENT not in self.remarks)
             return f"tangent({written(node)})"

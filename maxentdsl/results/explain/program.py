@@ -113,7 +113,7 @@ def method_lines(problem: Problem, layout: Layout) -> Iterator[str]:
         yield "The status is `local`: the certificate is for the true constraints and the last convex problem."
         return
     if not all(curve.bound for curve in problem.curves):
-        yield "`auto` solves a sequence of problems with the tangents of `logsumexp` and `logp`, and their curvature."
+        yield "`auto` solves a sequence of problems with the tangents of the convex terms, and their curvature."
         yield "The tangents are a relaxation, so the last one's dual bound certifies the global optimum."
         return
     curved = bool(layout.joints or layout.networks) or any(

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from maxentdsl.arrays import Floats
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.terms import Event, Problem, Term, tilts
 from maxentdsl.records import record
@@ -77,6 +78,7 @@ class Trials:
             return Verdict(True)
         rows: list[Term | Event] = [*demands.terms, *demands.events]
         blocks = {block: self.under(block, demands.ratios) for each in rows for block in each.designs}
+        blocks |= {each.of: self.under(each.of, demands.ratios) for each in divergences(blocks)}
         trial = substitute(Problem(tuple(blocks), demands.terms), blocks)
         outcome = trial.lift(self.attempt(trial.problem))
         if isinstance(outcome, Refuted):

@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate
 from maxentdsl.problem.blocks.continuum import Continuum, Gridded
-from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.blocks.divergence import divergences
+from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem, Term, bounds_of, tilts
@@ -90,7 +91,7 @@ def _search(problem: Problem, charts: Charts, attempt: Attempt, settings: Settin
             case Divergent():
                 return outcome, charts
             case Refuted(ray):
-                proof = _check_ray(ray, charts)
+                proof = _sharper(ray, charts, settings.tolerance) or _check_ray(ray, charts)
                 if isinstance(proof, Refuted):
                     return proof, charts
                 charts, start = proof, None
@@ -202,9 +203,27 @@ def _calmed(point: Point, tables: Mapping[Continuum, Gridded], charts: Charts) -
     return replace(point, multipliers=rows, thetas=thetas)
 
 
+def _temperatures(ray: Rows) -> dict[Block, float]:
+    """If the ray tilts a block's KL by -t, the block's support is t A(theta / t), which is an integral."""
+    thetas = tilts(ray)
+    return {each.of: -float(thetas[each][0]) for each in divergences(thetas) if thetas[each][0] < 0}
+
+
+def _sharper(ray: Rows, charts: Charts, tolerance: float) -> Charts | None:
+    """Other grids, unless those integrals have settled."""
+    found = {
+        block: each.chart
+        for block, chart in charts.items()
+        if (heat := _temperatures(ray).get(block))
+        and (each := review(chart, chart.table, _direction(ray, block) / heat, tolerance)).error > GOAL
+    }
+    return charts | found if found else None
+
+
 def _check_ray(ray: Rows, charts: Charts) -> Refuted | Charts:
     """The ray, or a part of it, if it holds on the whole domain. Otherwise, grids on which it fails."""
     surveys = {block: Survey.of(chart) for block, chart in charts.items() if _direction(ray, block).any()}
+    surveys = {block: each for block, each in surveys.items() if block not in _temperatures(ray)}
     following: Charts | None = None
     rows: Rows | None = ray
     while rows is not None and any(values.any() for values in rows.values()):
@@ -241,6 +260,11 @@ def _fixed_part(ray: Rows, charts: Charts) -> tuple[float, float]:
         cost = bounds_of(term)
         bounds = np.where(values > 0, cost.lower, cost.upper) if cost.side == 1 else 0
         parts += [values * term.offset, -values * np.where(values != 0, bounds, 0)]
-    supports = [block.support(theta) for block, theta in tilts(ray).items() if not (block.mean_only or block in charts)]
+    thetas, heats = tilts(ray), _temperatures(ray)
+    apart = {*charts, *heats, *divergences(thetas)}
+    supports = [block.support(theta) for block, theta in thetas.items() if not (block.mean_only or block in apart)]
+    for block, heat in heats.items():
+        table = charts[block].table if isinstance(block, Continuum) else cast(Curved, block)
+        supports.append(heat * table.tilt(thetas.get(block, np.zeros(block.size)) / heat).value)
     terms = np.concatenate([*parts, supports])
     return float(terms.sum()), float(np.abs(terms).sum())
