@@ -28,6 +28,7 @@ import small_areas
 import startup
 import surveys
 import transport
+import tuning
 from measure import Job, Measurement, Side, measure
 
 import maxentdsl
@@ -43,6 +44,7 @@ GROUPS = (
     digits,
     logdet,
     regressions,
+    tuning,
     many_unknowns,
     graphs,
     startup,

@@ -22,8 +22,8 @@ from maxentdsl.results.sampling.totals import implied_totals
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Spec, lower, read
+from maxentdsl.semantics.evaluate.models.softmax import FINEST
 from maxentdsl.semantics.evaluate.scope import Context
-from maxentdsl.semantics.evaluate.softmax import FINEST
 from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array

@@ -86,7 +86,7 @@ def test_a_bound_on_ratio_can_be_left_out():
         (DIE, "face", "this is random"),
         (DIE, "E[face]^2", "not affine"),
         (DIE, "E[face | face > 2]", "ratio"),
-        (DIE, "entropy(face)", "only a report"),
+        (DIE, "entropy(face)", "Bound it in the spec"),
         (DIE + "random coin in 0..1", "E[coin * face]", "no joint distribution"),
         (NORMAL, "E[w[1]^2]", "more of an unknown"),
         (MERGED, "E[k]", "merged"),

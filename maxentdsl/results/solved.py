@@ -23,8 +23,8 @@ from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Reported
+from maxentdsl.semantics.evaluate.models.softmax import AGREEMENT, Softmax
 from maxentdsl.semantics.evaluate.scope import Context, Scope
-from maxentdsl.semantics.evaluate.softmax import AGREEMENT, Softmax
 from maxentdsl.semantics.evaluate.weights import total_of
 from maxentdsl.semantics.layout.clues import emptied
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from maxentdsl.semantics.evaluate.models import Parametric
-from maxentdsl.semantics.evaluate.softmax import Softmax
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
+from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.statements.constraints import Lowered
 from maxentdsl.semantics.statements.observations import Observation
 from maxentdsl.semantics.values.graph import Lazy, dims_of

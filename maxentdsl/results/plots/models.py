@@ -18,9 +18,9 @@ from maxentdsl.results.plots.cases import Cases, InputColumns, floats, spans
 from maxentdsl.results.plots.classifiers import MOST_CLASSES, class_names
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
-from maxentdsl.semantics.evaluate.models import Parametric
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
+from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
 from maxentdsl.semantics.values.frames import stacked
 from maxentdsl.semantics.values.graph import Value

@@ -23,7 +23,7 @@ from maxentdsl.results.sampling.chain_rule import no_derivative
 from maxentdsl.results.sampling.derivatives import Backward, Forward, Gradient
 from maxentdsl.results.sampling.tables import Reweighted
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.evaluate.models import Model, Parametric
+from maxentdsl.semantics.evaluate.models.parametric import Model, Parametric
 from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.posterior import tracing
 from maxentdsl.semantics.posterior.beliefs import Fitted

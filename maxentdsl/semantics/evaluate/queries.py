@@ -11,11 +11,11 @@ from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, known_number
 from maxentdsl.semantics.evaluate.handles import members_of, variables_named
-from maxentdsl.semantics.evaluate.models import Model, Parametric
-from maxentdsl.semantics.evaluate.predictive import Predictive
-from maxentdsl.semantics.evaluate.predictive_softmax import PredictiveSoftmax
+from maxentdsl.semantics.evaluate.models.parametric import Model, Parametric
+from maxentdsl.semantics.evaluate.models.predictive import Predictive
+from maxentdsl.semantics.evaluate.models.predictive_softmax import PredictiveSoftmax
+from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.evaluate.spreads import FIX_MEAN, information_of, summarised, variance_of
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.beliefs import Fitted

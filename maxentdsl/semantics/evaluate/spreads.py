@@ -23,7 +23,7 @@ from maxentdsl.semantics.affine import rows as affine
 from maxentdsl.semantics.affine.atoms import Convex, Divergences
 from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
 from maxentdsl.semantics.affine.rows import Affine, Rows
-from maxentdsl.semantics.evaluate.softmax import same_outcome
+from maxentdsl.semantics.evaluate.models.softmax import same_outcome
 from maxentdsl.semantics.posterior import summaries
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.expectations import Expectations

@@ -17,8 +17,8 @@ from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
 from maxentdsl.semantics.affine.rows import Affine, Rows, sound
 from maxentdsl.semantics.evaluate.evaluator import scalar
 from maxentdsl.semantics.evaluate.handles import Member
-from maxentdsl.semantics.evaluate.models import FamilyName, Model
-from maxentdsl.semantics.evaluate.predictive import require_attribute
+from maxentdsl.semantics.evaluate.models.parametric import FamilyName, Model
+from maxentdsl.semantics.evaluate.models.predictive import require_attribute
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor

@@ -20,7 +20,7 @@ from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, know
 from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply
 from maxentdsl.semantics.variables.unknowns import conditional, expect
 
-TRIALS, MOST_EXPECTATIONS = 40, 12
+TRIALS, MOST_EXPECTATIONS = 500, 12
 OUTSIDE = "but it is outside the language, which takes what is affine in them"
 
 

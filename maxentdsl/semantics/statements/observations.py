@@ -19,10 +19,10 @@ from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.affine.sufficient_statistics import NormalSample, restated
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
-from maxentdsl.semantics.evaluate.models import Batch, Parametric, argument_rows, interleaved
-from maxentdsl.semantics.evaluate.random_fields import RandomField, sightings
+from maxentdsl.semantics.evaluate.models.parametric import Batch, Parametric, argument_rows, interleaved
+from maxentdsl.semantics.evaluate.models.random_fields import RandomField, sightings
+from maxentdsl.semantics.evaluate.models.softmax import Candidates, Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import Candidates, Softmax
 from maxentdsl.semantics.kinds.conjugate import UnknownModel
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.statements.rewards import lower_reward

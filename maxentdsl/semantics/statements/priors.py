@@ -8,9 +8,9 @@ from maxentdsl.arrays import Ints
 from maxentdsl.errors import Span, SpecError, located
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.evaluate.evaluator import evaluate
-from maxentdsl.semantics.evaluate.models import Batch, Parametric
+from maxentdsl.semantics.evaluate.models.parametric import Batch, Parametric
+from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import Softmax
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, domain_of, on_whole_space, require_all_members
 from maxentdsl.semantics.kinds.normal import declare_normal
 from maxentdsl.semantics.kinds.tabulated import TabulatedKind, Weights, add_log_prior

@@ -10,9 +10,9 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.quadrature.normal_averages import Normals
 from maxentdsl.numerics.special import logsumexp
-from maxentdsl.semantics.evaluate.predictive import joint_covariance, judged, require_attribute
+from maxentdsl.semantics.evaluate.models.predictive import joint_covariance, judged, require_attribute
+from maxentdsl.semantics.evaluate.models.softmax import ATTRIBUTES, Candidates, Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.evaluate.softmax import ATTRIBUTES, Candidates, Softmax
 from maxentdsl.semantics.posterior.normals import is_normal
 from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, sizes, union
 from maxentdsl.semantics.values.graph import Lazy, Value, known_array, lift

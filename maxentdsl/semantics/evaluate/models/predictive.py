@@ -14,7 +14,7 @@ from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.numerics.quadrature.normal_averages import Normals
 from maxentdsl.problem.families import Family, Normal
 from maxentdsl.records import record
-from maxentdsl.semantics.evaluate.models import (
+from maxentdsl.semantics.evaluate.models.parametric import (
     Measure,
     Model,
     Parametric,

@@ -1,0 +1,1 @@
+"""Distributions as values: what `observe`, `logp`, `quantile` and `predictive` take."""
