@@ -122,7 +122,7 @@ class Job:
     def tuned(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
         if self.tuning is None:
             return self.fitted(settings, start)
-        return Tuner(self.tuning, lambda params, *how: self.with_params(params).fitted(*how), settings, start).run()
+        return Tuner(self.tuning, self.with_params, settings, start).run()
 
     def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
         with integrals_until(settings.deadline):

@@ -1,4 +1,7 @@
-"""The outer loop of `maximise`. Each candidate is a whole certified solve, which starts from the one before."""
+"""The outer loop of `maximise`. Each candidate is a whole certified solve, which starts from the one before.
+
+Only where the score is an evidence with a closed form is the solve left until the choice has been made.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -18,36 +22,51 @@ from maxentdsl.results.choice import Choice, Trial, spelt
 from maxentdsl.results.estimate import Estimate
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.text import cell
+from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array
+from maxentdsl.solve.gaussian_evidence import gaussian_evidence
 
 NAMED = 3  # skipped candidates
-Attempt = Callable[[Mapping[str, Array], Settings, Estimate | None], SolvedSpec]
+
+
+class Candidate(Protocol):
+    @property
+    def compiled(self) -> Compiled: ...
+
+    def fitted(self, settings: Settings, start: Estimate | None) -> SolvedSpec: ...
 
 
 @dataclass(eq=False)
 class Tuner:
     tuning: Tuning
-    attempt: Attempt
+    candidate: Callable[[Mapping[str, Array]], Candidate]
     settings: Settings
     start: Estimate | None
     trials: list[Trial] = field(default_factory=list)
     faults: list[tuple[str, MaxentError]] = field(default_factory=list)
-    best: tuple[Trial, SolvedSpec] | None = None
+    best: tuple[Trial, SolvedSpec | None] | None = None
+
+    def scored(self, params: Mapping[str, Array]) -> tuple[float, SolvedSpec | None]:
+        candidate = self.candidate(params)
+        if self.tuning.by_evidence and (score := gaussian_evidence(candidate.compiled.assembly.problem)) is not None:
+            return score, None
+        solved = candidate.fitted(replace(self.settings, progress=Settings().progress), self.start)
+        self.start = solved.estimate
+        return self.tuning.score(solved.scope()), solved
 
     def score(self, params: Mapping[str, Array]) -> float:
         """Of equal scores the first is kept."""
         number = len(self.trials) + len(self.faults) + 1
         self.settings.progress(f"candidate {number:,}: {spelt(params)}")
         try:
-            solved = self.attempt(params, replace(self.settings, progress=Settings().progress), self.start)
-            if np.isnan(score := self.tuning.score(solved.scope())):
+            score, solved = self.scored(params)
+            if np.isnan(score):
                 raise SpecError("the score is not a number", self.tuning.statement.score.span)
         except MaxentError as error:
             self.faults.append((spelt(params), error.with_traceback(None)))
             score = -np.inf
         else:
-            self.start = solved.estimate
             self.trials.append(trial := Trial(params, score))
             if self.best is None or score > self.best[0].score:
                 self.best = trial, solved
@@ -75,6 +94,7 @@ class Tuner:
             error.add_note(f"That is with {params}. None of the {len(self.faults):,} candidates has a score.")
             raise error
         trial, solved = self.best
+        solved = solved or self.candidate(trial.params).fitted(self.settings, self.start)
         warnings = (*solved.fit.warnings, *self.warnings(trial))
         fit = replace(solved.fit, warnings=warnings, status="local" if intervals else solved.fit.status)
         choice = Choice(self.tuning, self.trials, trial, len(self.faults), starts)

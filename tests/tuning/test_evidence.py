@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import maxentdsl
+from maxentdsl.solve.gaussian_evidence import gaussian_evidence
 
 RNG = np.random.default_rng(15)
 X = RNG.normal(size=30)
@@ -129,3 +130,18 @@ def test_crossed_effects():
 def test_where_there_is_none(text, cause):
     with pytest.raises((maxentdsl.SpecError, maxentdsl.Unbounded), match=cause):
         evidence(text)
+
+
+@pytest.mark.parametrize(("kernel", "rows"), [("rbf(0.7)", 30), ("matern32(2)", 450)])
+@pytest.mark.parametrize("trend", ["Flat", "Normal(0, 3)"])
+def test_the_closed_form_that_ranks_candidates(kernel, rows, trend):
+    x, y = RNG.normal(size=(2, rows))
+    cov = 4 * KERNELS[kernel](np.abs(x[:, None] - x)) + 0.25 * np.eye(rows)
+    text = f"data d\nprior f ~ GP({kernel}, sd = 2)\nprior b ~ {trend}\n"
+    text += "\n".join(f"observe r.y ~ Normal(1 + f(r.x) + b * r.x, 0.5) for r in d where r.y {k} 0" for k in "<>")
+    program, sd = maxentdsl.compile(text, data={"d": {"x": x, "y": y}}), 1e3 if trend == "Flat" else 3
+    cov += sd**2 * np.outer(x, x)
+    expected = -(np.linalg.slogdet(2 * np.pi * cov)[1] + (y - 1) @ np.linalg.solve(cov, y - 1)) / 2
+    expected += np.log(sd * (2 * np.pi) ** 0.5) * (trend == "Flat")
+    assert gaussian_evidence(program._job.compiled.assembly.problem) == pytest.approx(expected, abs=1e-4)
+    assert program.solve().evaluate("evidence()") == pytest.approx(expected, abs=1e-4)

@@ -13,6 +13,8 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, located
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.evaluate.functions import Builtin, Reported
+from maxentdsl.semantics.evaluate.queries import evidence
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.semantics.values.graph import Lazy, NeedsSolution, describe, known_array
@@ -54,6 +56,7 @@ class Tuning:
     position: int
     lists: Mapping[str, list[Array]]
     intervals: Mapping[str, Stretch]
+    by_evidence: bool  # whether the score is `evidence()` itself
 
     def score(self, scope: Scope) -> float:
         node = self.statement.score
@@ -93,7 +96,15 @@ def tuning_of(statement: tree.Maximise, scope: Scope, given: Collection[str]) ->
         raise SpecError(cause, hint="Tuning `interval(lo, hi)` in place of a long list.")
     if (count := sum(each.declared.data.size for each in intervals.values())) > MOST_COORDINATES:
         raise SpecError(f"this searches intervals for {count:,} numbers, and the limit is {MOST_COORDINATES}")
-    return Tuning(statement, scope.position, lists, intervals)
+    return Tuning(statement, scope.position, lists, intervals, is_evidence(statement.score, scope))
+
+
+def is_evidence(node: tree.Expr, scope: Scope) -> bool:
+    head = node.function if isinstance(node, tree.Call) else node
+    named = scope.lookup(head.name) if isinstance(head, tree.Name) else None
+    if isinstance(named, Reported):
+        return is_evidence(named.statement.value, scope.context.scope(named.position))
+    return isinstance(named, Builtin) and named.function is evidence and head is not node
 
 
 def stretch_of(param: tree.Name, interval: Interval, scope: Scope) -> Stretch:
