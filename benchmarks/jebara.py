@@ -11,7 +11,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,10 @@ METHODS = {
     "SVM, cubic": "svm_polynomial",
     "maximum-likelihood Gaussians": "gaussian_likelihood",
     "MED Gaussians": "gaussian_ratio",
+    "mixtures by likelihood": "ratio_of_mixtures",
+    "MED mixtures": "ratio_of_mixtures",
 }
+PARAMS = {"mixtures by likelihood": {"margins": False}}
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,11 @@ def tasks() -> list[Task]:
     ]
 
 
-def errors(task: Task, spec: str, train: np.ndarray) -> tuple[int, int]:
+def errors(task: Task, method: str, train: np.ndarray) -> tuple[int, int]:
     params = {"inputs": list(task.rows.select_dtypes("number")), "label": task.label, "positive": task.positive}
     data = {"train": task.rows[train], "test": task.rows[~train]}
-    reports = maxentdsl.load(EXAMPLES / f"{spec}.med", data=data, params=params).solve().reports
+    path = EXAMPLES / f"{METHODS[method]}.med"
+    reports = maxentdsl.load(path, data=data, params=params | PARAMS.get(method, {})).solve().reports
     return int(reports["train_errors"]), int(reports["test_errors"])
 
 
@@ -79,9 +83,9 @@ def main() -> None:
     print(f"| data | method | lecture | fixed split | mean of {count} random splits |\n" + "| --- " * 5 + "|")
     for task in tasks():
         splits = list(islice(random_splits(task), count))
-        for (method, spec), lecture in zip(METHODS.items(), task.lecture, strict=True):
-            train, test = np.transpose([errors(task, spec, split) for split in splits])
-            cells = ["{} / {}".format(*pair) for pair in (lecture, errors(task, spec, task.fixed))]
+        for method, lecture in zip_longest(METHODS, task.lecture):
+            train, test = np.transpose([errors(task, method, split) for split in splits])
+            cells = ["{} / {}".format(*pair) if pair else "" for pair in (lecture, errors(task, method, task.fixed))]
             means = f"{train.mean():.1f} / {test.mean():.1f} ± {test.std(ddof=1) / np.sqrt(count):.1f}"
             print("|", " | ".join([task.name, method, *cells, means]), "|", flush=True)
 

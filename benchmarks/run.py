@@ -20,6 +20,7 @@ import classifiers
 import digits
 import ensembles
 import graphs
+import hidden
 import logdet
 import many_unknowns
 import raking
@@ -47,12 +48,13 @@ GROUPS = (
     tuning,
     many_unknowns,
     graphs,
+    hidden,
     startup,
 )
 JOBS = {job.name: job for group in GROUPS for job in group.JOBS}
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 PACKAGES = "numpy scipy pandas cvxpy clarabel scikit-learn entropy-pooling empirical-calibration leafblower pot"
-PACKAGES += " python-crfsuite scs"
+PACKAGES += " python-crfsuite hmmlearn scs"
 GROWTH = 12  # "about tenfold": the most that ten times the rows may cost
 DIFFER = "**the answers differ**"
 

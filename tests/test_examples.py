@@ -10,10 +10,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
+from sklearn.cluster import KMeans
 from sklearn.covariance import graphical_lasso
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 from sklearn.linear_model import LogisticRegression
+from sklearn.mixture import BayesianGaussianMixture
 from sklearn.svm import SVC, OneClassSVM
 
 import maxentdsl
@@ -411,3 +413,74 @@ def test_relaxation():
     solution = maxentdsl.load(EXAMPLES / "relaxation.med", params={"n": n}).solve()
     assert (solution.status, solution.objective) == ("relaxed", pytest.approx(-bound, abs=1e-5))
     assert_allclose(solution.reports["means"], means.value, atol=1e-4)
+
+
+def test_mixture():
+    x, reports = table("faithful").to_numpy(), solve("mixture").reports
+    priors = {"mean_precision_prior": 3, "degrees_of_freedom_prior": 3, "covariance_prior": 3 * np.cov(x.T, bias=True)}
+    priors |= {"weight_concentration_prior_type": "dirichlet_distribution", "weight_concentration_prior": 1}
+    peer = BayesianGaussianMixture(n_components=2, tol=1e-10, reg_covar=0, random_state=0, **priors).fit(x)
+    assert_allclose(np.sort(reports["means"], axis=0), np.sort(peer.means_, axis=0), rtol=1e-5)
+    assert_allclose(np.sort(reports["shares"]), np.sort(peer.weights_), rtol=1e-5)
+
+
+def test_k_means():
+    peer = KMeans(3, n_init=20, random_state=0).fit(table("iris").iloc[:, :4])
+    assert_allclose(np.sort(solve("k_means").reports["centres"], axis=0), np.sort(peer.cluster_centers_, axis=0))
+
+
+def forward_backward(first, moves, emissions):
+    """The log-likelihood, each step's chances and the expected moves, from unnormalised probabilities."""
+    ahead, behind = [first * emissions[0]], [np.ones(len(first))]
+    for before, after in zip(emissions[1:], emissions[:0:-1], strict=True):
+        ahead, behind = [*ahead, ahead[-1] @ moves * before], [moves @ (after * behind[0]), *behind]
+    ahead, behind, total = np.array(ahead), np.array(behind), ahead[-1].sum()
+    return np.log(total), ahead * behind / total, moves * (ahead[:-1].T @ (emissions * behind)[1:]) / total
+
+
+def test_hmm():
+    """A step of variational Baum-Welch leaves it where it is."""
+    solution, x = solve("hmm"), table("geyser").waiting.to_numpy()
+    moves = np.exp(solution.evaluate("[[E[logp(move[j], eye(2)[k])] for k in 1..2] for j in 0..2]"))
+    logs = solution.evaluate("[[E[logp(emit[k], r.waiting)] for k in 1..2] for r in geyser]")
+    _, chances, counts = forward_backward(moves[0], moves[1:], np.exp(logs - logs.max(1, keepdims=True)))
+    assert_allclose(solution.reports["waits"], (x @ chances + 2 * x.mean()) / (chances.sum(0) + 2), rtol=1e-5)
+    assert_allclose(solution.reports["moves"], (counts + 1) / (counts + 1).sum(1, keepdims=True), atol=1e-5)
+    assert np.ptp(solution.reports["waits"]) > 20
+
+
+def test_transduction():
+    """It is the SVM of the labels that it gives."""
+    solution, x = solve("transduction"), table("votes").iloc[:, 1:].to_numpy()
+    found, w = scores(solution, "votes"), cp.Variable(16)
+    margins = cp.multiply(np.r_[1, -1, np.sign(found[2:])], score := x @ w + cp.Variable())
+    cost = cp.sum_squares(w) / 2 + 0.1 * cp.sum(cp.pos(1 - margins[2:]))
+    least = cp.Problem(cp.Minimize(cost), [margins[:2] >= 1, cp.sum(score[2:]) == 0]).solve("CLARABEL")
+    assert solution.objective == pytest.approx(least, rel=1e-6)
+    assert_allclose(found, score.value, atol=1e-4)
+
+
+def test_ratio_of_mixtures():
+    """Each part's mean is that of its virtual data, its share of its class, and the multipliers' pull."""
+    solution, (x, y, train) = solve("ratio_of_mixtures"), crabs()
+    x, y, pull = x[train], y[train], solution.evaluate("multiplier(margin)")
+    for s in (-1, 1):
+        logs = f"[[E[logp(share[{s}], eye(2)[k]) + logp(part[{s}, k], x(r))] for k in 1..2] for r in train]"
+        weights = special.softmax(solution.evaluate(logs), axis=1).T * ((y == s) + s * y * pull) + 0.25 * (y == s)
+        means = solution.evaluate(f"[part[{s}, k].mean for k in 1..2]")
+        assert_allclose(means, weights @ x / weights.sum(1, keepdims=True), rtol=1e-5)
+    margins = y * scores(solution, "crabs")[train]
+    assert_allclose(pull, np.maximum(5 - 1 / np.maximum(1 - margins, 0.2), 0), atol=1e-4)
+
+
+def test_ratio_of_hmms():
+    """Each chance of a long wait is that of the expected counts, weighted by class and by the multipliers."""
+    solution, long = solve("ratio_of_hmms"), table("geyser").waiting.to_numpy() > 70
+    runs = np.array([long[(10 * run + np.arange(1, 11)) * step % 299] for run in range(15) for step in (37, 1)], int)
+    y, pull = np.tile([-1, 1], 15), np.ravel(solution.evaluate("multiplier(margin)"))
+    for s in (-1, 1):
+        moves = np.exp(solution.evaluate(f"[[E[logp(move[{s}, j], eye(2)[k])] for k in 1..2] for j in 1..2]"))
+        emit = np.exp(solution.evaluate(f"[[E[logp(emit[{s}, k], v)] for k in 1..2] for v in 0..1]"))
+        chances = np.array([forward_backward(np.ones(2), moves, emit[run])[1] for run in runs])
+        counts = np.einsum("r,rik,riv->vk", (y == s) + s * y * pull, chances, np.eye(2)[runs]) + 1.5
+        assert_allclose(solution.evaluate(f"[emit[{s}, k].p for k in 1..2]"), counts[1] / counts.sum(0), atol=1e-4)

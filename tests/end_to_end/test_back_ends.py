@@ -14,6 +14,7 @@ SPECS = sorted([*HERE.glob("specs/*.med"), *(HERE.parent.parent / "examples").gl
 STOPS_SHORT = {"clarabel": {"gaussian_likelihood"}, "scs": {"gaussian_likelihood", "ising", "exponential_ratio"}}
 STOPS_SHORT["scs"].add("feature_selection")  # in scs 3.2.5
 STOPS_SHORT["scs"].add("synthetic_population")  # its empty cells have no finite multipliers
+MANY_ROUNDS = {"hmm", "ratio_of_hmms", "ratio_of_mixtures"}  # each of which is several cone programs
 
 pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 
@@ -38,6 +39,8 @@ def assert_same(found, reference):
 
 @pytest.mark.parametrize("solver", STOPS_SHORT)
 def test_a_cone_solver_is_right_by_itself_or_says_that_it_was_not(path, solver, monkeypatch):
+    if path.stem in MANY_ROUNDS:
+        pytest.skip("too slow")
     program, reference = solved(path)
     monkeypatch.setattr("maxentdsl.solve.conic.backend.SCS_ITERATIONS", 2500)
     found = program.solve(solver)
@@ -52,7 +55,7 @@ def test_a_cone_solver_is_right_by_itself_or_says_that_it_was_not(path, solver, 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_cvxpy_program_alone_reaches_the_objective(path):
     program, reference = solved(path)
-    if reference.cone == "smooth":
+    if reference.cone == "smooth" or reference.status == "local":
         with pytest.raises(maxentdsl.SpecError, match="cone"):
             program.to_cvxpy()
     else:

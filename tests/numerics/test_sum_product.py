@@ -1,11 +1,14 @@
 """Passes along a junction tree, against sums over every outcome."""
 
 import itertools
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from maxentdsl.numerics.graphs.chains import Chains
 from maxentdsl.numerics.graphs.factor_graph import FactorGraph
 from maxentdsl.numerics.graphs.junction_tree import TooWide
 from maxentdsl.numerics.graphs.recursion import recursion
@@ -137,3 +140,28 @@ def test_a_clique_past_the_limit_is_named():
     with pytest.raises(TooWide) as refusal:
         sum_product(pairs_graph(np.array(list(itertools.combinations(range(60), 2)))), np.zeros(4 * 1770))
     assert len(refusal.value.clique) == 60
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (1, 0)])
+def test_scaled_passes_along_chains(ends):
+    """Against products of matrices, and their differences."""
+    generator = np.random.default_rng(0)
+    owners = np.repeat(np.arange(16), lengths := np.append(generator.integers(20, 40, 15), 1))
+    sizes, linked = np.full(len(owners), 3), np.flatnonzero(np.diff(owners) == 0)
+    singles = Factors.consecutive(np.arange(len(owners))[:, None], sizes, 9)
+    links = Factors(linked[:, None] + ends, 0 * linked, np.tile([3, 1], (len(linked), 1)))
+    found = Chains.of(graph := FactorGraph(sizes, [singles, links], 9 + sizes.sum(), owners, 16))
+    (scores, direction), weights = generator.normal(size=(2, graph.cells)), generator.random(16)
+    scores[9::7] = -np.inf
+
+    def totals(scores):
+        table = np.exp(scores[:9]).reshape(3, 3).transpose(ends)
+        rows = np.split(np.exp(scores[9:]).reshape(-1, 3), np.cumsum(lengths)[:-1])
+        return np.log([reduce(lambda ahead, site: ahead @ table * site, row).sum() for row in rows])
+
+    values, gradient = found.passes(scores)
+    assert values == pytest.approx(totals(scores))
+    slope = weights @ (totals(scores + 1e-6 * direction) - totals(scores - 1e-6 * direction)) / 2e-6
+    assert gradient(weights) @ direction == pytest.approx(slope, rel=1e-6)
+    assert found.passes(np.append(-np.inf, scores[1:])) is None
+    assert Chains.of(replace(graph, factors=[singles, replace(links, starts=linked % 2)])) is None

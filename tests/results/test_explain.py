@@ -158,6 +158,7 @@ def test_a_huge_program_is_not_built():
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.med")), ids=lambda path: path.stem)
 def test_every_example_is_derived_in_full(path):
     fields = json.loads(json.dumps(explanation(maxentdsl.load(path)._job.compiled), allow_nan=False))
-    large = "too large" in fields["derivation"]["program"][-1]
-    assert (fields["sizes"] is None) == (fields["cone"] == "smooth" or large)
-    assert not re.search("= the (coefficient|terms) of|part of S", describe_explanation(fields))
+    uncounted = "too large" in fields["derivation"]["program"][-1] or "tangents" in fields["derivation"]
+    assert (fields["sizes"] is None) == (fields["cone"] == "smooth" or uncounted)
+    text = describe_explanation(fields)
+    assert "* tangent(logp(" in text or not re.search("= the (coefficient|terms) of|part of S", text)

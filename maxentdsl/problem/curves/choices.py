@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Conic, Floats, Ints, Mask, Sparse
+from maxentdsl.numerics.graphs.chains import Chains
 from maxentdsl.numerics.graphs.factor_graph import FactorGraph
 from maxentdsl.numerics.graphs.recursion import recursion
 from maxentdsl.numerics.graphs.schedule import Factors
@@ -110,13 +111,19 @@ class GraphChoice(Choice):
         if self.kinked:
             best, values = max_product(self.graph, scores)
             return Tangent(inputs, best, lambda: self.graph.taken_at(values))
-        gibbs = sum_product(self.graph, scores)
 
         def jacobian() -> Sparse:
             graph, rows, cells = self._unshared
             return self._by_row(sum_product(graph, scores[cells]).marginals, rows, cells)
 
+        if found := self._chains and self._chains.passes(scores):
+            return Tangent(inputs, found[0], jacobian, found[1])
+        gibbs = sum_product(self.graph, scores)
         return Tangent(inputs, gibbs.log_partitions, jacobian, lambda weights: gibbs.weighted(weights).marginals)
+
+    @cached_property
+    def _chains(self) -> Chains | None:
+        return Chains.of(self.graph)
 
     def _tables(self) -> Iterator[tuple[Factors, Ints, Ints]]:
         """Factors of one shape, the values of their variables in each cell, and each one's cells."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
 from maxentdsl.problem.cones import Cone
 from maxentdsl.problem.curves.protocol import Function
-from maxentdsl.problem.operators.design import Design
+from maxentdsl.problem.operators.design import Abreast, Design
 from maxentdsl.records import record
 
 
@@ -34,6 +35,10 @@ class Curve(Block):
     @property
     def cone(self) -> Cone:
         return self.function.cone
+
+    @cached_property
+    def inputs(self) -> Abreast[Block]:
+        return Abreast(self.designs)
 
     def audit(self, fit: BlockFit) -> Audit:
         return Audit(fit.mean, 0.0, lambda theta, _: 0.0)

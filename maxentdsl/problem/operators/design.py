@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
-from maxentdsl.arrays import Floats, Ints, Sparse
+from maxentdsl.arrays import Floats, Ints, Sparse, consecutive, join
 from maxentdsl.records import record
 
 Key = TypeVar("Key")
@@ -69,3 +69,31 @@ def pulled(designs: Mapping[Key, Design], multipliers: Floats, totals: dict[Key,
     """Adds each design's transpose times the multipliers to its total."""
     for key, design in designs.items():
         totals[key] = totals.get(key, 0) + design.rmatvec(multipliers)
+
+
+class Abreast(Generic[Key]):
+    """`pushed` and `pulled` for designs that are used often. Those that share a dense basis read it once."""
+
+    def __init__(self, designs: Mapping[Key, Design]) -> None:
+        groups: dict[int, list[Key]] = {}
+        for key, each in designs.items():
+            groups.setdefault(id(each.basis if isinstance(each.basis, np.ndarray) else key), []).append(key)
+        self.groups = [(keys, designs[keys[0]].basis) for keys in groups.values()]
+        self.spans = consecutive([len(keys) * designs[keys[0]].mix.shape[1] for keys in groups.values()])
+        mixes = [designs[key].mix for keys in groups.values() for key in keys]
+        self.mix = hstack(mixes, format="csr") if len(mixes) > 1 else next(iter(mixes), None)
+
+    def pushed(self, moments: Mapping[Key, Floats], offset: Floats) -> Floats:
+        if self.mix is None:
+            return offset
+        tables = ((np.array([moments[key] for key in keys]), basis) for keys, basis in self.groups)
+        rows: Floats = self.mix @ join([(each if basis is None else each @ basis.T).ravel() for each, basis in tables])
+        rows += offset
+        return rows
+
+    def pulled(self, multipliers: Floats, totals: dict[Key, Floats]) -> None:
+        mixed = multipliers if self.mix is None else multipliers @ self.mix
+        for (keys, basis), span in zip(self.groups, self.spans, strict=True):
+            table = mixed[span].reshape(len(keys), -1)
+            for key, each in zip(keys, table if basis is None else table @ basis, strict=True):
+                totals[key] = totals.get(key, 0) + each

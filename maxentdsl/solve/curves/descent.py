@@ -17,6 +17,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, join
 from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
 from maxentdsl.numerics.tolerances import ROUND_NOISE
+from maxentdsl.problem.blocks.conjugate.base import Conjugate
 from maxentdsl.problem.blocks.protocol import Block, BlockFit
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.problem.terms import Problem, Term, tilts
@@ -81,6 +82,20 @@ class Visit:
             gap=found.gap,
             violation=found.violation,
         )
+
+
+def _tilted(problem: Problem, thetas: Mapping[Block, Floats]) -> Fit | None:
+    """With rewards alone, each Conjugate model is its prior, tilted by them."""
+    if len(problem.rewards) < len(problem.terms):
+        return None
+    blocks: dict[Block, BlockFit] = {}
+    for block in problem.blocks:
+        theta = thetas.get(block, np.zeros(block.size))
+        if not isinstance(block, Conjugate) or not np.isfinite((tilt := block.tilt(theta)).value):
+            return None
+        blocks[block] = block.fitted(block, tilt.mean, theta, float(theta @ tilt.mean) - tilt.value)
+    values = {term: term.rows({block: each.mean for block, each in blocks.items()}) for term in problem.terms}
+    return Fit(blocks, values, {term: np.ones(term.size) for term in values}, 0.0, 0.0, 0.0, "smooth", "newton", 0)
 
 
 @dataclass(eq=False)
@@ -156,7 +171,9 @@ class Descent:
             thetas = tilts({term: np.ones(term.size) for term in model.problem.terms})
         self.steps += 1
         try:
-            fit = solve(model.problem, self.quiet, Point(known, start.means, thetas) if start.means or thetas else None)
+            point = Point(known, start.means, thetas) if start.means or thetas else None
+            closed = self.settings.solver in ("auto", "newton") and _tilted(model.problem, thetas)
+            fit = closed or solve(model.problem, self.quiet, point)
         except (Infeasible, Inaccurate):
             if price or not (self.hard and self.problem.local):
                 raise

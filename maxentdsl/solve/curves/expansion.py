@@ -23,7 +23,7 @@ from maxentdsl.problem.costs.protocol import Assessment, Reward
 from maxentdsl.problem.curves.curve import Curve
 from maxentdsl.problem.curves.protocol import Tangent
 from maxentdsl.problem.fit import Fit
-from maxentdsl.problem.operators.design import Design, pulled, pushed
+from maxentdsl.problem.operators.design import Design, pulled
 from maxentdsl.problem.terms import Origin, Problem, Term, bounds_of
 from maxentdsl.records import record
 
@@ -60,7 +60,7 @@ class Expansion:
     def at(problem: Problem, moments: Mapping[Block, Floats]) -> Expansion:
         means, tangents = dict(moments), {}
         for curve in problem.curves:
-            tangents[curve] = curve.function.at(pushed(curve.designs, means, curve.offset))
+            tangents[curve] = curve.function.at(curve.inputs.pushed(means, curve.offset))
             means[curve] = means[curve.bound or curve] = tangents[curve].values
         return Expansion(problem, means, tangents)
 
@@ -140,7 +140,7 @@ class Expansion:
                 term = Term(Origin(curve.name), designs, offset, found.cost)
                 added.append(term if len(found.rows) == term.size else _having(term.take(found.rows)))
                 gain, linear = gain - load, found.linear
-            pulled(curve.designs, (tangent.pull(gain) if gain.any() else 0 * curve.offset) - linear, gains)
+            curve.inputs.pulled((tangent.pull(gain) if gain.any() else 0 * curve.offset) - linear, gains)
             if smooth and len(inner := curve.designs.keys() & self.tangents.keys()):
                 pulled({block: curve.designs[block] for block in inner}, tangent.pull(load), lagrangian)
         ones = sparse.csr_array(np.ones((1, 1)))
