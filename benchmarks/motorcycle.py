@@ -1,14 +1,14 @@
-"""Held-out log predictive density on the motorcycle data: the heteroscedastic regression beside scikit-learn's GP.
+"""Held-out log predictive density on the motorcycle data: the two examples beside scikit-learn's GP.
 
     python benchmarks/motorcycle.py
 
-Both choose their hyperparameters from each fold's training rows alone: ours by an inner cross-validation over GRID,
-scikit-learn's by the marginal likelihood. Where our precision is not positive at a held-out time there is no
-prediction. Such a point is counted, and scored by one Normal fitted to the training responses.
+All three choose their settings from each fold's training rows alone, by the evidence. Where the heteroscedastic
+precision is not positive at a held-out time there is no prediction. Such a point is counted, and scored by one Normal
+fitted to the training responses.
 """
 
 import warnings
-from itertools import product
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +21,7 @@ from sklearn.model_selection import KFold
 import maxentdsl
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-FOLDS, INNER_FOLDS = 10, 5
-GRID = [
-    {"length": length, "information_sd": information, "precision_sd": precision}
-    for length, information, precision in product([5, 8, 12], [10, 30, 100], [30, 100, 300, 1000])
-]
+FOLDS = 10
 
 
 def folds(rows: pd.DataFrame, count: int) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
@@ -45,39 +41,33 @@ def gaussian_process(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
     return -stats.norm.logpdf(test.accel, centre, spread)
 
 
-def heteroscedastic(train: pd.DataFrame, test: pd.DataFrame, params: dict[str, int]) -> np.ndarray:
-    """NaN where there is no prediction."""
-    spec = EXAMPLES / "motorcycle_heteroscedastic.med"
+def example(name: str, scale: float, train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
+    """Two columns: by the predictive distribution, and by the model at the estimate. NaN where there is none."""
     # Its report asks for fixed times, at which a fold's precision need not be positive.
-    text = spec.read_text().partition("\nreport")[0]
-    solution = maxentdsl.compile(text, data={"crash": train}, params=params).solve()
+    text = (EXAMPLES / f"motorcycle_{name}.med").read_text().partition("\npredict")[0]
+    for column, model in (("whole", "predictive(reading(r.times))"), ("plain", "reading(r.times)")):
+        text += f"\npredict {column}(r) = log({scale}) - logp({model}, r.accel / {scale})"
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        fitted = solution.predict(test)
-    return -stats.norm.logpdf(test.accel, fitted.centre, fitted.spread)
-
-
-def filled(losses: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(losses), fallback, losses)
-
-
-def tuned(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
-    inner = folds(train, INNER_FOLDS)
-    best = min(GRID, key=lambda params: sum(filled(heteroscedastic(*f, params), constant(*f)).sum() for f in inner))
-    return heteroscedastic(train, test, best)
+        return maxentdsl.compile(text, data={"crash": train}).solve().predict(test)[["whole", "plain"]].to_numpy(float)
 
 
 def main() -> None:
     outer = folds(pd.read_csv(EXAMPLES / "data" / "mcycle.csv"), FOLDS)
-    ours, peer, baseline = (
-        np.concatenate([method(*fold) for fold in outer]) for method in (tuned, gaussian_process, constant)
-    )
+    methods = partial(example, "heteroscedastic", 50), partial(example, "gp", 1), gaussian_process, constant
+    varying, fixed, peer, baseline = (np.concatenate([method(*fold) for fold in outer]) for method in methods)
     print("| method | minus log density, mean | median | points with no prediction |\n" + "| --- " * 4 + "|")
-    for name, raw in [("heteroscedastic regression", ours), ("scikit-learn's GP", peer), ("one Normal", baseline)]:
-        losses = filled(raw, baseline)
+    for name, raw in [
+        ("heteroscedastic regression, `predictive`", varying[:, 0]),
+        ("the same, at the estimate", varying[:, 1]),
+        ("GP regression, `predictive`", fixed[:, 0]),
+        ("scikit-learn's GP", peer),
+        ("one Normal", baseline),
+    ]:
+        losses = np.where(np.isnan(raw), baseline, raw)
         mean = f"{losses.mean():.2f} ± {stats.sem(losses):.2f}"
         print(f"| {name} | {mean} | {np.median(losses):.2f} | {np.isnan(raw).sum()} of {len(raw)} |")
-    difference = filled(ours, baseline) - peer
-    print(f"\nours less scikit-learn's, point by point: {difference.mean():.2f} ± {stats.sem(difference):.2f}")
+    difference = np.where(np.isnan(varying[:, 0]), baseline, varying[:, 0]) - peer
+    print(f"\nthe first less scikit-learn's, point by point: {difference.mean():.2f} ± {stats.sem(difference):.2f}")
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class Tuner:
         candidate = self.candidate(params)
         if self.tuning.by_evidence and (score := gaussian_evidence(candidate.compiled.assembly.problem)) is not None:
             return score, None
-        solved = candidate.fitted(replace(self.settings, progress=Settings().progress), self.start)
+        solved = candidate.fitted(replace(self.settings, solver="auto", progress=Settings().progress), self.start)
         self.start = solved.estimate
         return self.tuning.score(solved.scope()), solved
 
@@ -94,7 +94,8 @@ class Tuner:
             error.add_note(f"That is with {params}. None of the {len(self.faults):,} candidates has a score.")
             raise error
         trial, solved = self.best
-        solved = solved or self.candidate(trial.params).fitted(self.settings, self.start)
+        if solved is None or self.settings.solver != "auto":
+            solved = self.candidate(trial.params).fitted(self.settings, solved.estimate if solved else None)
         warnings = (*solved.fit.warnings, *self.warnings(trial))
         fit = replace(solved.fit, warnings=warnings, status="local" if intervals else solved.fit.status)
         choice = Choice(self.tuning, self.trials, trial, len(self.faults), starts)

@@ -13,7 +13,7 @@ from scipy import integrate, optimize, special, stats
 from sklearn.cluster import KMeans
 from sklearn.covariance import graphical_lasso
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import BayesianGaussianMixture
 from sklearn.svm import SVC, OneClassSVM
@@ -276,20 +276,23 @@ def test_markov_ratio():
 
 def test_motorcycle_gp():
     crash = table("mcycle")
-    peer = GaussianProcessRegressor(ConstantKernel(50**2) * RBF(5), alpha=23**2, optimizer=None)
-    centre, sd = peer.fit(crash[["times"]].to_numpy(), crash.accel).predict(TIMES[:, None], return_std=True)
+    peer = GaussianProcessRegressor(ConstantKernel(50**2) * RBF(5) + WhiteKernel(23**2))
+    centre, spread = peer.fit(crash[["times"]].to_numpy(), crash.accel).predict(TIMES[:, None], return_std=True)
+    sd = np.sqrt(spread**2 - peer.kernel_.k2.noise_level)
     curve = solve("motorcycle_gp").reports["curve"]
-    assert_allclose([column(curve, "centre"), column(curve, "sd")], [centre, sd], atol=1e-4)
+    assert_allclose([column(curve, "centre"), column(curve, "sd")], [centre, sd], atol=1e-3)
 
 
 def test_motorcycle_heteroscedastic():
     y = table("mcycle").accel.to_numpy() / 50
-    basis = factor(np.r_[table("mcycle").times, TIMES], 8, 1)
+    solution = solve("motorcycle_heteroscedastic")
+    length, h_sd, q_sd = (solution.params[name] for name in ("length", "information_sd", "precision_sd"))
+    basis = factor(np.r_[table("mcycle").times, TIMES], length, 1)
     z = cp.Variable((2, basis.shape[1]))
-    h, q = 30 * basis @ z[0], cp.Variable() + 300 * basis @ z[1]
+    h, q = h_sd * basis @ z[0], cp.Variable() + q_sd * basis @ z[1]
     misfit = sum(cp.quad_over_lin(h[i] - q[i] * y[i], q[i]) for i in range(len(y))) - cp.sum(cp.log(q[: len(y)]))
     cp.Problem(cp.Minimize(misfit + cp.sum_squares(z))).solve("CLARABEL")
-    curve = solve("motorcycle_heteroscedastic").reports["curve"]
+    curve = solution.reports["curve"]
     assert_allclose(column(curve, "centre"), 50 * (h.value / q.value)[-5:], atol=0.02)
     assert_allclose(column(curve, "sd"), 50 / np.sqrt(q.value[-5:]), atol=0.02)
 

@@ -123,8 +123,8 @@ def test_an_example_file_is_a_gaussian_process_regressor():
     crash = pd.read_csv(EXAMPLES / "data" / "mcycle.csv")
     inputs = crash[["times"]]
     ours = MaxentRegressor(EXAMPLES / "motorcycle_gp.med", table="crash", target="accel").fit(inputs, crash.accel)
-    theirs = GaussianProcessRegressor(50**2 * RBF(5) + WhiteKernel(23**2), optimizer=None).fit(inputs, crash.accel)
-    assert_allclose(ours.predict(inputs, return_std=True), theirs.predict(inputs, return_std=True), atol=1e-4)
+    theirs = GaussianProcessRegressor(50**2 * RBF(5) + WhiteKernel(23**2)).fit(inputs, crash.accel)
+    assert_allclose(ours.predict(inputs, return_std=True), theirs.predict(inputs, return_std=True), atol=2e-3)
 
 
 def test_a_pickle_predicts_without_the_specs_file(tmp_path):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import base64
 import html
-import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from pygments.token import Comment, Keyword, Name, String
+
 from maxentdsl.results.choice import shown
 from maxentdsl.results.diagnostics import diagnostics
+from maxentdsl.results.lexer import MedLexer
 from maxentdsl.results.plots import Plot, plots, svg
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.terminal import constraint_grid, effort, locality, report_grid
@@ -47,14 +49,12 @@ STYLE = """
 .maxent pre > span::before { display: inline-block; width: 3em; margin-right: 1.2em; color: #97a3b0; text-align: right;
   counter-increment: line; content: counter(line); }
 .maxent .word { color: #1f5fa8; font-weight: 600; }
+.maxent .builtin { color: #6b4fb3; }
 .maxent .text { color: #a8500f; }
 .maxent .comment { color: #66757f; }
 """
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-WORDS = "param|data|feature|discriminant|design|random|prior|model|constraint|observe|reward|report|predict|approximate"
-TOKENS = re.compile(
-    rf'(?P<text>"(?:\\.|[^"\\])*")|(?P<comment>#.*)|(?P<word>^(?:{WORDS})\b|(?<!\.)\b(?:for|where|soft|within)\b)|\w+|.'
-)
+CLASSES = {Keyword: "word", String: "text", Comment.Single: "comment", Name.Builtin: "builtin"}
 
 
 def page(solved: SolvedSpec) -> str:
@@ -138,10 +138,12 @@ def titled(grids: dict[str, TextTable]) -> str:
 
 
 def listing(text: str) -> str:
-    def token(match: re.Match[str]) -> str:
-        return f'<span class="{match.lastgroup}">{escaped(match[0])}</span>' if match.lastgroup else escaped(match[0])
+    def piece(kind: object, part: str) -> str:
+        return f'<span class="{CLASSES[kind]}">{escaped(part)}</span>' if kind in CLASSES else escaped(part)
 
-    return "\n".join(f"<span>{TOKENS.sub(token, line)}</span>" for line in text.strip("\n").expandtabs(4).split("\n"))
+    tokens = MedLexer(tabsize=4, ensurenl=False).get_tokens(text)
+    lines = "".join("\n".join(piece(kind, part) for part in word.split("\n")) for kind, word in tokens)
+    return "\n".join(f"<span>{line}</span>" for line in lines.split("\n"))
 
 
 def inputs(solved: SolvedSpec) -> dict[str, TextTable]:

@@ -17,12 +17,12 @@ from maxentdsl.syntax.tree import Expr, Node, Statement
 
 
 def parse(source: Source) -> tuple[Statement, ...]:
-    return tuple(cast(Statement, _parse(span, "statement")) for span in split_statements(source, _grammar()))
+    return tuple(cast(Statement, _parse(span, "statement")) for span in split_statements(source, grammar()))
 
 
 def parse_expression(source: Source) -> Expr:
     """One expression, on any number of lines."""
-    spans = list(split_statements(source, _grammar()))
+    spans = list(split_statements(source, grammar()))
     if not spans:
         raise SpecError(f"{source.name}: the expression is empty")
     return cast(Expr, _parse(Span(source, spans[0].start, spans[-1].end), "expression"))
@@ -30,14 +30,14 @@ def parse_expression(source: Source) -> Expr:
 
 def _parse(span: Span, rule: str) -> Node:
     try:
-        tree = _grammar().parse(span.source.text[span.start : span.end], start=rule)
+        tree = grammar().parse(span.source.text[span.start : span.end], start=rule)
     except UnexpectedInput as error:
         raise diagnose(error, span, is_statement=rule == "statement") from None
     return build(tree, span)
 
 
 @cache
-def _grammar() -> Lark:
+def grammar() -> Lark:
     """The table takes longer to build than a small spec to solve, so Lark keeps it beside the bytecode."""
     text = resources.files("maxentdsl.grammar").joinpath("med.lark").read_text("utf-8")
     table = f"{importlib.util.cache_from_source(__file__)}.lalr"
