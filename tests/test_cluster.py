@@ -328,6 +328,7 @@ def test_a_fault_names_its_file_row_and_column(column, value, line, cause, clien
     ("line", "name"),
     [
         ("report r = se(unit.age)", "`se`"),
+        ("design sample", "`design`"),
         ("prior m ~ Conjugate(Poisson, sample.age)", "the whole collection in one place"),
         ("report r = argmax(sample.age)", "`argmax`"),
         ("report r = sample[3].age", "taking a row by its position"),

@@ -22,6 +22,8 @@ pytestmark = pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 @cache
 def solved(path):
     program = maxentdsl.load(path)
+    if "\nmaximise " in path.read_text("utf-8"):  # one search will do
+        program = maxentdsl.load(path, params=program.solve().params)
     return program, program.solve("newton")
 
 
