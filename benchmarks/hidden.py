@@ -4,6 +4,7 @@ Both sides have the same priors. An answer is scored by minus the log-likelihood
 """
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from measure import Job, Score
@@ -155,20 +156,20 @@ JOBS = [
 
 def main() -> None:
     """Each seed draws ten unit Gaussians at least 8 apart. They are found if each has a fitted mean within 1."""
-    print("| starts | ours | BayesianGaussianMixture |\n" + "| --- " * 3 + "|")
-    for starts in (1, 3):
+    print("| rows | starts | ours | BayesianGaussianMixture |\n" + "| --- " * 4 + "|")
+    for rows, starts in product((5000, 20_000), (1, 3)):
         found = np.zeros(2, int)
         for seed in range(SEEDS):
             rng, centres = np.random.default_rng(seed), np.zeros((1, 4))
             while len(centres) < 10:
                 if np.linalg.norm(centres - (new := rng.uniform(-10, 10, 4)), axis=1).min() >= 8:
                     centres = np.vstack([centres, new])
-            x = centres[rng.choice(10, 5000, p=np.arange(3, 13) / 75)] + rng.normal(size=(5000, 4))
+            x = centres[rng.choice(10, rows, p=np.arange(3, 13) / 75)] + rng.normal(size=(rows, 4))
             params = {"parts": 10, "starts": starts, "seed": seed, "virtual": 5}
             ours = maxentdsl.compile(MIXTURE, data={"rows": {"x": x}}, params=params).solve().reports["means"]
             theirs = bayesian_mixture(x, 10, 5, n_init=starts, random_state=seed).fit(x).means_
             found += [np.linalg.norm(centres[:, None] - each, axis=2).min(1).max() < 1 for each in (ours, theirs)]
-        print(f"| {starts} | {found[0]} of {SEEDS} | {found[1]} of {SEEDS} |", flush=True)
+        print(f"| {rows:,} | {starts} | {found[0]} of {SEEDS} | {found[1]} of {SEEDS} |", flush=True)
 
 
 if __name__ == "__main__":
