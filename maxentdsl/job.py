@@ -72,6 +72,8 @@ class Job:
         if settings.solver not in ("auto", "newton"):
             require_in_memory(compiled, f"the solver `{settings.solver}`")
             compiled = compiled.apart
+        if not start and compiled.assembly.problem.local and (earlier := compiled.spec.stages.solutions):
+            start = earlier[-1].estimate  # the local optimum that `solved` has read
         while True:
             try:
                 with at_declaration(compiled):

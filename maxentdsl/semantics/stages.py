@@ -145,7 +145,7 @@ class Stages:
         return [
             0
             if isinstance(s, ON_DEMAND)
-            else max(level, (0 if isinstance(s, NAMING) else last) if stage is None else stage)
+            else max(level, (0 if isinstance(s, NAMING | tree.Approximate) else last) if stage is None else stage)
             for s, level, stage in zip(statements, early, stages, strict=True)
         ]
 

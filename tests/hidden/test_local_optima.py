@@ -167,3 +167,22 @@ predict score(r) = fit(r, 1) - fit(r, -1)"""
     points, labels = 9 * corners + TWO[:40] % 1, corners.sum(1) % 2
     fitted = pickle.loads(pickle.dumps(MaxentClassifier(spec).fit(points, labels)))
     assert (fitted.solution_.status, fitted.score(points, labels)) == ("local", 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_later_stage_keeps_the_optimum_that_it_read(seed):
+    later = "prior d[k] ~ Normal(0, 5) for k in 1..2\nreport both = [E[c[1]], solved(E[c[1]])]\n"
+    later += "reward sum(max(logp(Normal(d[k], sd = 1), r.x[2] - solved(E[c[1]])) for k in 1..2) for r in rows)"
+    solution = program(CENTRES + later, seed=seed).solve()
+    first, read = solution.reports["both"]
+    means = [half[:, 1].mean() - first for half in (TWO[:30], TWO[30:])]
+    assert first == pytest.approx(read)
+    assert sorted(solution.evaluate("[E[d[k]] for k in 1..2]")) == pytest.approx(np.array(means) * 30 / (30 + 1 / 25))
+
+
+def test_a_standard_error_needs_replicates():
+    report = "\nreport error = se(min(E[c[k]] for k in 1..2))"
+    with pytest.raises(maxentdsl.SpecError, match="replicates"):
+        program(CENTRES + "design rows" + report).solve()
+    found = program(CENTRES + 'design rows(r) = {replicates = "jackknife"}' + report).solve().reports["error"]
+    assert found == pytest.approx(TWO[:30, 0].std(ddof=1) / np.sqrt(30), rel=0.03)

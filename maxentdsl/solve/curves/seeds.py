@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, as_dense, consecutive
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.curves.curve import Clues
 from maxentdsl.problem.curves.protocol import Choice, Tangent
 from maxentdsl.problem.terms import Problem
@@ -82,6 +84,7 @@ def _centres(points: Floats, count: int, rng: np.random.Generator, careful: bool
 @record
 class Seeder:
     problem: Problem
+    known: Mapping[Block, Floats]  # means
 
     @cached_property
     def choices(self) -> list[Choice]:
@@ -155,6 +158,7 @@ class Seeder:
 
     def _expansion(self, chances: Floats) -> Expansion:
         parts, tangents = iter(consecutive([int(each.options.sum()) for each in self.choices])), {}
+        means = dict(self.known)
         for curve in self.problem.curves:
             function = curve.function
             if curve.convex or not isinstance(function, Choice):
@@ -162,4 +166,8 @@ class Seeder:
             else:
                 jacobian = function.expected(chances[next(parts)])
                 tangents[curve] = Tangent(function.start(), np.zeros(curve.size), jacobian.copy)
+            if self.known and curve.designs.keys() <= means.keys():
+                settled = function.at(curve.inputs.pushed(means, curve.offset))
+                if np.isfinite(settled.values).all():
+                    tangents[curve], means[curve] = settled, settled.values
         return Expansion(self.problem, {}, tangents)

@@ -28,14 +28,18 @@ CUTS = 40  # rounds of tangents by which convex constraints may be shown to conf
 
 @np.errstate(all="ignore")
 def solve(problem: Problem, settings: Settings, start: Point | None = None) -> Fit:
-    """Raises Infeasible, Unbounded or Inaccurate. A local optimum is sought from `start` alone, if that is whole."""
+    """Raises Infeasible, Unbounded or Inaccurate. A local optimum is sought from `start` alone, if that is whole.
+
+    Of one that is not, every start keeps the hidden choices that it settles.
+    """
     if all(curve.bound for curve in problem.curves):
         return driver.solve(replace(problem, curves=()), settings, start)
+    seeder = Seeder(problem, start.means if start else {})
     if start and not all(block in start.means or _is_bound(block, problem) for block in _read(problem)):
         start = None
     try:
         with blas_for():
-            fit = (start and _as_given(problem, settings, start)) or _best(problem, settings, start)
+            fit = (start and _as_given(problem, settings, start)) or _best(problem, settings, start, seeder)
     except (Inaccurate, Unbounded):
         if not problem.local:
             _refute(problem, settings)
@@ -68,9 +72,9 @@ def _as_given(problem: Problem, settings: Settings, start: Point) -> Fit | None:
     return replace(found, starts=(found.objective,), rounds=(found.objective,))
 
 
-def _best(problem: Problem, settings: Settings, start: Point | None) -> Fit:
+def _best(problem: Problem, settings: Settings, start: Point | None, seeder: Seeder) -> Fit:
     search = problem.search if problem.search and problem.local and not start else Search()
-    seeder, tolerance = Seeder(problem), settings.tolerance
+    tolerance = settings.tolerance
     best: Fit | None = None
     objectives, failures, steps = list[float](), list[Inaccurate | Unbounded](), 0
     for number in range(search.starts):
@@ -115,7 +119,7 @@ def _refute(problem: Problem, settings: Settings) -> None:
     """Kelley's cutting planes. Convex constraints imply their tangents, so a conflict among those is their own."""
     hard = [term for term in problem.terms if term.cost.hard]
     bent, cuts = list(filter(problem.bends, hard)), [term for term in hard if not problem.bends(term)]
-    expansion, quiet = Seeder(problem).expansions(0, 0)[0], replace(settings, progress=lambda _: None)
+    expansion, quiet = Seeder(problem, {}).expansions(0, 0)[0], replace(settings, progress=lambda _: None)
     with suppress(Inaccurate, Unbounded):
         for _ in range(CUTS if bent else 0):
             cuts += map(expansion.straightened, bent)
