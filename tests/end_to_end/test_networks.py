@@ -170,6 +170,11 @@ DENSE = "random s[i] in [-1, 1] for i in 1..30\n"
 PAIRS = "constraint pair: E[s[i] * s[j]] == {} for i in 1..30 for j in 1..30 where i < j\n"
 
 
+def test_the_relaxation_has_a_covariance_matrix():
+    solution = maxentdsl.compile(DENSE + "approximate logdet(s)\n" + PAIRS.format(0.1)).solve()
+    assert solution.evaluate("Cov[[s[i] for i in 1..30]]") == pytest.approx(0.1 + 0.9 * np.eye(30), abs=1e-5)
+
+
 def test_the_relaxation_proves_infeasibility():
     """The variance of the sum would be negative."""
     with pytest.raises(Infeasible) as caught:

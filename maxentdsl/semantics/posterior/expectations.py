@@ -222,7 +222,7 @@ class Expectations:
             if dims := dims_of(left) or dims_of(right):
                 axis = Axis(dims[0].size)
                 parts = {
-                    each: narrowed(pick(each, axis.positions)) if dims_of(each) else each for each in (left, right)
+                    each: narrowed(pick(each, axis.positions) if dims_of(each) else each) for each in (left, right)
                 }
                 return operand(collect(self.covariance(parts[left], parts[right]), axis=axis, labels=dims[0]))
             if found := covariance_of_sums(left, right, self.beliefs):
