@@ -364,7 +364,7 @@ def add_draft(
         draft = Draft(
             origin_of(lowered, band.instances, band.subject), relation.span, band.rows, cost, units, bounds=True
         )
-        weights = relation.sign * band.weight * np.resize(np.eye(side).ravel(), len(band.rows))
+        weights = relation.sign * band.weight * np.tile(np.eye(side).ravel(), len(band.rows) // side**2)
         lowered.shares.append((draft, band.instances, weights))
 
 

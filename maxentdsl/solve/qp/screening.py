@@ -2,7 +2,7 @@
 
 The method of multipliers finds the sides that are near their bounds. Of the others, the satisfied ones are dropped and
 the missed ones become a linear cost. That is exact when no side ends up across its bound from where it was put
-(Portnoy and Koenker's preprocessing). From a warm start, the near sides are known almost at once.
+(Portnoy and Koenker's preprocessing). From a warm start, the sides that are near already are tried first.
 """
 
 from __future__ import annotations
@@ -40,22 +40,27 @@ def is_tall(qp: QP) -> bool:
 def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
     limits, size, gradient = qp.limits, _working_size(qp), qp.gradient
     price, surplus = np.append(limits.price, np.inf)[limits.slack], limits.surplus(qp.values)
-    width = np.partition(np.abs(surplus), size)[size] if qp.multipliers.any() else 2 * np.abs(surplus).mean()
+    warm, near = bool(qp.multipliers.any()), 2 * len(gradient) + 10
+    width = np.partition(np.abs(surplus), near)[near] if warm else 2 * np.abs(surplus).mean()
     rate = np.where(price < np.inf, price, limits.price.mean() if len(limits.price) else 1) / (2 * width or 1)
     duals = np.where(price < np.inf, price / 2, limits.to_sides(qp.multipliers))
     step, working = np.zeros(len(gradient)), np.zeros(len(price), dtype=bool)
-    for _ in range(ROUNDS):
-        step, duals, rate, surplus = _narrow(qp, gradient, step, duals, rate, size * 0.6, 0.4)
+    for trusting in [True] * warm + [False] * ROUNDS:
+        if not trusting:
+            step, duals, rate, surplus = _narrow(qp, gradient, step, duals, rate, size * 0.6, 0.4)
+            working |= (duals > 0) & (duals < price)
         working[np.argpartition(np.abs(surplus), size)[:size]] = True
-        working |= (duals > 0) & (duals < price) | (surplus < 0) & (price == np.inf)
+        working |= (surplus < 0) & (price == np.inf)
         if np.count_nonzero(working) > len(price) / 2:
             break
         sides = np.concatenate([np.flatnonzero(working & own) for own in (price == np.inf, price < np.inf)])
         fixed = np.where(~working & (surplus < 0), price, 0)
         small = _restricted(qp, sides, price[sides], gradient - qp.matrix.rmatvec(limits.to_rows(fixed)))
-        guess = _narrow(small, small.residual, step, duals[sides], rate[sides], len(step), 0.1)[1]
+        guess = _narrow(small, small.residual, step, duals[sides], rate[sides], len(step), 0)[1]
         answer = settle(small, last_guess(replace(small, multipliers=guess)))
         if not isinstance(answer, Answer) and not isinstance(answer := solve_small(small), Answer):
+            if trusting:
+                continue
             break
         surplus = limits.surplus(qp.values + qp.matrix.matvec(answer.step))
         crossed = ~working & np.where(fixed > 0, surplus > 0, surplus < 0)
