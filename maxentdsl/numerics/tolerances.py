@@ -10,6 +10,7 @@ ROUNDING = 4e-15  # of a sum, over the size of its terms: the sixteen or so roun
 STILL = 1e-6  # a row that cannot move has no spread, so this share of its magnitude stands for one
 DEFINITE = 1e-12  # the share of a semidefinite matrix's trace by which an eigenvalue may round to below 0
 NO_PROBABILITY = 1e-14  # an event's probability counts as 0 below this share of the terms that sum to it
+RARE = 1e-6  # the probability of a condition whose root times the default tolerance is NEWTON_TARGET
 NEGLIGIBLE_GAP = 1e-2  # a cheap upper bound stands for a residual where it is below this share of the tolerance
 UNRESOLVED_TILT = 1e-11  # multipliers in 16 digits cannot balance a Normal mean's tilt beyond this share of its terms
 HELD = 1e-12  # of a block's largest mean: a component this near to a bound is on it, but for the solver's rounding

@@ -50,8 +50,12 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
     if cause := found.failure(settings.tolerance):
         raise Inaccurate(f"the solver's answer fails the certificate at the tolerance {settings.tolerance:g}: {cause}")
     means = {block: each.mean for block, each in found.blocks.items()}
-    if any(len(event.vanishing(means)) for event in problem.events):
-        raise explain(problem, {}, _trial(settings))
+    for event in problem.events:
+        if len(vanished := event.vanishing(means)):
+            if feasibility(problem, _trial(settings), problem.events).feasible is False:
+                raise explain(problem, {}, _trial(settings))
+            name = event.origin.instance(int(vanished[0]))
+            raise Inaccurate(f"the condition of `{name}` is possible, but too improbable at the optimum to be checked")
     edges: dict[Term, Floats] = {}
     for part, solved in zip(parts, solutions, strict=True):
         part.lift(solved.edges, edges)

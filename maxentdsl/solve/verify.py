@@ -17,9 +17,10 @@ from dataclasses import field, replace
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.numerics.tolerances import EPSILON, NEGLIGIBLE_GAP, STILL, UNRESOLVED_TILT
+from maxentdsl.numerics.tolerances import EPSILON, NEGLIGIBLE_GAP, RARE, STILL, UNRESOLVED_TILT
 from maxentdsl.problem.blocks.divergence import divergences, heated
 from maxentdsl.problem.blocks.protocol import Audit, Block, BlockFit
+from maxentdsl.problem.operators.design import pushed
 from maxentdsl.problem.terms import Problem, Term, tilts
 from maxentdsl.records import record
 
@@ -98,6 +99,7 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
     sizes = _coordinate_sizes(problem, {block for term in missed for block in term.designs if block.mean_only})
     for term, misses in missed.items():
         relative = np.where(misses == 0, 0, misses / _scale(term, audits, sizes))
+        relative = _given_conditions(problem, term, relative, means, tolerance)
         errors.append((float(relative.max()), f"`{term.origin.instance(int(relative.argmax()))}`"))
     violation, worst = max(errors, key=lambda each: np.nan_to_num(each[0], nan=np.inf), default=(0.0, ""))
 
@@ -105,6 +107,24 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
     slopes = [_slope(block, thetas[block], multipliers, size) for block in problem.blocks if block.flat]
     gap = gap / size if np.isfinite(objective) else np.inf
     return Findings(fits, rows, multipliers, objective, gap, violation, float(np.max(slopes, initial=0)), worst)
+
+
+def _given_conditions(
+    problem: Problem, term: Term, misses: Floats, means: Mapping[Block, Floats], tolerance: float
+) -> Floats:
+    """A conditional row's miss carries its condition's probability p, and its scale only the root of p, or STILL.
+
+    So where p is below RARE, the scale shrinks by as much as it has lagged behind p since then.
+    """
+    shares: dict[str, float] = {}
+    for event in (each for each in problem.events if each.origin.name == term.origin.name):
+        chances = pushed(event.designs, means, event.offset)
+        for k in np.flatnonzero((chances > 0) & (chances < RARE)).tolist():
+            shares[event.origin.label(k)] = chances[k] / np.sqrt(RARE * max(chances[k], STILL**2))
+    misses = misses.copy()
+    for row in np.flatnonzero(misses > tolerance * min(shares.values())).tolist() if shares else ():
+        misses[row] /= shares.get(term.origin.label(row), 1)
+    return misses
 
 
 def _thetas(problem: Problem, multipliers: Rows) -> dict[Block, Floats]:

@@ -1,10 +1,13 @@
-"""The linear program over a table's hull, against one over its probabilities."""
+"""Feasibility as a question of its own. The program over a table's hull is checked by one over its probabilities."""
+
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 from solve.solver_cases import moments, tabulated
 
+import maxentdsl
 from maxentdsl.solve.newton.feasibility import phase_one
 from maxentdsl.solve.newton.system import System
 
@@ -20,3 +23,12 @@ def test_targets_are_refuted_just_beyond_the_hull_and_not_just_within(seed):
     for share in (1 - 1e-6, 1 + 1e-6):
         system = System(moments(tabulated(features.T), centre + share * reach * direction))
         assert (phase_one(system, np.inf, tables=True) is not None) == (share > 1)
+
+
+@pytest.mark.parametrize("reward", [10, 20, 30, 50, 100])
+def test_a_condition_that_a_reward_makes_improbable_is_met_or_refused(reward):
+    """Masses of 4 to 1 on the first two outcomes meet the constraint, however small they are."""
+    spec = f"random x in 1..3\nconstraint c: E[x | x != 3] == 1.2\nreward {reward} * P[x == 3]"
+    with suppress(maxentdsl.Inaccurate) if reward > 20 else nullcontext():
+        first, second, _ = maxentdsl.compile(spec).solve().probabilities("x")
+        assert first / second == pytest.approx(4, rel=1e-5)

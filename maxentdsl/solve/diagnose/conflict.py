@@ -9,7 +9,7 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Infeasible
-from maxentdsl.problem.terms import Problem, Term, tilts
+from maxentdsl.problem.terms import Event, Problem, Term, tilts
 from maxentdsl.solve.diagnose.reach import listing, rows_out_of_reach, sums_out_of_reach
 from maxentdsl.solve.diagnose.remedies import SEARCH_SECONDS, few_instances, remedies
 from maxentdsl.solve.diagnose.trials import Demands, Trials, Verdict, irreducible
@@ -40,9 +40,9 @@ def _explain(problem: Problem, ray: Mapping[Term, Floats], attempt: Callable[[Pr
     return Infeasible(_message(trials, demands, verdict), demands.names)
 
 
-def feasibility(problem: Problem, attempt: Callable[[Problem], Outcome]) -> Verdict:
+def feasibility(problem: Problem, attempt: Callable[[Problem], Outcome], events: tuple[Event, ...] = ()) -> Verdict:
     hard, ratios = _hard(problem)
-    return Trials(problem.blocks, attempt).judge(Demands(hard, (), ratios))
+    return Trials(problem.blocks, attempt).judge(Demands(hard, events, ratios))
 
 
 def invalid_models(problem: Problem, attempt: Callable[[Problem], Outcome]) -> Infeasible | None:
