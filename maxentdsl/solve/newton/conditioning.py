@@ -51,6 +51,8 @@ def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, weight
     size, count = len(flat), sum(each.shape[0] for each in matrices)
     if not (count and (flat | normal).any() and size <= MAX_COLUMNS and size * count <= MAX_ENTRIES):
         return None
+    if weights is not None and not np.isfinite(weights).all():
+        return None
     large = count * size**2 > CHEAP
     samples = [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // (20 * size)))) for each in matrices]
     if weights is None and not (_suspect(samples, flat, normal, large) and _suspect(matrices, flat, normal, large)):

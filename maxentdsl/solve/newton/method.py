@@ -71,7 +71,7 @@ def newton(
 def _dense(run: NewtonRun, start: Point | None) -> Outcome:
     """Rows that have lost their curvature no longer tell columns apart, so a stalled run is conditioned anew."""
     outcome = run.solve(start)
-    if isinstance(outcome, Stalled) and run.system.observed and run.nearest:
+    if isinstance(outcome, Stalled) and run.system.observed and run.nearest and run.nearest.iterate.consistent:
         near = run.nearest.point()
         if (system := System(run.system.problem, near)).change:
             again = NewtonRun(DenseSolver(system, run.settings), iterations=run.iterations).solve(near)
