@@ -14,7 +14,8 @@ from scipy.linalg import lapack, solve_triangular
 
 from maxentdsl.arrays import Floats, join
 from maxentdsl.numerics.tolerances import TRUSTED_PIVOT
-from maxentdsl.problem.blocks.process import Process, processes
+from maxentdsl.problem.blocks.process import KernelSpace, processes
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.terms import Problem
 
@@ -25,21 +26,22 @@ def gaussian_evidence(problem: Problem) -> float | None:
     """None if the problem has another form, or if the result would have few digits."""
     costs = [t.cost for t in problem.terms if isinstance(t.cost, LocationLikelihood) and t.cost.hessians.ndim == 1]
     blocks = list(dict.fromkeys(block for term in problem.terms for block in term.designs))
-    whole = [each for each in processes(blocks) if each.space.thin_factor is None]
-    if len(costs) < len(problem.terms) or not processes(blocks) or not all(block.mean_only for block in blocks):
+    spaces: dict[Block, KernelSpace] = {each: each.space for each in processes(blocks)}
+    if len(costs) < len(problem.terms) or not spaces or not all(block.mean_only for block in blocks):
         return None
+    whole = [block for block, space in spaces.items() if space.thin_factor is None]
     roots = np.sqrt(join([cost.hessians for cost in costs]))
-    if (whole and len(roots) > MOST_ROWS) or sum(b.size for b in blocks if not isinstance(b, Process)) > MOST_COLUMNS:
+    if (whole and len(roots) > MOST_ROWS) or sum(b.size for b in blocks if b not in spaces) > MOST_COLUMNS:
         return None
     y = roots * join([cost.target - term.offset for term, cost in zip(problem.terms, costs, strict=True)])
     columns, prior, cov = [y[:, None]], [np.zeros(0)], np.eye(len(y) * bool(whole))
     for block in blocks:
         parts = [t.designs[block].sparse() if block in t.designs else (t.size, block.size) for t in problem.terms]
         mix = sparse.diags_array(roots, format="csr") @ sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
-        if isinstance(block, Process) and block in whole:
-            block.space.add_covariance(cov, mix)
+        if block in whole:
+            spaces[block].add_covariance(cov, mix)
         else:
-            columns.append(mix @ block.space.features if isinstance(block, Process) else mix.toarray())
+            columns.append(mix @ spaces[block].features if block in spaces else mix.toarray())
             prior.append(np.full(columns[-1].shape[1], float(not block.flat)))
     table, precision, total = np.hstack(columns), join(prior), -sum(cost.constant for cost in costs)
     if whole:

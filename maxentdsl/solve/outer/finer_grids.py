@@ -264,7 +264,7 @@ def _fixed_part(ray: Rows, charts: Charts) -> tuple[float, float]:
     apart = {*charts, *heats, *divergences(thetas)}
     supports = [block.support(theta) for block, theta in thetas.items() if not (block.mean_only or block in apart)]
     for block, heat in heats.items():
-        table = charts[block].table if isinstance(block, Continuum) else cast(Curved, block)
+        table = next((chart.table for own, chart in charts.items() if own is block), cast(Curved, block))
         supports.append(heat * table.tilt(thetas.get(block, np.zeros(block.size)) / heat).value)
     terms = np.concatenate([*parts, supports])
     return float(terms.sum()), float(np.abs(terms).sum())
