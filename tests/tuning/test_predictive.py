@@ -181,3 +181,44 @@ def test_a_plain_models_quantiles():
     assert list(map(found.evaluate, asked)) == pytest.approx(
         [stats.gamma.ppf(0.3, 3) / 2, stats.poisson.ppf(0.3, 40), stats.beta.ppf(0.3, 0.2, 5), 0]
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "law"),
+    [
+        ("Gamma(0.02, 1e6)", stats.gamma(0.02, scale=1e-6)),
+        ("Gamma(1e7, 3)", stats.gamma(1e7, scale=1 / 3)),
+        ("Beta(0.1, 0.7)", stats.beta(0.1, 0.7)),
+        ("Beta(4e5, 2)", stats.beta(4e5, 2)),
+        ("Exponential(1e-9)", stats.expon(scale=1e9)),
+        ("Poisson(0.001)", stats.poisson(0.001)),
+        ("Poisson(3e6)", stats.poisson(3e6)),
+        ("Bernoulli(0.5)", stats.bernoulli(0.5)),
+    ],
+)
+def test_quantiles_far_in_the_tails(model, law):
+    levels = [1e-5, 0.01, 0.3, 0.5, 0.9, 0.99999]
+    found = maxentdsl.compile("random z in 1..2").solve().evaluate(f"quantile({model}, {levels})")
+    assert found == pytest.approx(law.ppf(levels), rel=1e-8, abs=0)
+
+
+def test_no_rows_and_missing_ones():
+    band = "predict high(r) = quantile(predictive(m(r.x)), 0.9)\npredict sd(r) = predictive(m(r.x)).sd\n"
+    text = f"data d\n{PRIORS}model m(x) = Poisson(log_rate = a + b * x)\n{band}observe r.k ~ m(r.x) for r in d"
+    found = maxentdsl.compile(text, data={"d": TABLE}).solve()
+    for rows in ([], [np.nan], [np.nan, 1.0]):
+        new = found.predict({"x": np.array(rows)})
+        assert np.isnan([new["high"], new["sd"]]).tolist() == [np.isnan(rows).tolist()] * 2
+
+
+def test_a_matrix_outcome_is_taken_jointly():
+    found, slopes = fitted("Normal(a + b * x, 0.5)", "r.y"), np.array([[1, 0], [0, 1], [2, 0], [0, 2]])
+    mean, cov = slopes @ found.evaluate("E[[a, b]]"), slopes @ found.evaluate("Cov[[a, b]]") @ slopes.T
+    expected = stats.multivariate_normal(mean, cov + np.eye(4)).logpdf([1, 0, 0, 1])
+    assert found.evaluate("logp(predictive(Normal(outer([1, 2], [a, b]), 1)), eye(2))") == pytest.approx(expected)
+
+
+def test_a_remote_pole_is_left_out():
+    found = fitted("Exponential(a + 0 * x)", "r.t", rows=30, priors="prior a ~ Flat\n")
+    expected = average(found, np.reciprocal, "a", lower=found.evaluate("E[a]") / 5)
+    assert found.evaluate("predictive(m(1)).mean") == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """The averages of a function under many Normal distributions, each cut off where some coordinates turn negative.
 
-In up to three independent directions the trapezoid rule converges geometrically; beyond that Sobol's points are used.
+In up to three independent directions, Gauss-Hermite rules settle the nearly polynomial functions, and the trapezoid
+rule converges geometrically on the rest. Beyond that Sobol's points are used.
 Genz's map bends a rule for the standard Normal onto the part that is kept. Rules grow until two in a row agree.
 """
 
@@ -19,7 +20,8 @@ from maxentdsl.records import record
 REMOTE = 8.0  # standard deviations, beyond which an edge is ignored
 LATTICE, MOST_NODES = 3, 400_000  # the most dimensions and nodes of a trapezoid rule
 SETTLED, SETTLED_BY_SOBOL = 1e-7, 2e-4
-CELLS = 1 << 20  # numbers that are computed at once
+CELLS = 1 << 17  # numbers that are computed at once
+EFFORT, EASED = 2e7, 40  # a rule that takes more numbers than that is kept for errors so many times too large
 Integrand = Callable[[Floats, Ints], Floats]  # of points (m, k) and the distribution of each; NaN leaves a point out
 
 
@@ -28,9 +30,13 @@ def rules(dimension: int) -> Iterator[tuple[Floats, Floats]]:
     if dimension > LATTICE:
         from scipy.stats import qmc
 
-        for power in (12, 14, 16):
+        for power in (10, 12, 14, 16):
             yield ndtri(qmc.Sobol(dimension, rng=power).random_base2(power) + 2.0**-31), np.zeros(1 << power)
         return
+    for line, weights in map(np.polynomial.hermite_e.hermegauss, (8, 12, 20)):
+        at = np.indices([len(line)] * dimension).reshape(dimension, -1).T
+        at = at[np.vecdot(line[at], line[at]) < REMOTE**2]
+        yield line[at], np.log(weights)[at].sum(1)
     for level in itertools.count():
         step, radius = 0.7 / 1.5**level, min(7 + 3 * level / dimension, 37)
         line = step * np.arange(-(radius // step), radius // step + 1)
@@ -99,13 +105,16 @@ class Normals:
         central = function(self.mean, rows)
         width = int(np.prod(central.shape[1:]))
         result, errors = np.full((len(rows), width), np.nan), np.full(len(rows), np.inf)
+        settled = SETTLED if dimension <= LATTICE else SETTLED_BY_SOBOL
         for rule in rules(dimension):
-            step = max(1, CELLS // (len(rule[0]) * max(width, self.mean.shape[1])))
+            cells = len(rule[0]) * max(width, self.mean.shape[1])
+            rows = rows[errors[rows] > EASED * settled] if len(rows) * cells > EFFORT else rows
+            step = max(1, CELLS // cells)
             for at in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
                 found, size = self.by_rule(function, at, rule, log)
                 change = np.where(found == result[at], 0, np.abs(found - result[at]) / size)
                 result[at], errors[at] = found, np.nan_to_num(change.max(1), nan=np.inf, posinf=np.inf)
-            if not len(rows := rows[errors[rows] > (SETTLED if dimension <= LATTICE else SETTLED_BY_SOBOL)]):
+            if not len(rows := rows[errors[rows] > settled]):
                 break
         return result.reshape(central.shape), errors
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import DataError, SpecError, Unbounded
+from maxentdsl.numerics.quantiles import quantiles
 from maxentdsl.numerics.special import ndtri
 from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.problem.families import Family, Normal, Support
@@ -38,7 +39,7 @@ from maxentdsl.semantics.values.graph import (
     specimen,
     walk,
 )
-from maxentdsl.semantics.values.pointwise import add, by_label, compute, meet, multiply, operand
+from maxentdsl.semantics.values.pointwise import add, by_label, choose, compute, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import dot, inner
 from maxentdsl.semantics.variables.unknowns import expect
@@ -288,30 +289,22 @@ def measured(point: Array, *arguments: Array, model: Parametric, measure: Measur
 
 def inverted(below: Callable[[Array], Array], level: Array, centre: Array, spread: Array, support: Support) -> Array:
     """The least y at which the distribution function `below` reaches the level, for all the elements at once."""
-    from scipy.optimize.elementwise import bracket_root, find_root
-
     centre, spread, level = meet([centre, spread, level])
-    start, step, wanted = (np.nan_to_num(each.data).ravel() for each in (centre, spread, level))
-    step, latest = np.maximum(step, 1.0 if support.integer else 1e-300), [centre]
+    shape = count(centre.axes), math.prod(centre.shape)
+    sound = ((centre.codes == 0) & np.isfinite(centre.data)).reshape(shape)
+    result = Array(np.zeros(centre.data.shape), centre.axes, centre.dims).inheriting(centre)
 
-    def excess(steps: Floats, at: Ints) -> Floats:
-        """In steps from the centre. Each element may be asked for twice, at the two ends of its bracket."""
-        found, second = np.zeros(len(at)), np.ones(len(at), bool)
-        second[np.unique(at, return_index=True)[1]] = False
-        for own in filter(np.any, (~second, second)):
-            points = start.copy()
-            points[at[own]] += (steps * step[at])[own]
-            points = np.floor(points) if support.integer else points
-            latest[0] = below(Array(points.reshape(centre.data.shape), centre.axes, centre.dims))
-            found[own] = latest[0].data.ravel()[at[own]] - wanted[at[own]] * (1 - 1e-12 * support.integer)
-        return found
+    def distribution(points: Floats) -> Floats:
+        nonlocal result
+        found = below(Array(points.reshape(centre.data.shape), centre.axes, centre.dims))
+        asked = ~np.isnan(points).reshape(centre.data.shape)
+        result = operand(choose(Array(asked, centre.axes, centre.dims), found, result))
+        return np.asarray(found.data, float).reshape(shape)
 
-    every = np.arange(len(start))
-    ends = bracket_root(excess, -2.0, 2.0, factor=4.0, args=(every,), maxiter=200).bracket
-    width = 0.25 / step.max(initial=1) if support.integer else 1e-11
-    points = start + step * find_root(excess, ends, args=(every,), tolerances={"xatol": width, "xrtol": 1e-11}).x
-    points = (np.round(points) if support.integer else points).clip(support.lower, support.upper) + 0.0
-    return Array(points.reshape(centre.data.shape), centre.axes, centre.dims).inheriting(centre, latest[0])
+    start, step, wanted = (np.asarray(each.data, float).reshape(shape) for each in (centre, spread, level))
+    ends = support.lower, support.upper
+    points = quantiles(distribution, wanted, np.where(sound, start, np.nan), step, ends, integer=support.integer)
+    return Array(points.reshape(centre.data.shape), centre.axes, centre.dims).inheriting(centre, result)
 
 
 def warn_if_barely_positive(precision: Lazy, rank: int, scope: Scope) -> None:

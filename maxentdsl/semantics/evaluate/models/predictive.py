@@ -12,6 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Floats, Ints, consecutive
 from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.numerics.quadrature.normal_averages import Normals
+from maxentdsl.numerics.special import ndtr
 from maxentdsl.problem.families import Family, Normal
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.models.parametric import (
@@ -34,6 +35,7 @@ from maxentdsl.semantics.values.vectors import along, collect, dot, pick
 
 ATTRIBUTES = ("mean", "sd", "cov", "p")
 ROUGH, UNSETTLED = 1e-6, 1e-2  # errors of an average that get a warning, and a fault
+FLOOR, LEFT_OUT = 0.2, 1e-3  # of a positive argument's estimate, and the most of its posterior that may lie below
 MOST_ARGUMENTS = 2000  # random numbers in one model
 
 
@@ -46,8 +48,9 @@ def require_attribute(name: str, known: Sequence[str]) -> None:
 def judged(result: Array, errors: Floats, scope: Scope) -> Array:
     """With a fault where an average has not settled, and a warning where it has few digits."""
     if (worst := errors[errors <= UNSETTLED].max(initial=0)) > ROUGH:
-        digits = int(-math.log10(worst))
-        scope.context.warnings[f"`predictive` is an integral that is good to about {digits} digits here"] = None
+        texts = [f"`predictive` is an integral that is good to about {k} digits here" for k in range(7)]
+        known = [k for k, text in enumerate(texts) if scope.context.warnings.pop(text, 0) is None]
+        scope.context.warnings[texts[min([int(-math.log10(worst)), *known])]] = None
     fault = Inaccurate("the integral of this predictive distribution does not settle", hint="Ask for a `quantile`.")
     return result.flagged(errors.reshape(sizes(result.axes)) > UNSETTLED, lambda _: fault, tolerated=True)
 
@@ -181,7 +184,8 @@ class Predictive(Model):
     ) -> Array:
         """`plain` is the measure at the estimate, which has the result's shape and its faults."""
         model, axes, (means, cov) = self.model, plain.axes, self.posterior(scope)
-        sound = np.flatnonzero(~plain.codes.reshape(count(axes), -1).any(1))
+        idle = (plain.codes > 0) | np.isnan(plain.data)
+        sound = np.flatnonzero(~idle.reshape(count(axes), math.prod(plain.shape)).any(1))
         if not len(sound):
             return plain
         which = Array(np.arange(len(cov)).reshape(sizes(self.axes)), self.axes).flat(axes)[sound]
@@ -206,12 +210,19 @@ class Predictive(Model):
 
         data = plain.data.reshape(count(axes), *plain.shape).copy()
         errors, poles = np.zeros(len(data)), np.zeros(len(data), bool)
-        poles[sound] = moment and normals.has_pole(integrand)
-        if not poles[sound].all():
-            data[sound], errors[sound] = normals.average(
-                lambda at, rows: np.where(poles[sound][rows], 0, integrand(at, rows).T).T, log=log
+        cut = normals.has_pole(integrand) if moment else poles[sound]
+        floors = FLOOR * centre * normals.near * cut[:, None]
+        poles[sound] = ((floors > 0) & (ndtr((floors - centre) / normals.sd) > LEFT_OUT)).any(1)
+        name = next((name for name, own in zip(random, positive, strict=True) if own), None)
+        if (cut & ~poles[sound]).any():
+            text = f"a moment of `predictive` leaves out the posterior of `{name}` below a fifth of its estimate"
+            scope.context.warnings[f"{text} (under 0.1%), where it would diverge"] = None
+        if len(own := np.flatnonzero(~poles[sound])):
+            kept = Normals((centre - floors)[own], normals.cov[own], normals.positive)
+            data[sound[own]], errors[sound[own]] = kept.average(
+                lambda at, rows: integrand(at + floors[own[rows]], own[rows]), log=log
             )
-        cause = f"this moment does not exist, since the posterior of `{random[-1]}` reaches 0"
+        cause = f"this moment does not exist, since the posterior of `{name}` reaches 0"
         fault = SpecError(cause, hint="Ask for a `quantile` of the predictive distribution.")
         result = Array(data.reshape(plain.data.shape), axes, plain.dims).inheriting(plain)
         return judged(result.flagged(poles.reshape(sizes(axes)), lambda _: fault, tolerated=True), errors, scope)
@@ -239,13 +250,20 @@ class WiderNormal(Predictive):
 
     def logp(self, value: Value, scope: Scope) -> Value:
         """The components of one outcome share the unknowns, and so are correlated."""
-        if len(dims_of(value)) == 1 and not (self.model.rank or self.dims):
-            wide = {
-                k: add(v, Array(np.zeros(dims_of(value)[0].size), (), dims_of(value)))
-                for k, v in self.model.arguments.items()
-            }
-            return WiderNormal(replace(self.model, arguments=wide)).logp(value, scope)
+        if dims_of(value) and not self.model.rank and (len(dims_of(value)) == 2 or not self.dims):
+            zeros = Array(np.zeros([dim.size for dim in dims_of(value)]), (), dims_of(value))
+            wide = {name: in_a_row(add(zeros, each)) for name, each in self.model.arguments.items()}
+            return WiderNormal(replace(self.model, arguments=wide)).logp(in_a_row(value), scope)
         return self.exact(scope, jointly=len(self.dims) == 1).logp(value, scope)
+
+
+def in_a_row(value: Value) -> Value:
+    """A matrix's rows, one after the other."""
+    if len(dims := dims_of(value)) < 2:
+        return value
+    axis = Axis(dims[0].size * dims[1].size)
+    row, column = (Array(each, (axis,)) for each in np.divmod(axis.positions.data, dims[1].size))
+    return collect(pick(pick(value, row), column), axis=axis, labels=Labels(axis.size))
 
 
 def diagonal(matrix: Array) -> Array:
