@@ -97,7 +97,8 @@ class Tuner:
         if solved is None or self.settings.solver != "auto":
             solved = self.candidate(trial.params).fitted(self.settings, solved.estimate if solved else None)
         warnings = (*solved.fit.warnings, *self.warnings(trial))
-        fit = replace(solved.fit, warnings=warnings, status="local" if intervals else solved.fit.status)
+        status = "local" if intervals and solved.fit.status == "optimal" else solved.fit.status
+        fit = replace(solved.fit, warnings=warnings, status=status)
         choice = Choice(self.tuning, self.trials, trial, len(self.faults), starts)
         return replace(solved, fit=fit, settings=self.settings, choice=choice)
 

@@ -8,8 +8,12 @@ volume: -logdet(H) / 2 in whitened coordinates, and log(2 pi) / 2 for each Flat 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 
 from maxentdsl.errors import SpecError, Unbounded
+from maxentdsl.problem.blocks.divergence import Divergence
+from maxentdsl.problem.blocks.protocol import Block, NormalMean
+from maxentdsl.problem.curves.curve import Curve
 from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.laplace import Hessian
@@ -19,10 +23,10 @@ from maxentdsl.solve.presolve.parts import split
 def evidence(problem: Problem, fit: Fit) -> float:
     terms = [term for term in problem.terms if term.origin.observes]
     if not terms:
-        raise SpecError("`evidence` is that of the observations, and this spec has no `observe`")
+        raise SpecError("`evidence` is that of the observations, and no `observe` makes any here")
     blocks = dict.fromkeys(block for term in terms for block in term.designs)
     for term in problem.terms:
-        for block in (block for block in term.designs if block in blocks):
+        for block in (block for block in acted_on(term.designs) if block in blocks):
             if not term.origin.observes:
                 name = (
                     term.origin.name if term.cost.units(term.size) is None else f"the constraint `{term.origin.name}`"
@@ -37,11 +41,21 @@ def evidence(problem: Problem, fit: Fit) -> float:
     for term in terms:
         cost = problem.observed.get(term)
         total += -cost.value(fit.values[term]) if cost else float(fit.values[term].sum())
-    for part in split(problem):
+    for part in split(Problem(tuple(blocks), tuple(terms))):
         if part.problem.observed and (hessian := Hessian.of(part, fit)).blocks:
             if (log_determinant := hessian.log_determinant()) == -math.inf:
                 names = ", ".join(dict.fromkeys(f"`{block.name}`" for block in hessian.blocks if block.flat))
                 cause = f"the evidence is infinite, because the observations leave a direction of the Flat {names} open"
                 raise Unbounded(cause, hint="Drop a redundant feature, or use a Normal prior in place of Flat.")
             total += (int(hessian.system.flat.sum()) * math.log(2 * math.pi) - log_determinant) / 2
-    return total
+    return total + flat_volume(blocks)
+
+
+def flat_volume(blocks: Iterable[Block]) -> float:
+    return sum(block.log_volume for block in blocks if isinstance(block, NormalMean) and block.flat)
+
+
+def acted_on(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        inner = block.designs if isinstance(block, Curve) else [block.of] if isinstance(block, Divergence) else None
+        yield from [block] if inner is None else acted_on(inner)

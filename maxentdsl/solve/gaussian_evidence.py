@@ -18,6 +18,7 @@ from maxentdsl.problem.blocks.process import KernelSpace, processes
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.terms import Problem
+from maxentdsl.solve.evidence import flat_volume
 
 MOST_ROWS, MOST_COLUMNS = 5000, 500
 
@@ -54,6 +55,7 @@ def gaussian_evidence(problem: Problem) -> float | None:
             return None
         mode = lapack.dpotrs(lower, y @ design, lower=True)[0]
         y, total = y - design @ mode, total - _log_root(lower) - precision @ mode**2 / 2
+    total += flat_volume(blocks)
     return float(total - y @ y / 2 + np.count_nonzero(precision == 0) * math.log(2 * math.pi) / 2)
 
 

@@ -124,7 +124,7 @@ def test_crossed_effects():
         ("prior a ~ Flat\nobserve 1 ~ Normal(a, 1)\nconstraint low: E[a] <= 5", "the constraint `low` acts on `a`"),
         ("prior a ~ Flat\nobserve 1 ~ Normal(a, 1)\nreward E[a]", "the `reward` on line 4 acts on `a`"),
         ("prior a ~ Flat\nprior b ~ Flat\nobserve 1 ~ Normal(a + b, 1)", "infinite"),
-        ("random a in 1..6", "has no `observe`"),
+        ("random a in 1..6", "no `observe` makes any"),
     ],
 )
 def test_where_there_is_none(text, cause):
@@ -145,3 +145,16 @@ def test_the_closed_form_that_ranks_candidates(kernel, rows, trend):
     expected += np.log(sd * (2 * np.pi) ** 0.5) * (trend == "Flat")
     assert gaussian_evidence(program._job.compiled.assembly.problem) == pytest.approx(expected, abs=1e-4)
     assert program.solve().evaluate("evidence()") == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_flat_matrix_has_the_density_one_in_its_distinct_entries():
+    text = "random S in symmetric(2)\nprior S ~ Flat\nobserve [1, 2, 3] ~ Normal([S[1, 1], S[1, 2], S[2, 2]], 1)"
+    assert evidence(text) == pytest.approx(0, abs=1e-9)
+
+
+def test_curved_terms_matter_only_where_they_act_on_the_observed():
+    text = "prior a ~ Normal(0, 1)\nobserve 1 ~ Normal(a, 1)\n"
+    aside = "random f in 1..6\nconstraint: Var[f] >= 4\nconstraint: kl(f) <= 3"
+    assert evidence(text + aside) == pytest.approx(stats.norm.logpdf(1, 0, 2**0.5))
+    with pytest.raises(maxentdsl.SpecError, match="acts on `a`"):
+        evidence(text + "reward logp(Poisson(log_rate = a), 3)")

@@ -133,6 +133,7 @@ class NormalMean(Block):
     dimension: int
     flat: bool = False
     member_name: Callable[[int], str] | None = None  # of each coordinate, where members of a family share the block
+    log_volume: float = 0.0  # of a unit cube of coordinates, in the distinct entries of a symmetric unknown
     mean_only = True
 
     def names(self, moments: Ints) -> list[str]:

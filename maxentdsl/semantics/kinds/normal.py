@@ -95,14 +95,17 @@ class NormalKind(Kind):
     def home(self, unknown: Unknown, uses: Sequence[Use], parts: Ints) -> Home:
         blocks: list[Block] = []
         width, (block_of, offset) = unknown.space.width, np.zeros((2, len(parts)), int)
+        volume = (width - unknown.space.size) * float(np.log(2)) / 2  # each entry off the diagonal stands twice
         for _, members in grouped(parts):
             if len(members) > MANY:
                 block_of[members], offset[members] = len(blocks), np.arange(len(members)) * width
                 name = partial(_member_name, unknown, members)
-                blocks.append(NormalMean(unknown.name, width * len(members), self.flat, name))
+                blocks.append(NormalMean(unknown.name, width * len(members), self.flat, name, volume * len(members)))
             else:
                 block_of[members] = len(blocks) + np.arange(len(members))
-                blocks += [NormalMean(unknown.member_name(member), width, self.flat) for member in members]
+                blocks += [
+                    NormalMean(unknown.member_name(member), width, self.flat, None, volume) for member in members
+                ]
         return NormalHome(unknown, blocks, block_of, offset, self.flat)
 
     def derivation(self, factor: SolutionFactor) -> Iterator[str]:
