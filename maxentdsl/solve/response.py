@@ -4,13 +4,13 @@ With A the rows whose multipliers respond, Q the likelihoods' Hessian and H a bl
 
     d theta = A' d lambda - Q d mu + reward,    d mu = H d theta + shift,    A d mu + compliance d lambda = 0.
 
-A Normal block has H = 1, and a Flat one has d theta = 0.
+A Normal block has H = 1, and a Flat one has d theta = 0. A curve gives A its tangent, and Q its curvature.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import field, replace
 
 import numpy as np
 from scipy import linalg, sparse
@@ -18,12 +18,14 @@ from scipy import linalg, sparse
 from maxentdsl.arrays import Floats, Mask, as_dense, consecutive
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.tolerances import NO_RESPONSE, UNDETERMINED
-from maxentdsl.problem.blocks.divergence import divergences
+from maxentdsl.problem.blocks.divergence import Divergence, divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.operators.curvature import Curvature
-from maxentdsl.problem.terms import Problem, Term
+from maxentdsl.problem.operators.design import pulled
+from maxentdsl.problem.terms import Origin, Problem, Term, tilts
 from maxentdsl.records import record
+from maxentdsl.solve.curves.expansion import Expansion
 from maxentdsl.solve.presolve.chain import in_features
 from maxentdsl.solve.presolve.parts import Part, split
 
@@ -51,11 +53,45 @@ class Push:
 def respond(
     problem: Problem, fit: Fit, pushes: Mapping[Block, Push], covariance: Callable[[Block], Floats]
 ) -> Response:
-    response = Response()
-    for part in split(problem):
+    response, near = Response(), SecondOrder.of(problem, fit)
+    for part in split(near.problem):
         if not pushes.keys().isdisjoint(part.problem.blocks):
-            _respond(part, fit, pushes, covariance, response)
+            _respond(part, near, pushes, covariance, response)
+    for curve, tangent in near.expansion.tangents.items():
+        if moved := [each.matvec(response.means[b]) for b, each in curve.designs.items() if b in response.means]:
+            if curve.function.kinked:
+                raise SpecError(f"`se` cannot take account of {curve.name}", hint=REPLICATES_HINT)
+            response.means[curve] = tangent.jacobian @ sum(moved)
     return response
+
+
+@record
+class SecondOrder:
+    """A problem without curves, whose Lagrangian has the same second derivatives if the `concave` terms count minus."""
+
+    problem: Problem
+    fit: Fit
+    expansion: Expansion
+    true: Mapping[Term, Term]
+    concave: set[Term]
+
+    @staticmethod
+    def of(problem: Problem, fit: Fit) -> SecondOrder:
+        expansion = Expansion.at(problem, {block: each.mean for block, each in fit.blocks.items()})
+        true = {expansion.straightened(term) if problem.bends(term) else term: term for term in problem.terms}
+        values, multipliers = ({own: each[true[own]] for own in true} for each in (fit.values, fit.multipliers))
+        gains, concave = tilts({term: fit.multipliers[term] for term in problem.terms if problem.bends(term)}), set()
+        for curve in (each for each in reversed(problem.curves) if each in gains and gains[each].any()):
+            tangent = expansion.tangents[curve]
+            pulled(curve.designs, tangent.pull(gains[curve]), gains)
+            if not curve.function.kinked:
+                found = curve.function.weighted(tangent, np.abs(gains[curve]))
+                term = Term(Origin(curve.name), *expansion.straight(curve.designs, curve.offset), found.cost)
+                term = term if len(found.rows) == term.size else term.take(found.rows)
+                values[term], multipliers[term] = tangent.inputs[found.rows], np.zeros(term.size)
+                concave |= set() if curve.convex else {term}
+        own = replace(fit, values=values, multipliers=multipliers)
+        return SecondOrder(Problem(problem.blocks, tuple(values)), own, expansion, true, concave)
 
 
 def compliances(term: Term, problem: Problem, multipliers: Floats) -> tuple[Mask, Floats]:
@@ -63,8 +99,8 @@ def compliances(term: Term, problem: Problem, multipliers: Floats) -> tuple[Mask
     cost, size = problem.bounded.get(term), np.abs(multipliers)
     if cost is None or not (active := (cost.lower == cost.upper) | (size > 0)).any():
         return np.zeros(term.size, bool), np.zeros(term.size)
-    if cost.groups is not None or cost.side > 1 or problem.bends(term) or divergences(term.designs):
-        raise SpecError(f"`se` cannot take account of {term.origin.name}", hint=REPLICATES_HINT)
+    if cost.groups is not None or cost.side > 1:
+        raise SpecError(f"`se` cannot take account of the constraint `{term.origin.name}`", hint=REPLICATES_HINT)
     if cost.penalty is None:
         return active, np.zeros(term.size)
     price, stiffness, barrier = cost.penalty.coefficients()
@@ -74,8 +110,15 @@ def compliances(term: Term, problem: Problem, multipliers: Floats) -> tuple[Mask
 
 
 def _respond(
-    part: Part, fit: Fit, pushes: Mapping[Block, Push], covariance: Callable[[Block], Floats], response: Response
+    part: Part,
+    near: SecondOrder,
+    pushes: Mapping[Block, Push],
+    covariance: Callable[[Block], Floats],
+    response: Response,
 ) -> None:
+    fit = near.fit
+    if any(fit.blocks[each].theta.any() for each in divergences(part.problem.blocks)):
+        raise SpecError("`se` cannot take account of a `kl` or an `entropy` that shapes the fit", hint=REPLICATES_HINT)
     reduction = in_features(part.problem, fit.blocks)
     problem, count = reduction.problem, next(iter(pushes.values())).reward.shape[1]
     at = dict(zip(problem.blocks, consecutive([block.size for block in problem.blocks]), strict=True))
@@ -91,11 +134,12 @@ def _respond(
         source, own = part.sources[reduction.terms[term]]
         values, multipliers = fit.values[source][own], fit.multipliers[source][own]
         if term in problem.observed:
-            hessian = hessian + _weighted_gram(matrix(term), problem.observed[term].derivatives(values)[1])
+            gram = _weighted_gram(matrix(term), problem.observed[term].derivatives(values)[1])
+            hessian = hessian - gram if source in near.concave else hessian + gram
         elif (found := compliances(term, problem, multipliers))[0].any():
             rows.append(matrix(term)[np.flatnonzero(found[0])])
             soft.append(found[1][found[0]])
-            binding.append((source, np.arange(source.size)[own][found[0]]))
+            binding.append((near.true[source], np.arange(source.size)[own][found[0]]))
     _check(sum(map(len, soft)), problem)
     active, reward, shift = sparse.vstack(rows, format="csr"), np.zeros((size, count)), np.zeros((size, count))
     observed = {block for term in problem.observed for block in term.designs}
@@ -104,7 +148,10 @@ def _respond(
     for block, own in at.items():
         if push := pushes.get(old := reduction.blocks[block]):
             reward[own], shift[own] = push.reward, push.shift
-        if block.mean_only or block in observed:
+        if isinstance(block, Divergence):  # its bounds are slack
+            roots.append(np.zeros((1, 0)))
+            covariances.append(np.zeros((1, 1)))
+        elif block.mean_only or block in observed:
             roots.append(sparse.eye_array(block.size) if block.mean_only else _root(covariance(old)))
             covariances.append(sparse.csr_array((block.size, block.size)))
             priors.append(np.full(block.size, 1.0 - block.flat))
@@ -133,7 +180,7 @@ def _check(size: int, problem: Problem) -> None:
 
 def _weighted_gram(matrix: Floats, curvature: Curvature) -> Floats:
     if not curvature.explicit:
-        raise SpecError("`se` cannot take account of a Softmax over tuples", hint=REPLICATES_HINT)
+        raise SpecError("`se` cannot take account of a sum over tuples", hint=REPLICATES_HINT)
     full = matrix.nnz > 0.1 * np.prod(matrix.shape)  # type: ignore[attr-defined]
     rows = as_dense(matrix) if full else matrix
     gram = as_dense(rows.T @ (curvature.sparse_blocks() @ rows))

@@ -180,9 +180,10 @@ def test_a_later_stage_keeps_the_optimum_that_it_read(seed):
     assert sorted(solution.evaluate("[E[d[k]] for k in 1..2]")) == pytest.approx(np.array(means) * 30 / (30 + 1 / 25))
 
 
-def test_a_standard_error_needs_replicates():
+def test_a_standard_error_needs_replicates_at_a_hard_choice():
     report = "\nreport error = se(min(E[c[k]] for k in 1..2))"
     with pytest.raises(maxentdsl.SpecError, match="replicates"):
-        program(CENTRES + "design rows" + report).solve()
-    found = program(CENTRES + 'design rows(r) = {replicates = "jackknife"}' + report).solve().reports["error"]
-    assert found == pytest.approx(TWO[:30, 0].std(ddof=1) / np.sqrt(30), rel=0.03)
+        program(CENTRES.replace("logsumexp", "max") + "design rows" + report).solve()
+    for design in ("design rows", 'design rows(r) = {replicates = "jackknife"}'):
+        found = program(CENTRES + design + report).solve().reports["error"]
+        assert found == pytest.approx(TWO[:30, 0].std(ddof=1) / np.sqrt(30), rel=0.03)

@@ -125,6 +125,24 @@ FITS = {
     "groups of equal size": """
         feature own(g) = [r.y for r in t where r.g == g]
         report estimate = [[mean(own(g) * 2) for g in levels(t.g)], count(t), sd(t.x * t.y)]""",
+    "products of columns": """
+        feature own(g, v) = [r[v] for r in t where r.g == g]
+        report estimate = [dot(t.w, t.y), dot(t.w, [[r.x, r.z] for r in t]),
+            [dot(own(g, "w"), own(g, "y")) for g in levels(t.g)]]""",
+    "a column that is observed whole": """
+        prior b ~ Flat
+        observe t.k ~ Poisson(log_rate = b * t.z + mean(t.z))
+        report estimate = E[b]""",
+    "a floor on a variance": """
+        random s in t
+        constraint: Var[s.z] >= 1.3 * var(t.z)
+        constraint: kl(s) <= 9
+        report estimate = E[s.y]""",
+    "a mixture": """
+        prior c[j] ~ Normal(8 + 2 * j, 1) for j in 1..2
+        reward sum(logsumexp(logp(Normal(c[j], 1), r.y) for j in 1..2) for r in t)
+        approximate local
+        report estimate = [E[c[1]] + E[c[2]], abs(E[c[1]] - E[c[2]])]""",
     "rows that are joined to the sample": """
         data members = [{home = rownum(r), age = r.x * j} for r in t for j in 1..(1 + r.k)]
         random m in members

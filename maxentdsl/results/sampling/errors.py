@@ -92,7 +92,8 @@ class Errors:
         tables = [(law, each) for law, each in found.tables if any(v.unknown.on_rows for v in law.joint.variables)]
         if not tables:
             hint = (
-                "A design reaches its rows' priors and observations, and `sum`, `mean`, `var`, `sd` and `count`."
+                "A design reaches its rows' priors and observations, and `sum`, `mean`, `var`, `sd` and `count`. "
+                "For a sample's quantile, write `random s in TABLE` and `quantile(s.x, q)`."
                 if self.designs
                 else "For the error of a fit or of a plain mean, say that the rows are a sample: `design TABLE`."
             )

@@ -96,8 +96,6 @@ class Stage:
         return root.T @ root
 
     def pass_back(self, gradients: dict[Solved, Gradient]) -> list[tuple[Law, Gradient]]:
-        for outputs in (each for each, curve in self.compiled.assembly.curves.items() if not curve.bound):
-            raise no_derivative(outputs.span, "a fit through this term")
         rewards, pushes = {}, {}
         for leaf, gradient in gradients.items():
             if table := self.table(leaf.block):

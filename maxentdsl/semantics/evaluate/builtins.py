@@ -36,7 +36,7 @@ from maxentdsl.semantics.values.graph import (
     known_array,
     specimen,
 )
-from maxentdsl.semantics.values.loops import Loop, labels_of
+from maxentdsl.semantics.values.loops import Flat, Loop, labels_of
 from maxentdsl.semantics.values.pointwise import compute, maximum, minimum, operand
 from maxentdsl.semantics.values.ragged import Ragged, levels
 from maxentdsl.semantics.values.text_keys import numeric
@@ -57,6 +57,10 @@ def items_of(collection: Value) -> tuple[Value, Loop]:
     return item, replace(loop, places=((own, loop.places[0][1]),))
 
 
+def counted(flat: Flat, scope: Scope) -> Flat:
+    return replace(flat, weights=scope.context.multiplicities.at(flat.loop.places))
+
+
 def reduction(name: str) -> Callable[..., Value]:
     def reduce(scope: Scope, collection: tree.Expr) -> Value:
         if name in ("sum", "mean") and (sums := onehot_sum(collection, scope, average=name == "mean")):
@@ -70,8 +74,7 @@ def reduction(name: str) -> Callable[..., Value]:
         else:
             item, loop = items_of(evaluate(collection, scope))
         flat = loop.flattened()
-        if name in ("sum", "mean", "var", "sd", "count"):
-            flat = replace(flat, weights=scope.context.multiplicities.at(flat.loop.places))
+        flat = counted(flat, scope) if name in ("sum", "mean", "var", "sd", "count") else flat
         return reductions.REDUCTIONS[name](flat.lift(item), flat)
 
     def reduce_or_compare(scope: Scope, first: tree.Expr, *more: tree.Expr) -> Value:
@@ -115,11 +118,17 @@ def dot(scope: Scope, a: tree.Expr, b: tree.Expr) -> Value:
     )
     if isinstance(left, Elementwise) or isinstance(right, Elementwise):
         item, loop = items_of(pointwise.multiply(left, right))
-        return reductions.summed(item, loop.flattened())
+        return reductions.summed(item, counted(loop.flattened(), scope))
     if dims_of(right):
         left = shaped_like(left, dims_of(right)[0], scope)
     if dims_of(left):
         right = shaped_like(right, dims_of(left)[-1], scope)
+    for summed in (*dims_of(left)[-1:], *dims_of(right)[:1]):  # a sample's rows count as they do in `sum`
+        if summed.lineage and summed.lineage.sampled and dims_of(left) and dims_of(right):
+            row, axis = vectors.along(right)
+            if counts := scope.context.multiplicities.at([(summed, axis.positions)] * (axis.size == summed.size)):
+                right = vectors.collect(pointwise.multiply(counts, row), axis=axis, labels=dims_of(right)[0])
+                break
     return vectors.dot(left, right)
 
 

@@ -30,7 +30,8 @@ from maxentdsl.semantics.values.array import Array, Axis, count, number, unravel
 from maxentdsl.semantics.values.frames import Row, identities
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
-from maxentdsl.semantics.values.pointwise import multiply, operand
+from maxentdsl.semantics.values.multiplicities import is_sample
+from maxentdsl.semantics.values.pointwise import add, multiply, operand
 from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import join, numeric, quoted
 from maxentdsl.semantics.values.vectors import pick
@@ -91,10 +92,16 @@ def observation_of(statement: tree.Observe, scope: Scope) -> Observation:
     if not isinstance(model, Parametric | Softmax | UnknownModel):
         raise SpecError(f"a model is needed after `~`, and this is {describe(model)}", statement.model.span)
     weight = known_number(statement.weight, scope, "a weight") if statement.weight else number(1)
-    if counts := scope.context.multiplicities.at(loop.places):
-        weight = operand(multiply(weight, counts))
     if isinstance(value, Ragged) and not (value.varies and isinstance(model, RandomField)):
         value = value.array()
+    if isinstance(model, Parametric) and not model.rank and is_sample(value):  # each component is a row's observation
+        zeros = Array(np.zeros([dim.size for dim in dims_of(value)]), (), dims_of(value))
+        loop, _, value = loop.over(value)
+        at = loop.places[-1][1]
+        arguments = {name: pick(add(zeros, v), at) if dims_of(v) else v for name, v in model.arguments.items()}
+        model = replace(model, arguments=arguments)
+    if counts := scope.context.multiplicities.at(loop.places):
+        weight = operand(multiply(weight, counts))
     return Observation(statement.span, loop, value, model, weight, scope.position)
 
 

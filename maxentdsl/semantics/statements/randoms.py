@@ -15,6 +15,7 @@ from maxentdsl.semantics.statements.reading import Reading
 from maxentdsl.semantics.tuples.domain import Trees, Tuples
 from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.frames import Frame
+from maxentdsl.semantics.values.multiplicities import is_sample
 from maxentdsl.semantics.variables.unknowns import Finite, Space
 from maxentdsl.syntax import tree
 
@@ -39,6 +40,9 @@ def declare_random(statement: tree.Random, scope: Scope, reading: Reading) -> No
     unknown.domain, unknown.traced_prior = domain, scope.context.traces > traces and not isinstance(domain, Finite)
     if isinstance(domain, Finite) and isinstance(pool := domain.pool, Frame) and pool.lineage and pool.lineage.sampled:
         unknown.multiplicities = scope.context.multiplicities
+    elif isinstance(domain, Finite) and is_sample(domain.pool):
+        hint = "Range over the table, and read the outcome's field: `random s in t`, then `s.y`."
+        raise SpecError("a `design` reaches outcomes that are rows, and these are values", statement.domain.span, hint)
     if statement.total:
         unknown.total = total = known_number(statement.total, members.scope, "a `total`").checked().on((members.axis,))
         if not isinstance(domain, Finite):

@@ -11,7 +11,7 @@ import numpy as np
 from maxentdsl.records import record
 from maxentdsl.semantics.values.array import Array, Labels, take
 from maxentdsl.semantics.values.frames import Row
-from maxentdsl.semantics.values.graph import Value, operation
+from maxentdsl.semantics.values.graph import Value, dims_of, operation
 from maxentdsl.semantics.values.pointwise import compute, multiply, operand
 
 
@@ -35,6 +35,11 @@ class Multiplicities:
 
     def of(self, row: Value) -> Array | None:
         return self.at([(row.frame.labels, row.index)]) if isinstance(row, Row) else None
+
+
+def is_sample(value: Value) -> bool:
+    """Whether it has a component for each of some rows of a table with a `design`."""
+    return any(labels.lineage and labels.lineage.sampled for labels in dims_of(value)[:1])
 
 
 @operation(linear=(slice(1),), componentwise=True, partials=(lambda a, b: 1 / b, lambda a, b: -a / b**2))
