@@ -60,3 +60,4 @@ class Settings:
     tolerance: float = 1e-6
     deadline: float = float("inf")  # on the clock of time.monotonic
     progress: Callable[[str], None] = lambda status: None
+    thorough: bool = False  # for rare conditions: no outcome is dropped, and the steps go on while they gain

@@ -48,12 +48,16 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
             raise Inaccurate(f"no solver reached the tolerance {settings.tolerance:g}: {failure.reason}")
     found = _verified(problem, claim := _gather(parts, solutions), settings.tolerance)
     if cause := found.failure(settings.tolerance):
+        if problem.events and not settings.thorough:
+            return solve(problem, replace(settings, thorough=True))
         raise Inaccurate(f"the solver's answer fails the certificate at the tolerance {settings.tolerance:g}: {cause}")
     means = {block: each.mean for block, each in found.blocks.items()}
     for event in problem.events:
         if len(vanished := event.vanishing(means)):
             if feasibility(problem, _trial(settings), problem.events).feasible is False:
                 raise explain(problem, {}, _trial(settings))
+            if not settings.thorough:
+                return solve(problem, replace(settings, thorough=True))
             name = event.origin.instance(int(vanished[0]))
             raise Inaccurate(f"the condition of `{name}` is possible, but too improbable at the optimum to be checked")
     edges: dict[Term, Floats] = {}

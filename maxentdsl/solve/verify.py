@@ -112,15 +112,12 @@ def verify(problem: Problem, claim: Claim, tolerance: float) -> Findings:
 def _given_conditions(
     problem: Problem, term: Term, misses: Floats, means: Mapping[Block, Floats], tolerance: float
 ) -> Floats:
-    """A conditional row's miss carries its condition's probability p, and its scale only the root of p, or STILL.
-
-    So where p is below RARE, the scale shrinks by as much as it has lagged behind p since then.
-    """
+    """A conditional row's miss carries its condition's probability p, and its scale only the root of p, or STILL."""
     shares: dict[str, float] = {}
     for event in (each for each in problem.events if each.origin.name == term.origin.name):
         chances = pushed(event.designs, means, event.offset)
         for k in np.flatnonzero((chances > 0) & (chances < RARE)).tolist():
-            shares[event.origin.label(k)] = chances[k] / np.sqrt(RARE * max(chances[k], STILL**2))
+            shares[event.origin.label(k)] = chances[k] / max(np.sqrt(chances[k]), STILL)
     misses = misses.copy()
     for row in np.flatnonzero(misses > tolerance * min(shares.values())).tolist() if shares else ():
         misses[row] /= shares.get(term.origin.label(row), 1)

@@ -12,9 +12,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from maxentdsl.arrays import Floats
+from maxentdsl.arrays import Floats, Ints
+from maxentdsl.numerics.tolerances import RARE
 from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
+from maxentdsl.problem.costs.bounds import Bounds
 from maxentdsl.problem.terms import Event, Problem, Term, tilts
 from maxentdsl.records import record
 from maxentdsl.solve.outcome import Outcome, Refuted, Solved, Stalled
@@ -85,9 +87,15 @@ class Trials:
             return Verdict(False, outcome.ray)
         if isinstance(outcome, Solved):  # the optimum makes possible every outcome that any solution does
             for event in demands.events:
-                if len(vanished := event.vanishing(outcome.point.means)):
+                if len(vanished := event.vanishing(outcome.point.means)) and not self._rare(demands, event, vanished):
                     return Verdict(False, vanishes=event.origin.instance(int(vanished[0])))
         return Verdict(None if isinstance(outcome, Stalled) else True)
+
+    def _rare(self, demands: Demands, event: Event, rows: Ints) -> bool:
+        """Whether these rows can be made probable, and so vanished only in the optimum's rounding."""
+        floor = Bounds(np.full(len(event.offset), 10 * RARE), np.full(len(event.offset), np.inf))
+        term = Term(event.origin, event.designs, event.offset, floor).take(rows)
+        return self.judge(Demands((*demands.terms, term), (), demands.ratios)).feasible is True
 
     def reach(self, weights: Mapping[Term, Floats], ratios: Collection[str] = ()) -> float:
         """An upper bound on the weighted sum of the rows."""

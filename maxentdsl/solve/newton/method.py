@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from maxentdsl.numerics.tolerances import NEWTON_TARGET, SOLVE_ROUNDING
+from maxentdsl.numerics.tolerances import EPSILON, NEWTON_TARGET, SOLVE_ROUNDING
 from maxentdsl.problem.fit import Settings
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.newton import faces, rays
@@ -160,11 +160,12 @@ class NewtonRun:
         system, tolerance, slow = self.system, self.settings.tolerance, not decrement < SLOW * last
         # Lifting from conditioned coordinates magnifies the error, so there the steps go on until they gain nothing.
         target = min(self.target, tolerance, SOLVE_ROUNDING if system.change else 1.0)
+        target = min(target, EPSILON) if self.settings.thorough else target
         self.since_gain = 0 if decrement < 0.8 * self.least_decrement else self.since_gain + 1
         if decrement < self.least_decrement:
             self.least_decrement, self.nearest = decrement, model
         if decrement < max(NEAR, tolerance) and not (self.solver.approximate or model.ridge):
-            if slow and (solved := self.on_face(model, step, decrement)):
+            if slow and not self.settings.thorough and (solved := self.on_face(model, step, decrement)):
                 return solved
             if decrement <= target or slow or not (system.curved or system.observed):
                 certificate = measure(self.solver, model, step)
