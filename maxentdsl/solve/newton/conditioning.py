@@ -54,7 +54,8 @@ def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, weight
     if weights is not None and not np.isfinite(weights).all():
         return None
     large = count * size**2 > CHEAP
-    samples = [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // (20 * size)))) for each in matrices]
+    wanted = min(20 * size, 4 * size + 200)
+    samples = [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // wanted))) for each in matrices]
     if weights is None and not (_suspect(samples, flat, normal, large) and _suspect(matrices, flat, normal, large)):
         return None
     entries, change, null = np.vstack([each.array() for each in matrices]), np.eye(size), np.zeros(size, dtype=bool)

@@ -6,6 +6,8 @@ D(t) - t d'Hd, where D is those parts' Bregman divergence. A length t is accepte
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from maxentdsl.numerics.tolerances import ROUNDING
@@ -13,6 +15,8 @@ from maxentdsl.solve.newton.model import LocalModel, Step
 from maxentdsl.solve.newton.system import Iterate
 
 SIGMA = 0.2
+FLATTENING = 0.55  # a whole step that gains this share of d'Hd, where a quadratic would gain half, is too short
+LONGER = (1.4, 2.0, 2.8, 4.0)
 GROWTH = 30.0  # the factor by which one step may raise the scores
 
 
@@ -31,7 +35,30 @@ def search(model: LocalModel, step: Step) -> tuple[Iterate, float] | None:
             refused = middle
         else:
             reached, length = further, middle
-    return model.system.made_consistent(reached) if length == 1 and not reached.consistent else reached, length
+    system = model.system
+    if length == 1 and not reached.consistent:
+        return system.made_consistent(reached), length
+    free = length == 1 and system.observed and not (system.curved or system.limits.size or system.kernel.any())
+    return _further(model, step, reached) if free else reached, length
+
+
+def _further(model: LocalModel, step: Step, reached: Iterate) -> Iterate:
+    """Far from its optimum a likelihood may flatten out along the step, and then a longer one gains more."""
+    system, old = model.system, model.iterate
+
+    def cost(iterate: Iterate) -> float:
+        return sum(iterate.costs) + float(iterate.means @ (iterate.means * system.normal / 2 - system.reward))
+
+    if not 1e-6 * abs(cost(old)) < FLATTENING * step.rest < cost(old) - cost(reached):
+        return reached
+    for length in LONGER:
+        etas = [eta + length * move for eta, move in zip(old.etas, step.etas, strict=True)]
+        costs = [each.cost.value(eta) for each, eta in zip(system.observed, etas, strict=True)]
+        further = replace(reached, means=old.means + length * step.means, etas=etas, costs=costs)
+        if not cost(further) < cost(reached):
+            break
+        reached = further
+    return reached
 
 
 def _longest(model: LocalModel, step: Step) -> float:
