@@ -248,3 +248,11 @@ def test_the_new_words_are_still_names():
     text = "param total = 2\nparam design = 3\nfeature solved(weight) = weight + total\n"
     text += "random Total in 1..design total total"
     assert solved(f"{text}\nreport ci = solved(E[Total])").reports == {"ci": pytest.approx(4)}
+
+
+def test_each_member_of_a_family_has_the_error_of_its_own_rows():
+    y = np.random.default_rng(3).normal(size=(8, 10))
+    spec = "data t\ndesign t\nrandom s[j] in [r for r in t where r.g == j] for j in 0..7\n"
+    spec += "report error = se([E[s[j].y] for j in 0..7])"
+    found = maxentdsl.compile(spec, data={"t": {"y": y.ravel(), "g": np.arange(80) // 10}}).solve()
+    assert found.reports["error"] == pytest.approx(y.std(1) * np.sqrt(80 / 79 / 10))

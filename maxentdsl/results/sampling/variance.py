@@ -33,11 +33,25 @@ def under_design(gradient: Gradient, design: Design) -> Floats:
     return total
 
 
+def joined(terms: Sequence[tuple[Floats | None, Matrix]]) -> Sequence[tuple[Floats | None, Matrix]]:
+    """As one sparse term, those that reach few of the units, as each member of a family does."""
+    rest, lefts, rights = [], [], []
+    for left, right in terms:
+        stored = np.count_nonzero(right) if isinstance(right, np.ndarray) else right.size
+        if left is None or stored > np.prod(right.shape) / 3:
+            rest.append((left, right))
+        else:
+            lefts.append(left)
+            rights.append(sparse.csr_array(right))
+    return [*rest, (np.hstack(lefts), sparse.vstack(rights, format="csr"))] if len(lefts) > 1 else terms
+
+
 def scatter(terms: Sequence[tuple[Floats | None, Matrix]], groups: Ints, factors: Floats) -> Floats:
     """The sum over the groups of a factor times the squared deviations of their units' influences from their mean.
 
     Many estimates share their right factors, whose own scatter is then cheaper than all the influences.
     """
+    terms = joined(terms)
     lefts = [sparse.eye_array(right.shape[0], format="csr") if left is None else left for left, right in terms]
     rights, count, sizes = [right for _, right in terms], lefts[0].shape[0], np.bincount(groups)
     members, weights = indicator(groups, len(sizes)), factors[groups]
