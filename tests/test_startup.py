@@ -23,7 +23,7 @@ print(*set(sys.modules) - brought)"""
 
 def test_the_parser_is_kept_and_survives_damage(tmp_path, monkeypatch):
     def parses():
-        return parser._grammar.__wrapped__().parse("1", start="expression").children == ["1"]
+        return parser.grammar.__wrapped__().parse("1", start="expression").children == ["1"]
 
     monkeypatch.setattr(importlib.util, "cache_from_source", lambda _: str(tmp_path / "cache" / "parser"))
     assert parses()  # with no folder to keep it in
