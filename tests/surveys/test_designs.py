@@ -256,3 +256,12 @@ def test_each_member_of_a_family_has_the_error_of_its_own_rows():
     spec += "report error = se([E[s[j].y] for j in 0..7])"
     found = maxentdsl.compile(spec, data={"t": {"y": y.ravel(), "g": np.arange(80) // 10}}).solve()
     assert found.reports["error"] == pytest.approx(y.std(1) * np.sqrt(80 / 79 / 10))
+
+
+def test_replicates_reach_the_observations_of_a_conjugate_prior():
+    y = np.random.default_rng(4).normal(size=(2, 6))
+    spec = 'data t\ndesign t(r) = {strata = r.g, replicates = "jackknife"}\n'
+    spec += "prior m[j] ~ Conjugate(Normal, [r.y for r in t where r.g == j]) for j in 0..1\n"
+    spec += "report error = se([m[j].mean for j in 0..1])"
+    found = maxentdsl.compile(spec, data={"t": {"y": y.ravel(), "g": np.arange(12) // 6}}).solve()
+    assert np.ravel(found.reports["error"]) == pytest.approx(y.std(1, ddof=1) / np.sqrt(6))

@@ -23,7 +23,7 @@ from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged
 from maxentdsl.semantics.kinds.derivation import SolutionFactor
 from maxentdsl.semantics.layout.homes import CurvedHome, FitOf, Home
-from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, number, sizes, union
+from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, count, enumerated, number, sizes, union
 from maxentdsl.semantics.values.graph import (
     Indices,
     Lazy,
@@ -32,6 +32,7 @@ from maxentdsl.semantics.values.graph import (
     constructor,
     describe,
     dims_of,
+    is_traced,
     known_array,
     operation,
 )
@@ -76,6 +77,11 @@ class ConjugatePrior(DeclaredPrior):
         if len(pool.dims) > 2:
             raise SpecError("each observation of `Conjugate` is a number or a vector")
         table = pool.data if len(pool.dims) == 2 else pool.data[:, None]
+        rows = Axis(len(table))
+        counts = members.scope.context.multiplicities.at([(pool.dims[0], rows.positions)])
+        copies = counts.data if counts else np.ones(len(table))
+        if counts and is_traced(counts):
+            unknown.traced_prior = self, None, span
         settings = [members.flat(each).tolist() for each in (ragged.start, ragged.length, self.strength)]
         blocks, firsts, alike = list[Conjugate](), dict[tuple[int, int, float], int](), []
         for member, (start, length, strength) in enumerate(zip(*settings, strict=True)):
@@ -84,7 +90,8 @@ class ConjugatePrior(DeclaredPrior):
             if first < member:
                 blocks.append(blocks[first].named(name))
             else:
-                blocks.append(conjugate(name, self.family.__name__, table[start : start + length], strength))
+                own = slice(start, start + length)
+                blocks.append(conjugate(name, self.family.__name__, table[own], strength, copies[own]))
         unknown.domain, unknown.kind = Space(), ConjugateKind(blocks, pool.dims[1:], np.array(alike, int))
 
 

@@ -34,10 +34,11 @@ class Conjugate(Curved):
     attributes: ClassVar[tuple[str, ...]]
     max_dimension: ClassVar[int] = 2_000  # the Hessian is dense
 
-    def __init__(self, name: str, observations: Floats, strength: float) -> None:
+    def __init__(self, name: str, observations: Floats, strength: float, copies: Floats | None = None) -> None:
+        copies = np.ones(len(observations)) if copies is None else copies
         self.name, self.dimension = name, observations.shape[1]
-        self._prepare(observations, strength)
-        self.prior = strength * self._summed(observations)
+        self._prepare(observations[copies > 0], strength)
+        self.prior = strength * self._summed(observations, copies)
 
     def named(self, name: str) -> Conjugate:
         """Another block with the same prior."""
@@ -48,8 +49,8 @@ class Conjugate(Curved):
     def _prepare(self, observations: Floats, strength: float) -> None:
         """Refuse an improper prior, and choose the units of the statistics."""
 
-    def _summed(self, observations: Floats) -> Floats:
-        return np.asarray(self.statistics(observations)[0].sum(axis=0))
+    def _summed(self, observations: Floats, copies: Floats) -> Floats:
+        return np.asarray(copies @ self.statistics(observations)[0])
 
     def _improper(self, cause: str, hint: str) -> SpecError:
         return SpecError(f"the Conjugate prior of `{self.name}` is improper: {cause}", hint=hint)

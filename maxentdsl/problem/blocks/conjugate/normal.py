@@ -53,8 +53,8 @@ class ConjugateNormal(Conjugate):
     def _whitened(self, x: Floats) -> Floats:
         return with_ones((x - self.centre) @ invert_lower(self.root).T)
 
-    def _summed(self, observations: Floats) -> Floats:
-        z = self._whitened(observations)
+    def _summed(self, observations: Floats, copies: Floats) -> Floats:
+        z = self._whitened(observations) * np.sqrt(copies)[:, None]
         return self._packed(z.T @ z)
 
     def _packed(self, matrix: Floats) -> Floats:

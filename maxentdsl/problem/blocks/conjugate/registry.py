@@ -18,8 +18,8 @@ CONJUGATES: dict[str, type[Conjugate]] = {
 }
 
 
-def conjugate(name: str, family: str, observations: Floats, strength: float) -> Conjugate:
-    """The model of this family whose prior holds the (n, d) observations, each counted `strength` times."""
+def conjugate(name: str, family: str, observations: Floats, strength: float, copies: Floats | None = None) -> Conjugate:
+    """The model of this family whose prior holds the (n, d) observations, each `strength` times its `copies`."""
     if family not in CONJUGATES:
         raise SpecError(f"there is no Conjugate prior for {family}", hint=f"Use {listed(tuple(CONJUGATES), 'or')}.")
     kind, dimension = CONJUGATES[family], observations.shape[1]
@@ -31,4 +31,4 @@ def conjugate(name: str, family: str, observations: Floats, strength: float) -> 
         raise SpecError(
             f"observation {outside.argmax() + 1} does not fit {family}, which needs {kind.family.support.text}"
         )
-    return kind(name, observations, strength)
+    return kind(name, observations, strength, copies)
