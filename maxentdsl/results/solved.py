@@ -14,11 +14,10 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
+from maxentdsl.results.cautions import Cautions
 from maxentdsl.results.choice import Choice
-from maxentdsl.results.dropped import dropped_warning
 from maxentdsl.results.estimate import Estimate
 from maxentdsl.results.sampling.errors import Errors
-from maxentdsl.results.text import counted
 from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
@@ -26,30 +25,21 @@ from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.evaluate.models.softmax import AGREEMENT, Softmax
 from maxentdsl.semantics.evaluate.scope import Context, Scope
 from maxentdsl.semantics.evaluate.weights import total_of
-from maxentdsl.semantics.layout.clues import emptied
 from maxentdsl.semantics.posterior.beliefs import Beliefs, Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
-from maxentdsl.semantics.posterior.laws import marginal_shards
-from maxentdsl.semantics.posterior.summaries import effective_size
-from maxentdsl.semantics.statements.constraints import Lowered
-from maxentdsl.semantics.statements.coverage import uncovered_levels
-from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.posterior.laws import probabilities
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.observations import Observation
 from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.values.array import Array, number
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet
 from maxentdsl.semantics.variables.designs import Design
-from maxentdsl.semantics.variables.partitioned import Partitioned
-from maxentdsl.semantics.variables.unknowns import Finite, Variable, variables_numbered
+from maxentdsl.semantics.variables.unknowns import Variable
 from maxentdsl.solve import covariance, solve
-from maxentdsl.solve.curves.expansion import Expansion
 from maxentdsl.solve.evidence import evidence
-from maxentdsl.solve.outcome import Point
 from maxentdsl.syntax import parse_expression, tree
-
-NAMED = 5  # distributions that get the same kind of warning
-TINY_SAMPLE = 0.1  # of the prior's effective sample size
 
 
 @record
@@ -233,11 +223,7 @@ class SolvedSpec:
         return {variable.name: variable for variable in self.compiled.assembly.layout.tabulated}
 
     def probabilities(self, variable: Variable, beliefs: Beliefs | None = None) -> Floats:
-        law = (beliefs or self.beliefs).law(variable)
-        if not law.joint.finite:
-            raise SpecError(f"`{variable.name}` has an infinite domain", hint=f"Evaluate `pdf({variable.name}, at)`.")
-        parts = marginal_shards(law, [law.joint.variables.index(variable)]).map(np.asarray)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return probabilities(variable, (beliefs or self.beliefs).law(variable))
 
     def weight_total(self, variable: Variable) -> float:
         """What a table's written weights sum to."""
@@ -251,63 +237,16 @@ class SolvedSpec:
                 [
                     *self.compiled.warnings,
                     *self.fit.warnings,
-                    *self.sample_warnings,
-                    *self.part_warnings,
+                    *self.cautions,
                     *self.context.warnings,
                 ]
             )
         )
 
     @cached_property
-    def sample_warnings(self) -> list[str]:
-        joints = self.compiled.assembly.layout.joints
-        found = [text for each in self.compiled.constraints for text in uncovered_levels(each, joints)]
-        small, dropped = list[str](), list[str]()
-        for name, variable in self.distributions.items():
-            domain = variable.unknown.domain
-            if (
-                isinstance(domain, Finite)
-                and isinstance(domain.pool, Frame | Partitioned)
-                and self.beliefs.law(variable).joint.finite
-            ):
-                after, before = (effective_size([variable], each, each) for each in (self.beliefs, self.context.priors))
-                if after < TINY_SAMPLE * before or after < 2 <= before / 2:
-                    rows = domain.length[variable.member]
-                    small.append(f"the effective sample size of `{name}` is only {after:.3g}, from {rows:,} rows")
-                dropped += self.dropped_warnings(variable, domain)
-                found += self.negative_warnings(variable)
-        for texts, what in ((small, "have a tiny effective sample"), (dropped, "give some rows weight 0")):
-            more = len(texts) - NAMED
-            found += [*texts[:NAMED], f"{more:,} more distributions {what}"] if more > 1 else texts
-        return found
-
-    @cached_property
-    def part_warnings(self) -> list[str]:
-        assembly = self.compiled.assembly
-        if not assembly.problem.local:
-            return []
-        tangents = Expansion.at(assembly.problem, Point.of(self.fit).means).tangents
-        hidden = {each: tangents[curve] for each, curve in assembly.curves.items() if not curve.convex}
-        numbers = emptied(hidden, assembly.layout.atoms, assembly.layout.size)
-        names = [f"`{each.name}`" for each in variables_numbered(numbers[:NAMED].tolist(), assembly.layout.unknowns)]
-        more = f" and {len(numbers) - NAMED:,} more" * (len(numbers) > NAMED)
-        advice = "the data say nothing of an empty part, so try fewer parts or more starts"
-        return [f"next to no data went to {', '.join(names)}{more}: {advice}"] * bool(names)
-
-    def negative_warnings(self, variable: Variable) -> list[str]:
-        law = self.beliefs.law(variable)
-        count = sum(law.shards.map(lambda p: int((p < 0).sum()))) if variable.unknown.distance.floor < 0 else 0
-        remedy = f"`constraint: weight({variable.name}) >= 0` would prevent that"
-        return [f"`{variable.name}` gives {counted(count, 'row')} a negative weight; {remedy}"] if count else []
-
-    def dropped_warnings(self, variable: Variable, domain: Finite) -> list[str]:
-        """Spells out the solver's warning of a target on the boundary."""
-        if not self.fit.warnings or not isinstance(domain.pool, Frame):
-            return []
-        kept = self.probabilities(variable) > 0
-        dropped = ~kept & (self.probabilities(variable, self.context.priors) > 0)
-        rows = domain.start[variable.member] + np.arange(len(kept))
-        return [dropped_warning(variable.name, domain.pool, rows, dropped, kept)] if dropped.any() else []
+    def cautions(self) -> list[str]:
+        found = Cautions(self.compiled, self.fit, self.beliefs, self.context.priors)
+        return [*found.sample_warnings, *found.part_warnings]
 
     def unsettled(self) -> bool:
         """Whether a finer quadrature would change the normaliser of some observed Softmax."""

@@ -14,7 +14,7 @@ from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 from maxentdsl.results.text import TextTable, cell, counted, printable, shortened
 from maxentdsl.results.values import elements
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
 from maxentdsl.semantics.values.array import Array, Axis
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.text_keys import numeric

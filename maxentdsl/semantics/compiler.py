@@ -24,7 +24,7 @@ from maxentdsl.semantics.layout.assembly import Assembly, Draft, assemble
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.stages import Stages
 from maxentdsl.semantics.statements import DECLARE, EVALUATE, Fitting
-from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
 from maxentdsl.semantics.statements.reading import Inputs, Reading
 from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array

@@ -11,7 +11,7 @@ from maxentdsl.results.explain.exponent import Contribution, of_constraint, of_o
 from maxentdsl.results.explain.program import method_lines, program_lines, program_sizes
 from maxentdsl.results.explain.unknowns import factor_lines, factorised
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.statements.fitting.observations import Observation
 from maxentdsl.solve import cone_of
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.formulas import Algebra, total, written

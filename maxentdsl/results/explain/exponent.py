@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.models.softmax import Softmax
-from maxentdsl.semantics.statements.constraints import Lowered
-from maxentdsl.semantics.statements.observations import Observation
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.observations import Observation
 from maxentdsl.semantics.values.graph import Lazy, dims_of
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.formulas import (

@@ -23,15 +23,16 @@ from maxentdsl.results.sampling.chain_rule import no_derivative
 from maxentdsl.results.sampling.derivatives import Backward, Forward, Gradient
 from maxentdsl.results.sampling.tables import Reweighted
 from maxentdsl.semantics.compiler import Compiled
-from maxentdsl.semantics.evaluate.models.parametric import Model, Parametric
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.scope import Context
 from maxentdsl.semantics.posterior import tracing
 from maxentdsl.semantics.posterior.beliefs import Fitted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import Law
-from maxentdsl.semantics.statements.constraints import Lowered
-from maxentdsl.semantics.statements.observations import Observation
-from maxentdsl.semantics.statements.rewards import Rewarded
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.observations import Observation
+from maxentdsl.semantics.statements.fitting.rewards import Rewarded
 from maxentdsl.semantics.values.array import Array, Axis, number, sizes
 from maxentdsl.semantics.values.graph import Value, is_traced, operation
 from maxentdsl.semantics.values.pointwise import add, choose, compute, divide, meet, multiply, operand, subtract

@@ -17,7 +17,8 @@ from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, iterate, sc
 from maxentdsl.semantics.evaluate.functions import Builtin
 from maxentdsl.semantics.evaluate.handles import shaped_like
 from maxentdsl.semantics.evaluate.kernels import kernel_function
-from maxentdsl.semantics.evaluate.models.parametric import FamilyName, Model
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import FamilyName
 from maxentdsl.semantics.evaluate.models.random_fields import OVER_TUPLES, softmax
 from maxentdsl.semantics.evaluate.onehot_sums import onehot_sum
 from maxentdsl.semantics.evaluate.scope import Scope

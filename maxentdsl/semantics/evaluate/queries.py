@@ -11,7 +11,8 @@ from maxentdsl.errors import SpecError
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, known_number
 from maxentdsl.semantics.evaluate.handles import members_of, variables_named
-from maxentdsl.semantics.evaluate.models.parametric import Model, Parametric
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.models.predictive import Predictive
 from maxentdsl.semantics.evaluate.models.predictive_softmax import PredictiveSoftmax
 from maxentdsl.semantics.evaluate.models.softmax import Softmax

@@ -17,7 +17,8 @@ from maxentdsl.semantics.affine.atoms import Atoms, Projections, Use, grouped
 from maxentdsl.semantics.affine.rows import Affine, Rows, sound
 from maxentdsl.semantics.evaluate.evaluator import scalar
 from maxentdsl.semantics.evaluate.handles import Member
-from maxentdsl.semantics.evaluate.models.parametric import FamilyName, Model
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import FamilyName
 from maxentdsl.semantics.evaluate.models.predictive import require_attribute
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, as_ragged

@@ -27,6 +27,7 @@ from maxentdsl.semantics.variables import kinks
 from maxentdsl.semantics.variables.partitioned import folded, weighted_sums
 from maxentdsl.semantics.variables.sampling import Points
 from maxentdsl.semantics.variables.tabulate import tabulate
+from maxentdsl.semantics.variables.unknowns import Variable
 
 Result = TypeVar("Result")
 
@@ -238,3 +239,10 @@ def marginal_log_density(law: Law, kept: int, at: Floats) -> Floats:
         return float(np.logaddexp.reduce(found.log_weights + found.log_density, initial=-np.inf)) if found else np.inf
 
     return np.array([slice_at(value) for value in at.tolist()])
+
+
+def probabilities(variable: Variable, law: Law) -> Floats:
+    if not law.joint.finite:
+        raise SpecError(f"`{variable.name}` has an infinite domain", hint=f"Evaluate `pdf({variable.name}, at)`.")
+    parts = marginal_shards(law, [law.joint.variables.index(variable)]).map(np.asarray)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

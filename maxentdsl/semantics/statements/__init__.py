@@ -11,16 +11,16 @@ from typing import Any
 from maxentdsl.semantics.evaluate.functions import Defined, Reported
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.statements.approximations import declare_approximation
-from maxentdsl.semantics.statements.constraints import Relation, relation_of
 from maxentdsl.semantics.statements.data import declare_data
 from maxentdsl.semantics.statements.designs import declare_design
-from maxentdsl.semantics.statements.observations import Observation, observation_of
+from maxentdsl.semantics.statements.fitting.constraints import Relation, relation_of
+from maxentdsl.semantics.statements.fitting.observations import Observation, observation_of
+from maxentdsl.semantics.statements.fitting.rewards import Rewarded, reward_of
 from maxentdsl.semantics.statements.params import declare_param
 from maxentdsl.semantics.statements.priors import declare_prior
 from maxentdsl.semantics.statements.randoms import declare_random
 from maxentdsl.semantics.statements.reading import Reading
 from maxentdsl.semantics.statements.reports import try_report
-from maxentdsl.semantics.statements.rewards import Rewarded, reward_of
 from maxentdsl.semantics.statements.tunings import try_score, tuning_of
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.syntax import tree

@@ -8,7 +8,8 @@ from maxentdsl.arrays import Ints
 from maxentdsl.errors import Span, SpecError, located
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.evaluate.evaluator import evaluate
-from maxentdsl.semantics.evaluate.models.parametric import Batch, Parametric
+from maxentdsl.semantics.evaluate.models.model import Batch
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.declaring import DeclaredPrior, Members, domain_of, on_whole_space, require_all_members

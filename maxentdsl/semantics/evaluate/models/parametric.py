@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
-from maxentdsl.arrays import Floats, Ints
-from maxentdsl.errors import DataError, SpecError, Unbounded
+from maxentdsl.arrays import Floats
+from maxentdsl.errors import SpecError, Unbounded
 from maxentdsl.numerics.quantiles import quantiles
 from maxentdsl.numerics.special import ndtri
-from maxentdsl.problem.curves.surprise import Surprise
 from maxentdsl.problem.families import Family, Normal, Support
 from maxentdsl.records import record
-from maxentdsl.semantics.affine.atoms import Convex
-from maxentdsl.semantics.affine.epigraphs import same
-from maxentdsl.semantics.affine.linearise import Lineariser, Place
-from maxentdsl.semantics.affine.rows import Affine, Rows
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate
+from maxentdsl.semantics.evaluate.models.argument_rows import log_densities
+from maxentdsl.semantics.evaluate.models.model import Batch, Model
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, Axes, Labels, count, enumerated, union
+from maxentdsl.semantics.values.array import Array, Axes, Labels, count, union
 from maxentdsl.semantics.values.graph import (
     FIRST,
     Indices,
@@ -33,37 +28,18 @@ from maxentdsl.semantics.values.graph import (
     applies,
     describe,
     dims_of,
-    known_array,
     lift,
     operation,
     specimen,
     walk,
 )
-from maxentdsl.semantics.values.pointwise import add, by_label, choose, compute, meet, multiply, operand
+from maxentdsl.semantics.values.pointwise import add, choose, compute, meet, multiply, operand
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.vectors import dot, inner
 from maxentdsl.semantics.variables.unknowns import expect
 from maxentdsl.syntax import tree
 
-WRONG_SIDE = (
-    "`logp` is concave in the unknowns, so it must be rewarded, or on the larger side of an inequality",
-    "For a ratio of models, give them `Conjugate` priors and write `E[logp(...)]`.",
-)
 Measure = Callable[[Family, Floats], Floats]  # of some distributions, each with a point
-
-
-class Model(Entity):
-    noun = "a distribution"
-
-    @abstractmethod
-    def logp(self, value: Value, scope: Scope) -> Value: ...
-
-    def quantile(self, level: Array, scope: Scope) -> Value:
-        """Of each component. The level is one number, strictly between 0 and 1."""
-        raise SpecError(f"{self.noun} has no quantiles", hint="Write `quantile(predictive(model), q)`.")
-
-    def predictive(self) -> Model:
-        return self
 
 
 @record
@@ -100,49 +76,6 @@ def refuse_scalar_terms(argument: Value, name: str) -> None:
             raise SpecError(f"a number is added to every entry of the matrix `{name}`", node.span, hint)
 
 
-@record
-class Batch:
-    """Arrays laid out as a family wants them: a row for each distribution. `template` has an element for each."""
-
-    template: Array
-    arrays: list[Array]
-    rank: int
-
-    @staticmethod
-    def of(arrays: list[Array], rank: int, axes: Axes = ()) -> Batch:
-        axes = union(axes, *(array.axes for array in arrays))
-        if rank == 0:  # components are independent distributions
-            met = [array.on(axes) for array in meet(arrays)]
-            return Batch(enumerated(axes, met[0].dims).inheriting(*arrays), met, rank)
-        labels = max((array.dims[0] for array in arrays if array.dims), key=lambda each: each.keyed)
-        for array in arrays:
-            if set(array.shape) - {labels.size}:
-                raise SpecError(f"this distribution has {labels.size} components, so it does not fit {describe(array)}")
-        arrays = [by_label(array, 0, labels) if len(array.dims) == 1 else array for array in arrays]
-        return Batch(enumerated(axes).inheriting(*arrays), [array.on(axes) for array in arrays], rank)
-
-    @property
-    def columns(self) -> list[Floats]:
-        size = self.template.data.size
-        return [array.data.reshape(size, *array.shape * self.rank) for array in self.arrays]
-
-    def result(self, data: Floats, model: Family) -> Array:
-        """A value for each distribution, with a fault where its parameters are invalid."""
-        labels = [array.dims[0] for array in self.arrays if array.dims and self.rank]
-        dims = self.template.dims + tuple(max(labels, key=lambda each: each.make is not None) for _ in data.shape[1:])
-        shaped = Array(data.reshape(self.template.data.shape + data.shape[1:]), self.template.axes, dims)
-        mask, cause = model.invalid
-        hint = "No value is clipped. Use an input nearer to the data, or a stronger prior."
-
-        def error(_: int) -> SpecError:
-            return SpecError(
-                f"the model is not a distribution here: {cause}", hint=hint if "precision" in cause else None
-            )
-
-        invalid = np.broadcast_to(mask, len(data)).reshape(self.template.data.shape)
-        return shaped.inheriting(self.template).flagged(invalid, error, tolerated=True)
-
-
 @operation(accepts=FIRST, smooth=True)
 def family_logp(
     value: Value, *arguments: Value, family: type[Family], rank: int, names: tuple[str, ...], linearised: object = None
@@ -165,70 +98,6 @@ def at_means(value: Value, scope: Scope) -> Value:
     if scope.beliefs is not None:
         return scope.solved("`logp`").estimate(value)
     return expect(value) if value.random else value
-
-
-def log_densities(node: Lazy, linearise: Lineariser) -> Affine:
-    """A node of `family_logp`, as placeholders."""
-    (value, *given), family, rank = node.arguments, node.options["family"], node.options["rank"]
-    arguments = dict(zip(node.options["names"], given, strict=True))
-    affines = {
-        name: linearise(each.arguments[0] if applies(each, expect) else each, Place.MODEL)
-        for name, each in arguments.items()
-        if isinstance(each, Lazy)
-    }
-    arrays = [affines[name].ids if name in affines else operand(each) for name, each in arguments.items()]
-    batch = Batch.of([numeric(known_array(value, "the outcome in `logp`")), *arrays], rank, node.axes)
-    y, *others = batch.columns
-    columns, outside = dict(zip(arguments, others, strict=True)), family.outside(y)
-
-    def error(at: int) -> DataError:
-        shown = np.array2string(y[at], separator=", ", threshold=12)
-        return DataError(f"{shown} is outside the support of {family.__name__}, which needs {family.support.text}")
-
-    template = batch.template.flagged(outside.reshape(batch.template.data.shape), error)
-    sound = np.flatnonzero(template.codes == 0) if template.faults else np.arange(len(y))
-    rows, width = Rows.constants(np.zeros(count(node.axes))), len(y) // max(count(node.axes), 1)
-    if len(sound):
-        y, columns = y[sound], {name: column[sound] for name, column in columns.items()}
-        constants = {name: column for name, column in columns.items() if name not in affines}
-        names = family.likelihood(tuple(affines), constants, y, np.ones(len(y)))[1]
-        sources, ids = argument_rows(names, columns, affines, y)
-        function = Surprise(family, tuple(affines), constants, {name: each.shape[1:] for name, each in ids.items()}, y)
-        start = linearise.atoms.add(Convex(function, interleaved(sources, ids), node.span, -1, *WRONG_SIDE))
-        entries = np.ones(len(sound)), (sound // width, start + np.arange(len(sound)))
-        rows = Rows(sparse.csr_array(entries, shape=(len(rows), linearise.atoms.size)), rows.constant)
-    marks = inner(template, replace(template, faults=None)) if len(template.dims) == 1 else template
-    if dims_of(marks):
-        raise SpecError("`logp` with unknowns takes a number or a vector")
-    return Affine.shaped(operand(marks), rows)
-
-
-def argument_rows(
-    names: Sequence[str], columns: Mapping[str, Floats], affines: Mapping[str, Affine], observed: Floats
-) -> tuple[dict[str, Rows], dict[str, Ints]]:
-    """Each argument as some row numbers into its source."""
-    sources, ids = {}, {}
-    for name in names:
-        column = columns[name]
-        column = np.broadcast_to(column[:, None], observed.shape) if column.ndim < observed.ndim else column
-        if name in affines:
-            sources[name], ids[name] = affines[name].rows, column.astype(int, copy=False)
-        else:
-            sources[name], ids[name] = Rows.constants(column.ravel()), np.arange(column.size).reshape(column.shape)
-    return sources, ids
-
-
-def interleaved(sources: Mapping[str, Rows], ids: Mapping[str, Ints]) -> Rows:
-    """Each observation's rows of every argument in turn."""
-    parts: list[Rows] = []
-    layout = []
-    for name, own in ids.items():
-        part = sources[name][own.ravel()]
-        if own.ndim == 3 and not same(part, sources[name][own.mT.ravel()]):
-            raise SpecError(f"the `{name}` matrix is not symmetric", hint="Declare its unknown on `symmetric(d)`.")
-        layout.append(sum(len(each) for each in parts) + np.arange(own.size).reshape(len(own), -1))
-        parts.append(part)
-    return Rows.stack(parts)[np.hstack(layout).ravel()] if len(parts) > 1 else parts[0]
 
 
 @operation(smooth=True)

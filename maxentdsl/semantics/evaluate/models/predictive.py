@@ -15,9 +15,9 @@ from maxentdsl.numerics.quadrature.normal_averages import Normals
 from maxentdsl.numerics.special import ndtr
 from maxentdsl.problem.families import Family, Normal
 from maxentdsl.records import record
+from maxentdsl.semantics.evaluate.models.model import Model
 from maxentdsl.semantics.evaluate.models.parametric import (
     Measure,
-    Model,
     Parametric,
     family_attribute,
     family_logp,

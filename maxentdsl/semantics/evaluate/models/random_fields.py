@@ -11,7 +11,8 @@ from maxentdsl.arrays import Ints, Mask, Sparse
 from maxentdsl.errors import SpecError, did_you_mean
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import Entity, evaluate, plain_indices
-from maxentdsl.semantics.evaluate.models.parametric import Model, at_means
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import at_means
 from maxentdsl.semantics.evaluate.models.softmax import ATTRIBUTES, Softmax, estimate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.tuples import reductions

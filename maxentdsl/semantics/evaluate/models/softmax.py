@@ -11,7 +11,8 @@ from maxentdsl.errors import Inaccurate, SpecError, did_you_mean
 from maxentdsl.numerics.quadrature.crossings import crossings
 from maxentdsl.records import record
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, member
-from maxentdsl.semantics.evaluate.models.parametric import Model, at_means
+from maxentdsl.semantics.evaluate.models.model import Model
+from maxentdsl.semantics.evaluate.models.parametric import at_means
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, Labels, number, sizes, union
 from maxentdsl.semantics.values.graph import Indices, Lazy, Value, describe, dims_of, lift

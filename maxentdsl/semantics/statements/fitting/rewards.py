@@ -10,8 +10,8 @@ from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
-from maxentdsl.semantics.statements.convexity import explained
-from maxentdsl.semantics.statements.curves import Bender
+from maxentdsl.semantics.statements.fitting.convexity import explained
+from maxentdsl.semantics.statements.fitting.curves import Bender
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.syntax import tree

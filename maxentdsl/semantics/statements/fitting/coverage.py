@@ -13,7 +13,7 @@ from maxentdsl.arrays import Floats, Ints
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards
 from maxentdsl.records import record
 from maxentdsl.semantics.layout.joints import Joint
-from maxentdsl.semantics.statements.constraints import Lowered
+from maxentdsl.semantics.statements.fitting.constraints import Lowered
 from maxentdsl.semantics.values.array import Array, Axis, Scalar
 from maxentdsl.semantics.values.graph import Lazy, applies
 from maxentdsl.semantics.values.text_keys import coded, listing, locate, numeric, quoted, range_coded

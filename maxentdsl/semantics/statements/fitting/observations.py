@@ -19,13 +19,15 @@ from maxentdsl.semantics.affine.linearise import Lineariser, Place
 from maxentdsl.semantics.affine.rows import Rows
 from maxentdsl.semantics.affine.sufficient_statistics import NormalSample, restated
 from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, known_number
-from maxentdsl.semantics.evaluate.models.parametric import Batch, Parametric, argument_rows, interleaved
+from maxentdsl.semantics.evaluate.models.argument_rows import argument_rows, interleaved
+from maxentdsl.semantics.evaluate.models.model import Batch
+from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.models.random_fields import RandomField, sightings
 from maxentdsl.semantics.evaluate.models.softmax import Candidates, Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.kinds.conjugate import UnknownModel
 from maxentdsl.semantics.layout.assembly import Draft
-from maxentdsl.semantics.statements.rewards import lower_reward
+from maxentdsl.semantics.statements.fitting.rewards import lower_reward
 from maxentdsl.semantics.values.array import Array, Axis, count, number, unravel
 from maxentdsl.semantics.values.frames import Row, identities
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, known_array, lift

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from maxentdsl.problem.costs.penalties import PENALTIES, Exponential, Linear, Pe
 from maxentdsl.problem.terms import Origin
 from maxentdsl.records import record
 from maxentdsl.semantics.affine.atoms import Atoms, Bending, Extremes, Quotients, grouped
-from maxentdsl.semantics.affine.epigraphs import epigraph, placeholders, same
+from maxentdsl.semantics.affine.epigraphs import epigraph, placeholders
 from maxentdsl.semantics.affine.linearise import Lineariser, Place, require_tables
 from maxentdsl.semantics.affine.messages import with_messages
 from maxentdsl.semantics.affine.rows import Rows, aligned
@@ -25,13 +24,14 @@ from maxentdsl.semantics.evaluate.names import constraint_name
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.layout.assembly import Draft
 from maxentdsl.semantics.layout.joints import RatioLimit
-from maxentdsl.semantics.statements.convexity import explained
-from maxentdsl.semantics.statements.curves import Bender
-from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, unravel
+from maxentdsl.semantics.statements.fitting.convexity import explained
+from maxentdsl.semantics.statements.fitting.curves import Bender
+from maxentdsl.semantics.statements.fitting.instances import Instances, upper_triangle
+from maxentdsl.semantics.values.array import Array, Axis, count, number, unravel
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, describe, dims_of, known_array, lift
 from maxentdsl.semantics.values.loops import Loop
 from maxentdsl.semantics.values.multiplicities import per
-from maxentdsl.semantics.values.text_keys import joined, listing, numeric
+from maxentdsl.semantics.values.text_keys import listing, numeric
 from maxentdsl.semantics.variables.unknowns import Variable, leaf_arrays, leaves, ratio_of
 from maxentdsl.syntax import tree
 
@@ -98,55 +98,6 @@ def relation_of(statement: tree.Constraint, scope: Scope) -> Relation:
 def amount(node: tree.Expr, scope: Scope) -> Array:
     with located(node.span):
         return known_array(evaluate(node, scope), "the size of a softening")
-
-
-@record
-class Instances:
-    """A constraint's iterations times its components; of a symmetric matrix only those `kept`."""
-
-    loop: Loop
-    dims: tuple[Labels, ...] = ()
-    kept: Ints | None = None
-
-    def flat(self, array: Array) -> Floats:
-        data = array.on(self.loop.axes, self.dims).data.ravel()
-        return data if self.kept is None else data[self.kept]
-
-    @property
-    def scalar(self) -> bool:
-        return not self.loop.places and not self.dims
-
-    @property
-    def dimensions(self) -> tuple[Labels, ...]:
-        """Those of a value with one number for each instance."""
-        return () if self.scalar else (self.labels,)
-
-    @cached_property
-    def labels(self) -> Labels:
-        parts = [self.loop.labels()] * bool(self.loop.places) + list(self.dims)
-        if len(parts) == 1:
-            return parts[0]
-        shape = [part.size for part in parts]
-        flat = np.arange(np.prod(shape, dtype=int)) if self.kept is None else self.kept
-
-        def make() -> Array:
-            positions = zip(parts, np.unravel_index(flat, shape), strict=True)
-            return joined([Array(part.values.data[at], levels=part.values.levels) for part, at in positions])
-
-        return Labels(len(flat), make)
-
-    def label(self, instance: int) -> str:
-        """For messages: a row that its text fields do not tell apart from others is named by its file and line."""
-        if self.scalar:
-            return ""
-        return self.loop.place(instance) if self.by_place else self.labels.texts[instance]
-
-    @cached_property
-    def by_place(self) -> bool:
-        if self.dims or not any(labels.place for labels, _ in self.loop.places):
-            return False
-        values = self.labels.values
-        return values.levels is None or len(np.unique(values.data)) < self.labels.size
 
 
 @record
@@ -251,18 +202,6 @@ def bands(lowered: Lowered, subject: Rows, low: Rows, high: Rows, within: Floats
     if low.matrix.nnz or high.matrix.nnz or crossed.any():
         return [against(low, within, inf), against(high, inf, within)]
     return [BoundedRows(subject, low.constant, high.constant, every)]
-
-
-def upper_triangle(instances: Instances, rows: list[Rows], numbers: list[Floats]) -> Ints | None:
-    """The instances on and above the diagonal, if the constraint is on symmetric matrices."""
-    dims = instances.dims
-    if len(dims) != 2 or dims[0].size != dims[1].size or not len(rows[0]):
-        return None
-    grid = np.arange(len(rows[0])).reshape(-1, dims[0].size, dims[0].size)
-    mirror = grid.swapaxes(1, 2).ravel()
-    if all(same(each, each[mirror]) for each in rows) and all(np.allclose(n, n[mirror], 1e-12, 0) for n in numbers):
-        return np.flatnonzero(grid.ravel() <= mirror)
-    return None
 
 
 def idle_warnings(relation: Relation, instances: Instances) -> list[str]:

@@ -1,0 +1,1 @@
+"""The statements that fit the unknowns, and their lowering to rows."""
