@@ -34,6 +34,8 @@ def dropped_warning(name: str, frame: Frame, rows: Ints, dropped: Mask, kept: Ma
 
     Shares that add up to 1 leave nothing for a level that has no target, such as a slip or "Don't know". The solver
     sees only a target on the boundary; the user needs the cell.
+
+    `rows` are the outcomes' positions in the frame. One that its prior rules out is neither dropped nor kept.
     """
     text = f"`{name}` gives weight 0 to {dropped.sum():,} of {len(rows):,} rows"
     text += f", the first at {frame.place(int(rows[dropped.argmax()]))}"

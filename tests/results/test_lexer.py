@@ -23,7 +23,7 @@ def test_a_statements_word_is_a_keyword_only_at_its_start(word):
     assert words(f"{word} {word} = [\n{word}] +\n  {word}\n{word} a", Keyword) == [word] * 2
 
 
-@pytest.mark.parametrize("word", [*set(CLAUSE_WORDS) - {"for"}, "total", "over"])
+@pytest.mark.parametrize("word", [*sorted(set(CLAUSE_WORDS) - {"for"}), "total", "over"])
 def test_a_clauses_word_is_a_keyword_only_after_a_value(word):
     assert words(f"reward {word} + r.{word} {word} 2 for {word} in x", Keyword) == ["reward", word, "for", "in"]
 
