@@ -79,6 +79,18 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of("README.md")] == []
 
 
+def test_the_readmes_figures_are_those_of_the_benchmarks():
+    def rows(text):
+        return {job: cells.split(" | ") for job, cells in re.findall(r"^\| `([-\w]+)`: (.*) \|$", text, re.MULTILINE)}
+
+    shown, measured = rows(text_of("README.md")), rows(text_of("docs/benchmarks.md").partition("<!-- end of speed")[0])
+    assert len(shown) == text_of("README.md").count(" s | ") > 0
+    for job, (title, time, peer, ratio) in shown.items():
+        full_title, full_peer, seconds, _, speed_up, *_ = measured[job]
+        assert (time, ratio) == (f"{seconds} s", speed_up.split()[0]) and peer.strip("`") in full_peer
+        assert set(re.findall(r"\d+(?:,\d+)*", title)) <= set(re.findall(r"\d+(?:,\d+)*", full_title))
+
+
 def test_the_readme_and_ci_run_the_same_tests():
     assert re.search(r"pytest.*", text_of("README.md"))[0] == re.search(r"^pytest.*", text_of(".ci/run"), re.M)[0]
 

@@ -1,7 +1,7 @@
 """The largest value of a costly function on the unit cube, without derivatives.
 
 A few points are spread over the cube. From the best of them, trust-region searches with quadratic models (COBYQA)
-climb roughly, and each is given up once it nears a peak that is known. Only the highest peak is climbed to the top.
+climb. The first goes to the top. Each other is given up once it nears a known peak, and finished only if it is higher.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def search_cube(function: Callable[[Floats], float], first: Floats) -> int:
     starts = [point for point in sorted(points, key=height, reverse=True) if np.isfinite(height(point))][:STARTS]
     for start in starts:
         with suppress(_Joined):
-            peaks.append(climb(start, WIDE, ROUGH, peaks))
-    if peaks:
-        climb(max(peaks, key=height), ROUGH / 2, FINE, [])
+            peak = climb(start, WIDE, ROUGH if peaks else FINE, peaks)
+            higher = peaks and height(peak) > max(map(height, peaks))
+            peaks.append(climb(peak, ROUGH / 2, FINE, []) if higher else peak)
     return len(starts)

@@ -19,10 +19,12 @@ from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.families.normal_costs import LocationLikelihood
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.evidence import flat_volume
+from maxentdsl.threads import blas_for
 
 MOST_ROWS, MOST_COLUMNS = 5000, 500
 
 
+@blas_for()
 def gaussian_evidence(problem: Problem) -> float | None:
     """None if the problem has another form, or if the result would have few digits."""
     costs = [t.cost for t in problem.terms if isinstance(t.cost, LocationLikelihood) and t.cost.hessians.ndim == 1]
@@ -61,7 +63,8 @@ def gaussian_evidence(problem: Problem) -> float | None:
 
 def _factor(matrix: Floats) -> Floats | None:
     least = TRUSTED_PIVOT * matrix.diagonal().max()
-    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    with blas_for(len(matrix) ** 3):
+        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
     return None if failed or not lower.diagonal().min() ** 2 > least else np.asarray(lower)
 
 
