@@ -9,6 +9,7 @@ from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 import maxentdsl
 from maxentdsl import cli
+from maxentdsl.results.plots import plots, svg
 
 # The evidence of y ~ Normal(0, 1 + s^2) is greatest at s^2 = y^2 - 1.
 SHRINK = "param s = 1\nprior a ~ Normal(0, s)\nobserve 3 ~ Normal(a, 1)\nreport mean = E[a]\n"
@@ -121,3 +122,9 @@ def test_its_words_are_still_names():
 def test_a_faulty_statement_is_refused_before_any_solve(text, cause):
     with pytest.raises(maxentdsl.SpecError, match=cause):
         maxentdsl.compile(DIE + text)
+
+
+def test_a_log_axis_has_plain_numbers():
+    found = solve(SHRINK + "maximise evidence() over s in interval(0.1, 50)")
+    image = svg(list(plots(found._solved))[-1])
+    assert ">10</text>" in image and "mathdefault" not in image

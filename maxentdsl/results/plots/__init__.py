@@ -21,5 +21,6 @@ MOST = 4  # plots of each kind
 
 
 def plots(solved: SolvedSpec) -> Iterator[Plot]:
-    for kind in (hidden, balance, graphs, distributions, classifiers, models, scores):
+    for kind in (hidden, balance, graphs, distributions, classifiers, models):
         yield from islice(kind(solved), MOST)
+    yield from scores(solved)

@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from maxentdsl.results.text import shortened
 
@@ -65,6 +66,11 @@ def rendered(plot: Plot, kind: str, **options: Any) -> bytes:
     with _STYLED, style.context("default"), mpl.rc_context(STYLE), np.errstate(all="ignore"):
         figure = Figure((WIDTH, plot.height), layout="constrained")
         plot.draw(axes := figure.add_subplot())
+        for axis in (axis for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
+            low, high = axis.get_view_interval()  # the usual labels of a log scale are mathtext, which is off
+            axis.set_major_locator(LogLocator(subs=(1,) if high > 1e3 * low else (1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
         if labels := axes.get_legend_handles_labels()[1]:
             columns = max(1, min(len(labels), 80 // (max(map(len, labels)) + 5)))
             figure.legend(loc="outside upper center", ncols=columns)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import MaxentError
@@ -68,9 +68,6 @@ def weights(variable: Variable, before: Floats, after: Floats) -> Plot:
         )
         if logarithmic:
             axes.set_xscale("log")
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if largest < 1e3 * least else (1,)))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axes.xaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.set(xlabel="weight over the mean weight", ylabel="rows")
         axes.grid(axis="y")

@@ -21,7 +21,7 @@ def scores(solved: SolvedSpec) -> Iterator[Plot]:
         return
     for name, chosen in choice.chosen.params.items():
         tried, stretch = [trial.params[name] for trial in choice.trials], choice.tuning.intervals.get(name)
-        caption = "Each point is one solve." + " The other params vary too." * (len(choice.chosen.params) > 1)
+        caption = "Each point is one candidate." + " The other params vary too." * (len(choice.chosen.params) > 1)
         if stretch or not (chosen.dims or chosen.levels or chosen.data.dtype == bool):
             for k, values in enumerate(np.array([each.data.ravel() for each in tried], float).T):
                 title = f"{name}[{k + 1}]" if chosen.dims else name
