@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, Sparse
 from maxentdsl.numerics.tolerances import NO_PROBABILITY
 from maxentdsl.problem.blocks.protocol import Block, Curved
 from maxentdsl.problem.costs.bounds import Bounds
@@ -50,6 +51,10 @@ class Term:
 
     def rows(self, means: Mapping[Block, Floats]) -> Floats:
         return pushed(self.designs, means, self.offset)
+
+    def matrix(self, block: Block) -> Sparse:
+        """The block's design, which is zero if the rows do not touch it."""
+        return csr_array(self.designs[block].sparse() if block in self.designs else (self.size, block.size))
 
     def take(self, rows: Ints) -> Term:
         """Some whole units of the cost, under their old labels."""

@@ -59,9 +59,9 @@ class Balance:
             block: block for block in solved.compiled.assembly.problem.blocks if isinstance(block, Tabulated)
         }
         bounds = {
-            term: term.cost
-            for term in solved.compiled.assembly.problem.terms
-            if isinstance(term.cost, Bounds) and term.cost.side == 1 and term.cost.groups is None
+            term: cost
+            for term, cost in solved.compiled.assembly.problem.bounded.items()
+            if cost.side == 1 and cost.groups is None
             if term.designs and all(block in tables for block in term.designs)
         }
         terms = list(bounds)

@@ -97,7 +97,7 @@ class _Stack:
         assert isinstance(block, Relaxation)
         self.block, self.side, bounded = block, block.dimension + 1, problem.bounded
         own, constant = block.moment_matrix
-        designs = [t.designs[block].sparse() if t.designs else sparse.csr_array((t.size, block.size)) for t in bounded]
+        designs = [term.matrix(block) for term in bounded]
         matrix = sparse.vstack([own, *designs], format="csr")
         self.spans = consecutive([self.side**2, *(term.size for term in bounded)])
         sides = [self.side, *(cost.side for cost in bounded.values())]

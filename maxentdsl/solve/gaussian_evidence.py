@@ -39,8 +39,8 @@ def gaussian_evidence(problem: Problem) -> float | None:
     y = roots * join([cost.target - term.offset for term, cost in zip(problem.terms, costs, strict=True)])
     columns, prior, cov = [y[:, None]], [np.zeros(0)], np.eye(len(y) * bool(whole))
     for block in blocks:
-        parts = [t.designs[block].sparse() if block in t.designs else (t.size, block.size) for t in problem.terms]
-        mix = sparse.diags_array(roots, format="csr") @ sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
+        parts = [term.matrix(block) for term in problem.terms]
+        mix = sparse.diags_array(roots, format="csr") @ sparse.vstack(parts, format="csr")
         if block in whole:
             spaces[block].add_covariance(cov, mix)
         else:

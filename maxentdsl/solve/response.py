@@ -126,8 +126,7 @@ def _respond(
     _check(size, problem)
 
     def matrix(term: Term) -> Floats:
-        parts = [term.designs[b].sparse() if b in term.designs else sparse.csr_array((term.size, b.size)) for b in at]
-        return sparse.hstack(parts, format="csr")  # type: ignore[no-any-return]
+        return sparse.hstack(list(map(term.matrix, at)), format="csr")  # type: ignore[no-any-return]
 
     hessian, rows, soft, binding = sparse.csr_array((size, size)), [sparse.csr_array((0, size))], [np.zeros(0)], []
     for term in problem.terms:

@@ -124,6 +124,12 @@ def test_a_faulty_statement_is_refused_before_any_solve(text, cause):
         maxentdsl.compile(DIE + text)
 
 
+def test_too_many_combinations_are_refused_with_the_way_out():
+    with pytest.raises(maxentdsl.SpecError, match="10,201 combinations") as refusal:
+        maxentdsl.compile("param k = 1\n" + DIE + "maximise k * E[x] over m in 1..101, k in 1..101")
+    assert refusal.value.hint.startswith("Search `interval(lo, hi)`")
+
+
 def test_a_log_axis_has_plain_numbers():
     found = solve(SHRINK + "maximise evidence() over s in interval(0.1, 50)")
     image = svg(list(plots(found._solved))[-1])

@@ -93,7 +93,7 @@ def tuning_of(statement: tree.Maximise, scope: Scope, given: Collection[str]) ->
                     lists[param.name] = members_of(values.array() if isinstance(values, Ragged) else values)
     if (count := math.prod(map(len, lists.values()))) > MOST_COMBINATIONS:
         cause = f"these lists have {count:,} combinations, and each takes a solve; the limit is {MOST_COMBINATIONS:,}"
-        raise SpecError(cause, hint="Tuning `interval(lo, hi)` in place of a long list.")
+        raise SpecError(cause, hint="Search `interval(lo, hi)` in place of a long list.")
     if (count := sum(each.declared.data.size for each in intervals.values())) > MOST_COORDINATES:
         raise SpecError(f"this searches intervals for {count:,} numbers, and the limit is {MOST_COORDINATES}")
     return Tuning(statement, scope.position, lists, intervals, is_evidence(statement.score, scope))

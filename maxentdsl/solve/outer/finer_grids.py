@@ -211,10 +211,11 @@ def _temperatures(ray: Rows) -> dict[Block, float]:
 
 def _sharper(ray: Rows, charts: Charts, tolerance: float) -> Charts | None:
     """Other grids, unless those integrals have settled."""
+    heats = _temperatures(ray)
     found = {
         block: each.chart
         for block, chart in charts.items()
-        if (heat := _temperatures(ray).get(block))
+        if (heat := heats.get(block))
         and (each := review(chart, chart.table, _direction(ray, block) / heat, tolerance)).error > GOAL
     }
     return charts | found if found else None
@@ -222,8 +223,8 @@ def _sharper(ray: Rows, charts: Charts, tolerance: float) -> Charts | None:
 
 def _check_ray(ray: Rows, charts: Charts) -> Refuted | Charts:
     """The ray, or a part of it, if it holds on the whole domain. Otherwise, grids on which it fails."""
-    surveys = {block: Survey.of(chart) for block, chart in charts.items() if _direction(ray, block).any()}
-    surveys = {block: each for block, each in surveys.items() if block not in _temperatures(ray)}
+    heats = _temperatures(ray)
+    surveys = {b: Survey.of(chart) for b, chart in charts.items() if b not in heats and _direction(ray, b).any()}
     following: Charts | None = None
     rows: Rows | None = ray
     while rows is not None and any(values.any() for values in rows.values()):

@@ -27,8 +27,7 @@ def tempered(attempt: Callable[[Problem, Point | None], Outcome], problem: Probl
         designs = {block: design for block, design in term.designs.items() if block not in joined}
         for new, each in pairs.items():
             if each in term.designs or each.of in term.designs:
-                own = (term.designs[b].sparse() if b in term.designs else (term.size, b.size) for b in (each.of, each))
-                designs[new] = Design(sparse.hstack(list(map(sparse.csr_array, own)), format="csr"))
+                designs[new] = Design(sparse.hstack([term.matrix(each.of), term.matrix(each)], format="csr"))
         return replace(term, designs=designs)
 
     blocks: dict[Block, Block] = {block: block for block in problem.blocks if block not in joined}

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -117,6 +118,11 @@ class Parametric(Model):
     def axes(self) -> Axes:
         return union(*(value.axes for value in self.arguments.values()))
 
+    @property
+    def traits(self) -> dict[str, Any]:
+        """The options from which an operation rebuilds the family."""
+        return {"family": self.family, "rank": self.rank, "names": tuple(self.arguments)}
+
     def taken(self, indices: Indices) -> Parametric:
         return replace(self, arguments={name: lift(value, indices) for name, value in self.arguments.items()})
 
@@ -127,12 +133,10 @@ class Parametric(Model):
 
     def logp(self, value: Value, scope: Scope) -> Value:
         arguments = [at_means(each, scope) for each in self.arguments.values()]
-        options = {"family": self.family, "rank": self.rank, "names": tuple(self.arguments)}
-        return family_logp(value, *arguments, **options, linearised=log_densities)
+        return family_logp(value, *arguments, **self.traits, linearised=log_densities)
 
     def attribute(self, name: str, scope: Scope) -> Value:
-        arguments, names = self.estimate(scope, f"`.{name}`"), tuple(self.arguments)
-        result = family_attribute(*arguments, family=self.family, rank=self.rank, names=names, name=name)
+        result = family_attribute(*self.estimate(scope, f"`.{name}`"), **self.traits, name=name)
         precision = self.arguments.get("precision")
         if isinstance(precision, Lazy) and scope.beliefs is scope.context.fitted and name != "precision":
             warn_if_barely_positive(precision, self.rank, scope)

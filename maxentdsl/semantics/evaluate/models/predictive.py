@@ -139,13 +139,9 @@ class Predictive(Model):
         model, point = self.model, numeric(known_array(value, "an outcome of `predictive`"))
         plain = operand(model.logp(point, scope))
         if not self.is_normal:
-            logs = family_logp(point, *model.arguments.values(), **self.traits)
+            logs = family_logp(point, *model.arguments.values(), **model.traits)
             return log(scope.solved("`predictive`").mean(exp(logs)))
         return self.by_rule(lambda family, y: family.logp(y), point, plain, scope, log=True)
-
-    @property
-    def traits(self) -> dict[str, object]:
-        return {"family": self.model.family, "rank": self.model.rank, "names": tuple(self.model.arguments)}
 
     @property
     def is_normal(self) -> bool:

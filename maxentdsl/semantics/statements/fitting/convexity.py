@@ -17,7 +17,7 @@ from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.values.array import Array, Axis, enumerated, number
 from maxentdsl.semantics.values.graph import Lazy, Value, applies, dims_of, known_array, rewrite, walk
-from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply
+from maxentdsl.semantics.values.pointwise import add, compute, divide, multiply, subtract
 from maxentdsl.semantics.variables.unknowns import conditional, expect
 
 TRIALS, MOST_EXPECTATIONS = 500, 12
@@ -31,7 +31,7 @@ def explained(*values: Value) -> Iterator[None]:
         yield
     except NotAffine as error:
         with suppress(MaxentError), np.errstate(all="ignore"):
-            up, down = bends(values[0] if len(values) == 1 else add(values[0], multiply(number(-1), values[1])))
+            up, down = bends(values[0] if len(values) == 1 else subtract(values[0], values[1]))
             if up and down:
                 error.cause = "this is not affine in the expectations, and it is not convex in them, nor concave"
             elif up or down:
