@@ -205,6 +205,14 @@ FAMILY = """
 """
 
 
+def test_the_balance_leaves_out_a_table_in_parts(client, parts):
+    spec = HEAD + "constraint older: E[unit.age] == 52\ndata t\nrandom s in t\nconstraint small: E[s.x] == [2.5, 3.5]"
+    rows = {"x": np.array([[0, 1], [1, 5], [5, 3]])}
+    solution = maxentdsl.compile(spec, data={"sample": parts, "t": rows}, cluster=client).solve()
+    lines = repr(solution).partition("standardised difference")[2].splitlines()[1:]
+    assert [float(line.split()[-2]) for line in lines] == pytest.approx(-0.5 / rows["x"].std(0), abs=1e-4)
+
+
 def test_a_family_over_selections(client, parts):
     assert_same(solved(FAMILY, parts, cluster=client), solved(FAMILY, people()), ["u[f]", "u[m]"])
 

@@ -2,76 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TypeAlias
-
 import numpy as np
 
 from maxentdsl.arrays import Floats
-from maxentdsl.problem.blocks.protocol import Block
-from maxentdsl.problem.blocks.tabulated.block import Tabulated
-from maxentdsl.problem.costs.bounds import Bounds
-from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
+from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.terms import Term
-from maxentdsl.records import record
-from maxentdsl.results.solved import SolvedSpec
+from maxentdsl.semantics.layout.assembly import Assembly
 
 
 class PriorMoments:
     """The moments of a table's features under its prior."""
 
-    def __init__(self, block: Tabulated) -> None:
-        logs = block.shards.map(lambda outcomes: outcomes.log_prior)
-        peak = max(each.max(initial=-np.inf) for each in logs)
-        masses = [np.exp(each - peak) for each in logs]
-        total = sum(each.sum() for each in masses)
-        features = block.shards.map(lambda outcomes: outcomes.features)
-        self.parts = [(each, mass / total) for each, mass in zip(features, masses, strict=True)]
-        self.means: Floats = np.sum([each.sums(mass) for each, mass in self.parts], axis=0)
-        squares = np.sum([mean_squares(each, mass) for each, mass in self.parts], axis=0)
+    def __init__(self, outcomes: Outcomes) -> None:
+        features, masses = outcomes.features, np.exp(outcomes.log_prior - outcomes.log_prior.max())
+        self.features, self.masses = features, masses / masses.sum()
+        self.means = features.sums(self.masses)
+        squares = np.einsum("ij,ij,j->i", features.dense, features.dense, self.masses)
+        if features.sparse is not None:
+            squares = np.append(squares, features.sparse.tocsr().power(2) @ self.masses)
         self.deviations: Floats = np.sqrt(np.maximum(squares - self.means**2, 0))
 
     def variance(self, direction: Floats) -> float:
-        mean = direction @ self.means
-        return float(sum(np.square(each.scores(direction) - mean) @ mass for each, mass in self.parts))
+        return float(np.square(self.features.scores(direction) - direction @ self.means) @ self.masses)
 
 
-Priors: TypeAlias = Mapping[Block, PriorMoments]
-
-
-def mean_squares(features: Features, masses: Floats) -> Floats:
-    dense: Floats = np.einsum("ij,ij,j->i", features.dense, features.dense, masses)
-    return dense if features.sparse is None else np.append(dense, features.sparse.tocsr().power(2) @ masses)
-
-
-@record
 class Balance:
-    """The largest standardised differences, of `count` in all."""
+    """The `count` standardised differences of the constraints on tables in memory."""
 
-    names: list[str]
-    before: Floats
-    after: Floats
-    count: int
-
-    @staticmethod
-    def of(solved: SolvedSpec, most: int) -> Balance | None:
-        tables: dict[Block, Tabulated] = {
-            block: block for block in solved.compiled.assembly.problem.blocks if isinstance(block, Tabulated)
+    def __init__(self, assembly: Assembly, fit: Fit) -> None:
+        tables = {
+            joint.block: joint.table[0]
+            for variable, joint in assembly.layout.joints.items()
+            if joint.finite and not joint.partitions and variable.unknown not in assembly.layout.families
         }
-        bounds = {
-            term: cost
-            for term, cost in solved.compiled.assembly.problem.bounded.items()
+        self.fit, self.bounds = fit, assembly.problem.bounded
+        self.terms = [
+            term
+            for term, cost in self.bounds.items()
             if cost.side == 1 and cost.groups is None
             if term.designs and all(block in tables for block in term.designs)
-        }
-        terms = list(bounds)
-        if sum(term.size for term in terms) < 2:
+        ]
+        self.count = sum(term.size for term in self.terms)
+        blocks = {block for term in self.terms for block in term.designs} if self.count > 1 else ()
+        self.priors = {block: PriorMoments(tables[block]) for block in blocks}
+
+    def largest(self, most: int) -> tuple[list[str], Floats, Floats] | None:
+        """Their names, and their values before and after. A single difference is not worth showing."""
+        if not self.priors:
             return None
-        blocks = {block for term in terms for block in term.designs}
-        priors: Priors = {block: PriorMoments(tables[block]) for block in blocks}
-        before, after, rough = np.hstack(
-            [misses(term, bounds[term], priors, solved.fit.values[term]) for term in terms]
-        )
+        terms = self.terms
+        before, after, rough = np.hstack(list(map(self.misses, terms)))
         shown = np.sort(np.argsort(-np.abs(before) / np.where(rough > 0, rough, np.inf), kind="stable")[:most])
         starts = np.cumsum([0, *(term.size for term in terms)])
         owners = np.searchsorted(starts, shown, side="right") - 1
@@ -80,25 +61,23 @@ class Balance:
         names = [
             term.origin.instance(row) if several else term.origin.label(row) or term.origin.name for term, row in chosen
         ]
-        scales = np.array([deviation(term, row, priors) for term, row in chosen])
-        return Balance(names, before[shown] / scales, after[shown] / scales, len(before))
+        scales = np.array([self.deviation(term, row) for term, row in chosen])
+        return names, before[shown] / scales, after[shown] / scales
 
+    def misses(self, term: Term) -> Floats:
+        """Before and after, and a rough scale to rank them by, which leaves out the covariances: there are too many."""
+        before, rough = term.offset, np.zeros(term.size)
+        for block, design in term.designs.items():
+            before = before + design.matvec(self.priors[block].means)
+            rough += design.absolute().matvec(self.priors[block].deviations)
+        values, bounds = np.array([before, self.fit.values[term]]), self.bounds[term]
+        return np.vstack([values - np.clip(values, bounds.lower, bounds.upper), rough])
 
-def misses(term: Term, bounds: Bounds, priors: Priors, after: Floats) -> Floats:
-    """Before and after, and a rough scale to rank them by, which leaves out the covariances: they can be too many."""
-    before, rough = term.offset, np.zeros(term.size)
-    for block, design in term.designs.items():
-        before = before + design.matvec(priors[block].means)
-        rough += design.absolute().matvec(priors[block].deviations)
-    values = np.array([before, after])
-    return np.vstack([values - np.clip(values, bounds.lower, bounds.upper), rough])
-
-
-def deviation(term: Term, row: int, priors: Priors) -> float:
-    """inf for a row that cannot vary."""
-    variance = size = 0.0
-    for block, design in term.designs.items():
-        direction, prior = design.take(np.array([row])).array()[0], priors[block]
-        variance += prior.variance(direction)
-        size += np.abs(direction) @ np.abs(prior.means)
-    return float(np.sqrt(variance)) if variance > (1e-12 * size) ** 2 else np.inf
+    def deviation(self, term: Term, row: int) -> float:
+        """A row's standard deviation under the priors; inf for a row that cannot vary."""
+        variance = size = 0.0
+        for block, design in term.designs.items():
+            direction, prior = design.take(np.array([row])).array()[0], self.priors[block]
+            variance += prior.variance(direction)
+            size += np.abs(direction) @ np.abs(prior.means)
+        return float(np.sqrt(variance)) if variance > (1e-12 * size) ** 2 else np.inf

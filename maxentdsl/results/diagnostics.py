@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from maxentdsl.results.balance import Balance
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.results.text import TextTable
 from maxentdsl.semantics.posterior.tracing import is_listed
@@ -27,10 +26,11 @@ def diagnostics(solved: SolvedSpec) -> dict[str, TextTable]:
         width = len(header) - 2 * all(row[-1] is None for row in rows)
         notes = [f"the first {MOST_TABLES} of {len(tables):,} distributions"] * (len(tables) > MOST_TABLES)
         grids["Weights"] = TextTable(header[:width], [row[:width] for row in rows], notes)
-    if rows and not solved.compiled.assembly.problem.batched and (found := Balance.of(solved, MOST_DIFFERENCES)):
-        before, after = ((np.round(each, 4) + 0.0).tolist() for each in (found.before, found.after))
-        notes = [f"the {len(found.names)} largest of {found.count:,}"] * (len(found.names) < found.count)
-        differences = list(map(list, zip(found.names, before, after, strict=True)))
+    if rows and not solved.compiled.assembly.problem.batched and (found := solved.balance.largest(MOST_DIFFERENCES)):
+        names, count = found[0], solved.balance.count
+        before, after = ((np.round(each, 4) + 0.0).tolist() for each in found[1:])
+        notes = [f"the {len(names)} largest of {count:,}"] * (len(names) < count)
+        differences = list(zip(names, before, after, strict=True))
         grids["Balance"] = TextTable(["standardised difference", "before", "after"], differences, notes)
     if designs := list(map(design_fields, solved.compiled.spec.context.designs.values())):
         header = ["design", "rows", "strata", "clusters", "degrees of freedom", "errors", "replicates"]

@@ -14,6 +14,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, MaxentError, Source, SpecError
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.records import record
+from maxentdsl.results.balance import Balance
 from maxentdsl.results.cautions import Cautions
 from maxentdsl.results.choice import Choice
 from maxentdsl.results.estimate import Estimate
@@ -247,6 +248,10 @@ class SolvedSpec:
     def cautions(self) -> list[str]:
         found = Cautions(self.compiled, self.fit, self.beliefs, self.context.priors)
         return [*found.sample_warnings, *found.part_warnings]
+
+    @cached_property
+    def balance(self) -> Balance:
+        return Balance(self.compiled.assembly, self.fit)
 
     def unsettled(self) -> bool:
         """Whether a finer quadrature would change the normaliser of some observed Softmax."""
