@@ -221,7 +221,7 @@ sys.exit(cli.main())
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize(("step", "status"), [("job.Job.solve", b" s: solving"), ("page.page", b" s: writing a.html")])
+@pytest.mark.parametrize(("step", "status"), [("job.Job.tuned", b" s: solving"), ("page.page", b" s: writing a.html")])
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_file(step, status):
     terminal, device = os.openpty()
     command = [sys.executable, "-c", STUCK.format(step), "solve", "rake.med", "--html", "a.html", "--json"]

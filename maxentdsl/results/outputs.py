@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import chain
+from typing import cast
 
 import numpy as np
 
@@ -103,21 +105,24 @@ def distribution_table(solved: SolvedSpec, variables: list[Variable]) -> tuple[A
     result = {"density" if continuous else "probability": Column(np.concatenate(values))}
     if not isinstance(outcome, Row):
         return build(side_by_side(columns, to_columns(unknown.name, operand(outcome), axis), result)), None
-    result["weight"] = weights_of(solved, [each.name for each in variables])
-    return frame_table(outcome.table(axis), columns | result | replicate_weights(solved, variables, axis.size))
+    result["weight"] = Column(np.concatenate(list(map(solved.weights, variables))))
+    return frame_table(outcome.table(axis), columns | result | replicate_weights(solved, variables))
 
 
-def weights_of(solved: SolvedSpec, names: list[str]) -> Column:
-    variables = map(solved.distributions.__getitem__, names)
-    return Column(np.concatenate([solved.probabilities(each) * solved.weight_total(each) for each in variables]))
-
-
-def replicate_weights(solved: SolvedSpec, variables: list[Variable], rows: int) -> dict[str, Column]:
-    """`weight_1`, `weight_2` and so on, through all the designs that have replicates."""
-    designs, names = solved.compiled.spec.context.designs.values(), [each.name for each in variables]
+def weighted_names(compiled: Compiled, variables: list[Variable]) -> list[str]:
+    """The names of those on a table's rows. Refuses more replicate weights than memory should hold."""
+    variables, designs = [each for each in variables if each.unknown.on_rows], compiled.spec.context.designs.values()
+    rows = sum(int(cast(Finite, each.unknown.domain).length[each.member]) for each in variables)
     check_cells(rows * sum(len(design.replicates.scales) for design in designs if design.replicates))
-    replicates = (each for design in designs if design.replicates for each in solved.replicates(design))
-    return {f"weight_{k}": weights_of(each, names) for k, each in enumerate(replicates, 1)}
+    return [each.name for each in variables]
+
+
+def replicate_weights(solved: SolvedSpec, variables: list[Variable]) -> dict[str, Column]:
+    """`weight_1`, `weight_2` and so on, through all the designs that have replicates."""
+    names = weighted_names(solved.compiled, variables)
+    solved = solved if set(names) <= set(solved.written) else replace(solved, written=names)
+    replicates = enumerate(chain(*solved.replicates.values()), 1)
+    return {f"weight_{k}": Column(np.concatenate([each.weights[name] for name in names])) for k, each in replicates}
 
 
 def density_curve(solved: SolvedSpec, variable: Variable, *, short_tails: bool = False) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ from maxentdsl.results.balance import Balance
 from maxentdsl.results.cautions import Cautions
 from maxentdsl.results.choice import Choice
 from maxentdsl.results.estimate import Estimate
-from maxentdsl.results.sampling.errors import Errors
+from maxentdsl.results.sampling.errors import Call, Errors, Replicate
 from maxentdsl.results.values import reportable, to_python
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.evaluator import evaluate
@@ -66,8 +66,9 @@ class SolvedSpec:
     fit: Fit
     refit: Callable[[Inputs, Settings, Estimate], SolvedSpec]  # reads and solves the spec again
     choice: Choice | None = None  # of `maximise`
-    question: Source | None = None  # what it is to evaluate, if that has an `se` and is no report
+    question: Source | None = None  # an expression of `evaluate` with an `se`, which each replicate must evaluate too
     saved_multipliers: Mapping[str, Floats] = field(default_factory=dict)  # a file's, where several are optimal
+    written: Collection[str] = ()  # the distributions whose weights in each replicate are kept, for `--out`
 
     @cached_property
     def context(self) -> Context:
@@ -122,25 +123,30 @@ class SolvedSpec:
             for own in [each.apart if each.compiled.assembly.layout.families else each]
         ]
 
-    def replicates(self, design: Design) -> Iterator[SolvedSpec]:
+    @cached_property
+    def replicates(self) -> dict[Design, list[Replicate]]:
+        designs = self.compiled.spec.context.designs.values()
+        return {design: list(self.replicated(design)) for design in designs if design.replicates}
+
+    def replicated(self, design: Design) -> Iterator[Replicate]:
         assert design.replicates is not None
         settings, count = replace(self.settings, progress=Settings().progress), len(design.replicates.scales)
         for k, factors in enumerate(design.replicates, 1):
             self.settings.progress(f"replicate {k:,} of {count:,}")
             with in_replicate(k, design):
                 found = self.refit(replace(self.inputs, replicate={design.table: factors}), settings, self.estimate)
-            yield replace(found, question=self.question)
+                estimates = replace(found, question=self.question).estimates() if self.context.sampling else {}
+            yield Replicate(estimates, {name: found.weights(found.distributions[name]) for name in self.written})
 
-    def replicated(self, design: Design) -> Iterator[Errors]:
-        for k, each in enumerate(self.replicates(design), 1):
-            with in_replicate(k, design):
-                if self.question:
-                    each.answer(parse_expression(self.question))
-                else:
-                    each.reported(self.compiled.spec.names.with_errors)
-                    if tuning := each.compiled.spec.tuning:
-                        tuning.score(each.scope())
-            yield cast(Errors, each.context.sampling)
+    def estimates(self) -> dict[Call, Floats]:
+        """In a replicate: the argument of each `se` that the full sample evaluates."""
+        if self.question:
+            self.answer(parse_expression(self.question))
+        else:
+            self.reported(self.compiled.spec.names.with_errors)
+            if tuning := self.compiled.spec.tuning:
+                tuning.score(self.scope())
+        return cast(Errors, self.context.sampling).estimates
 
     @property
     def beliefs(self) -> Beliefs:
@@ -229,6 +235,9 @@ class SolvedSpec:
     def weight_total(self, variable: Variable) -> float:
         """What a table's written weights sum to."""
         return float(total_of(variable.unknown, Array(np.asarray(variable.member)), self.context.priors).data)
+
+    def weights(self, variable: Variable) -> Floats:
+        return self.probabilities(variable) * self.weight_total(variable)
 
     @property
     def warnings(self) -> list[str]:

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import maxentdsl
 from maxentdsl import cli
+from maxentdsl.job import Job
 from maxentdsl.results.sampling import variance
 
 RANDOM = np.random.default_rng(0)
@@ -169,6 +170,20 @@ def test_the_command_writes_replicate_weights_counts_and_diagnostics(tmp_path, c
     weights = written.weight
     figures = [*weights.quantile([0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]), N * (weights**2).sum() / weights.sum() ** 2]
     assert list(map(float, row)) == pytest.approx([N, T.w.sum(), *figures, 0, (weights > 2.59999).sum()], rel=1e-3)
+
+
+def test_an_error_and_the_written_weights_share_each_replicates_solve(tmp_path, capsys, monkeypatch):
+    refits, refitted = [], Job.refitted
+    monkeypatch.setattr(Job, "refitted", lambda *arguments: refits.append(1) or refitted(*arguments))
+    T.to_csv(tmp_path / "t.csv", index=False)
+    spec, out = tmp_path / "s.med", tmp_path / "w.csv"
+    spec.write_text(f"""data t = "t.csv"\ndesign t(r) = {{strata = r.h, cluster = r.c, replicates = "jackknife"}}
+{WEIGHTED}report e = se(Total[s.y])""")
+    assert cli.main(["solve", str(spec), "--json", "--out", str(out)]) == 0
+    assert json.loads(capsys.readouterr().out)["reports"]["e"] == pytest.approx(np.sqrt(FIRST_STAGE))
+    totals = T.y @ pd.read_csv(out).filter(like="weight_")
+    assert 3 / 4 * ((totals - TOTALS.sum()) ** 2).sum() == pytest.approx(FIRST_STAGE)
+    assert len(refits) == 8
 
 
 @pytest.mark.parametrize(

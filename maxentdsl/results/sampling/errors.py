@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
 from maxentdsl.errors import Span, SpecError
+from maxentdsl.records import record
 from maxentdsl.results.sampling import variance
 from maxentdsl.results.sampling.influence import Influences, influences
 from maxentdsl.results.sampling.totals import require_free_totals
@@ -26,17 +25,25 @@ Call = tuple[str, int, int]  # the text and the place of an `se`, and how often 
 STILL = 1e-9  # of an estimate: replicates that differ by less have not moved it
 
 
+@record
+class Replicate:
+    """What is kept of one replicate's solution."""
+
+    estimates: dict[Call, Floats]
+    weights: dict[str, Floats]  # by distribution
+
+
 class Solution(Protocol):
     @property
     def stages(self) -> list[tuple[Compiled, Context]]: ...
 
-    def replicated(self, design: Design) -> Iterator[Errors]:
-        """Those of each replicate, once it has evaluated what this solution is evaluating."""
+    @property
+    def replicates(self) -> dict[Design, list[Replicate]]: ...
 
 
 @dataclass(eq=False)
 class Errors:
-    """In a replicate there is no `solution`, and the estimates are only noted."""
+    """In a replicate `solution` is None: each `se` records its argument in `estimates`, and gives 0."""
 
     designs: list[Design]
     solution: Solution | None
@@ -60,8 +67,9 @@ class Errors:
     def variance(self, estimate: Array, key: Call, sound: Ints, cluster: Value | None) -> tuple[Floats, int]:
         assert self.solution is not None
         parts: dict[Design, Floats] = {}
-        for design, replicates in self.replicates.items():
+        for design, solved in self.solution.replicates.items():
             assert design.replicates is not None
+            replicates = [each.estimates for each in solved]
             if any(key not in each or each[key].shape != self.estimates[key].shape for each in replicates):
                 raise SpecError(
                     "with `replicates`, `se` must be in a report, and have the same shape in each replicate"
@@ -74,7 +82,7 @@ class Errors:
             try:
                 found = influences(estimate, self.solution.stages)
             except SpecError:
-                if len(self.replicates) < len(self.designs) or not self.designs:
+                if len(self.solution.replicates) < len(self.designs) or not self.designs:
                     raise
                 return np.zeros(len(sound)), sum(design.freedom for design in self.designs)
         for design in (each for each in self.designs if each.table in found.samples and each not in parts):
@@ -100,9 +108,3 @@ class Errors:
             cause = "this depends on no sample" if self.designs else "`se` is for expectations over reweighted tables"
             raise SpecError(cause, hint=hint)
         return variance.of_draws(tables, cluster)
-
-    @cached_property
-    def replicates(self) -> dict[Design, list[dict[Call, Floats]]]:
-        assert self.solution is not None
-        replicated = self.solution.replicated
-        return {design: [each.estimates for each in replicated(design)] for design in self.designs if design.replicates}
