@@ -115,7 +115,7 @@ class Cautions:
         """Spells out the solver's warning of a target on the boundary."""
         if not self.fit.warnings or not isinstance(domain.pool, Frame):
             return []
-        kept = probabilities(variable, self.beliefs.law(variable)) > 0
+        kept = probabilities(variable, self.beliefs.law(variable)) != 0
         dropped = ~kept & (probabilities(variable, self.priors.law(variable)) > 0)
         rows = domain.start[variable.member] + np.arange(len(kept))
         return [dropped_warning(variable.name, domain.pool, rows, dropped, kept)] if dropped.any() else []

@@ -22,7 +22,7 @@ from sklearn.svm import SVC
 
 import maxentdsl
 from maxentdsl.results.page import page
-from maxentdsl.results.plots import plots
+from maxentdsl.results.plots import plots, svg
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -174,6 +174,21 @@ def test_markup_and_dollars_stay_text_in_plots_whatever_the_users_settings():
         assert dict(mpl.rcParams.copy()) == settings
     texts = [each.text.strip() for each in ElementTree.fromstring(base64.b64decode(image)).findall(".//{*}text")]
     assert {MARKUP[1], MARKUP[2], "東京\\x07\ufffd"} <= set(texts)
+
+
+def test_a_graphs_names_are_valid_xml():
+    (plot,) = plots(solved("data t\nrandom e in trees(levels(t.kind))", t={"kind": MARKUP}))
+    assert "東京\\x07\ufffd" in [each.text for each in ElementTree.fromstring(svg(plot)).findall(".//{*}text")]
+
+
+def test_negative_weights_are_drawn_and_not_taken_for_zeros():
+    """The regression estimator's weights are 1 + target * x / var(x) for a centred x: -1, 0.5, 1.5 and 3."""
+    text = 'data t\nrandom s in t\nprior s ~ Weights(1, distance = "linear")\nconstraint: E[s.x] == 4.25\n'
+    solution = solved(text + "random d in 1..2\nconstraint: E[d] == 2", t={"x": [-4, -1, 1, 4]})
+    bars = drawn(solution, "Weights")[1]["after"]
+    assert (bars[0].get_x(), sum(bar.get_height() for bar in bars)) == pytest.approx((-1, 4))
+    assert "Weights run from -1 to 3 times the mean." in page(solution)
+    assert "weight 0" not in page(solution)
 
 
 def test_pyplot_is_never_imported():

@@ -14,6 +14,7 @@ from maxentdsl.errors import MaxentError
 from maxentdsl.results.outputs import density_curve
 from maxentdsl.results.plots.canvas import BLUE, GREY, ORANGE, Plot, label
 from maxentdsl.results.solved import SolvedSpec
+from maxentdsl.results.text import counted
 from maxentdsl.semantics.posterior.expectations import Expectations
 from maxentdsl.semantics.posterior.laws import marginal_log_density
 from maxentdsl.semantics.values.array import Array, Labels
@@ -50,10 +51,10 @@ def distributions(solved: SolvedSpec) -> Iterator[Plot]:
 
 def weights(variable: Variable, before: Floats, after: Floats) -> Plot:
     size = len(after)
-    old, new = (size * each[each > 0] for each in (before, after))
-    largest = max(old.max(), new.max())
-    least = max(min(old.min(), new.min()), 1e-6)
-    logarithmic = largest > WIDE * least
+    old, new = (size * each[each != 0] for each in (before, after))
+    least, largest = min(old.min(), new.min()), max(old.max(), new.max())
+    least = least if least < 0 else max(least, 1e-6)  # the linear distance allows negative weights
+    logarithmic = 0 < WIDE * least < largest
     ends = (least, largest) if largest > least * (1 + 1e-6) else (0.9 * least, 1.1 * largest)
     edges = (np.geomspace if logarithmic else np.linspace)(*ends, BINS + 1)
     old_counts, new_counts = (np.histogram(np.clip(each, edges[0], edges[-1]), edges)[0] for each in (old, new))
@@ -72,7 +73,7 @@ def weights(variable: Variable, before: Floats, after: Floats) -> Plot:
         axes.set(xlabel="weight over the mean weight", ylabel="rows")
         axes.grid(axis="y")
 
-    caption = f"{size:,} rows, with an effective sample size of {1 / (after @ after):,.1f}"
+    caption = f"{counted(size, 'row')}, with an effective sample size of {1 / (after @ after):,.1f}"
     caption += (
         f" ({1 / (before @ before):,.1f} before). Weights run from {new.min():.3g} to {new.max():.3g} times the mean."
     )

@@ -11,9 +11,8 @@ from matplotlib.collections import LineCollection
 from scipy.sparse.csgraph import shortest_path
 
 from maxentdsl.arrays import Floats, Ints
-from maxentdsl.results.plots.canvas import BLUE, GREY, Plot
+from maxentdsl.results.plots.canvas import BLUE, GREY, Plot, label
 from maxentdsl.results.solved import SolvedSpec
-from maxentdsl.results.text import shortened
 from maxentdsl.semantics.layout.networks import Network
 from maxentdsl.semantics.posterior.network_laws import NetworkLaw
 
@@ -44,7 +43,7 @@ def _plot(network: Network, names: list[str], edges: Ints, shades: Floats, capti
         )
         axes.scatter(points[:, 0], points[:, 1], s=40, color=BLUE, zorder=2)
         for name, point in zip(names, points, strict=True):
-            axes.annotate(shortened(name, 16), point, (0, 6), textcoords="offset points", ha="center", fontsize=8)
+            axes.annotate(label(name, 16), point, (0, 6), textcoords="offset points", ha="center", fontsize=8)
         axes.margins(0.12)
         axes.set_axis_off()
 
