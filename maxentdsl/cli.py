@@ -136,12 +136,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     reply = Reply("--json" in arguments)
     try:
-        run(arguments, reply)
-    except KeyboardInterrupt:
-        reply.fail(SpecError("interrupted"))
-        reply.emit()
-        os._exit(INTERRUPTED)  # an orderly exit would wait for the solver's threads
-    try:
+        try:
+            run(arguments, reply)
+        except KeyboardInterrupt:
+            reply.fail(SpecError("interrupted"))
+            reply.emit()
+            raise
         return reply.emit()
     except KeyboardInterrupt:
-        os._exit(INTERRUPTED)
+        os._exit(INTERRUPTED)  # an orderly exit would wait for the solver's threads

@@ -101,16 +101,10 @@ class Progress:
 
     def wait(self, status: str, work: Callable[[], Result]) -> Result:
         """Works in another thread, so that this one hears Ctrl-C even while compiled code runs."""
-        future: futures.Future[Result] = futures.Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
         self.status, handler = status, signal.getsignal(signal.SIGINT)
-        threading.Thread(target=run, daemon=True).start()
+        pool = futures.ThreadPoolExecutor(1)
+        future = pool.submit(work)
+        pool.shutdown(wait=False)  # a `with` block would wait for the work after Ctrl-C
         while futures.wait([future], TICK).not_done:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGINT, handler)  # SCS takes the signal for itself
