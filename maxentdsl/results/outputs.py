@@ -12,7 +12,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError, one_of
 from maxentdsl.results.solved import SolvedSpec
-from maxentdsl.results.values import side_by_side, to_columns
+from maxentdsl.results.values import to_columns
 from maxentdsl.semantics.compiler import Compiled, statement_at
 from maxentdsl.semantics.evaluate.functions import Reported
 from maxentdsl.semantics.posterior.laws import marginal_log_density
@@ -24,7 +24,7 @@ from maxentdsl.semantics.values.loops import element
 from maxentdsl.semantics.values.pointwise import operand
 from maxentdsl.semantics.values.text_keys import listing
 from maxentdsl.semantics.variables.unknowns import Finite, Variable
-from maxentdsl.tables import Column, Table, build
+from maxentdsl.tables import Column, Table, build, side_by_side
 from maxentdsl.tables.column import Arrow
 
 DENSITY_POINTS = 1001
@@ -158,7 +158,7 @@ def predictions(solved: SolvedSpec, table: Table) -> tuple[dict[str, Column], li
             with statement_at(definition.definition.body.span):
                 for title, array in predicted_arrays(name, definition.apply([row], solved.scope())).items():
                     array = array.on((axis,))
-                    warnings += list(missing_warning(title, array, frame))
+                    warnings += missing_warning(title, array, frame)
                     groups.append(to_columns(title, array, axis))
         assert frame.source is not None
         return side_by_side(*groups), [

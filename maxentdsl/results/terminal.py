@@ -12,7 +12,7 @@ from maxentdsl.results.diagnostics import diagnostics
 from maxentdsl.results.noise import without_noise
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 from maxentdsl.results.text import TextTable, cell, counted, printable, shortened
-from maxentdsl.results.values import elements
+from maxentdsl.results.values import elements, rows_of
 from maxentdsl.semantics.compiler import Compiled
 from maxentdsl.semantics.statements.fitting.constraints import Lowered
 from maxentdsl.semantics.values.array import Array, Axis
@@ -135,9 +135,7 @@ def report_grid(report: Array | Frame | Row) -> TextTable | str:
     else:
         frame = report if isinstance(report, Frame) else report.table(Axis(1))
         header, size = list(frame.names), frame.axis.size
-        head = Axis(min(size, MOST_ROWS))
-        columns = [elements(frame.cells(each, head.positions).on((head,))).tolist() for each in header]
-        rows = list(map(list, zip(*columns, strict=True)))
+        rows = list(map(list, rows_of(frame, Axis(min(size, MOST_ROWS)))))
     return TextTable(header, rows, [f"the first {MOST_ROWS} of {size:,}; `--out` writes them all"] * (size > MOST_ROWS))
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
 from maxentdsl.semantics.values.array import Array, Axis, Labels, show, text, vector
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value, describe
 from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.semantics.values.value_labels import is_mixed
-from maxentdsl.tables import Column
+from maxentdsl.tables import Column, side_by_side
 from maxentdsl.tables.column import library
 
 
@@ -35,19 +36,20 @@ def to_python(value: Array | Frame | Row) -> Any:
     if isinstance(value, Row):
         return {name: to_python(value.cell(name)) for name in value.names}
     if isinstance(value, Frame):
-        columns = [elements(value.cells(name, value.axis.positions).on((value.axis,))).tolist() for name in value.names]
-        return [dict(zip(value.names, row, strict=True)) for row in zip(*columns, strict=True)]
+        return [dict(zip(value.names, row, strict=True)) for row in rows_of(value, value.axis)]
     data = elements(value)
     return data.item() if not value.dims else data
 
 
+def rows_of(frame: Frame, head: Axis) -> list[tuple[Any, ...]]:
+    """The cells of as many of the first rows as `head` has."""
+    columns = [elements(frame.cells(name, head.positions).on((head,))).tolist() for name in frame.names]
+    return list(zip(*columns, strict=True))
+
+
 def elements(array: Array) -> Any:
     data = array.scalars()
-    return (
-        np.where(array.faults.codes != 0, np.array(None), data)
-        if array.faults and array.faults.codes.any()
-        else np.array(data)
-    )
+    return np.where(array.codes != 0, np.array(None), data) if array.codes.any() else np.array(data)
 
 
 def to_json(value: Any) -> Any:
@@ -70,16 +72,10 @@ def to_json(value: Any) -> Any:
     return value
 
 
-def side_by_side(*groups: Mapping[str, Column]) -> dict[str, Column]:
-    """All the columns. One whose name is taken gets the suffix `_fitted`."""
-    taken, columns = {name for group in groups for name in group}, {}
-    for name, column in (pair for group in groups for pair in group.items()):
-        if name in columns:
-            while name in taken:
-                name += "_fitted"
-            taken.add(name)
-        columns[name] = column
-    return columns
+def floats(array: Array) -> Floats:
+    """With NaN for each fault."""
+    array = numeric(array)
+    return np.where(array.codes != 0, np.nan, array.data).astype(float, copy=False)
 
 
 def to_columns(name: str, array: Array, axis: Axis) -> dict[str, Column]:
@@ -88,14 +84,14 @@ def to_columns(name: str, array: Array, axis: Axis) -> dict[str, Column]:
     for dim in array.dims:
         labels = dim.texts if len(set(dim.texts)) == dim.size else [f"{k}_{t}" for k, t in enumerate(dim.texts, 1)]
         names = [f"{prefix}_{label}" for prefix in names for label in labels]
-    levels, absent = array.levels, array.faults.codes != 0 if array.faults else False
-    if levels is None:
-        data = np.where(absent, np.nan, numeric(array).data).reshape(axis.size, len(names))
+    if (levels := array.levels) is None:
+        data = floats(array).reshape(axis.size, len(names))
         return side_by_side(*({each: Column(data[:, k])} for k, each in enumerate(names)))
     texts, first, codes = np.unique(
         np.array(list(map(show, levels.items)), object), return_index=True, return_inverse=True
     )
-    data = np.where(absent, -1, np.append(codes, -1)[array.data]).astype(np.int32).reshape(axis.size, len(names))
+    data = np.where(array.codes != 0, -1, np.append(codes, -1)[array.data]).astype(np.int32)
+    data = data.reshape(axis.size, len(names))
     labelled = tuple(levels.codes[k] for k in first) if levels.codes and not is_mixed(levels) else None
     kind = tuple(texts), levels.numbers[first], (), labelled
     return side_by_side(*({each: Column(data[:, k], *kind)} for k, each in enumerate(names)))

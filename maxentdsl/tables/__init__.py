@@ -8,7 +8,7 @@ from maxentdsl.tables.reading.sources import open_table
 from maxentdsl.tables.spelling import spell
 from maxentdsl.tables.table import Table
 from maxentdsl.tables.writing.packing import pack, unpack
-from maxentdsl.tables.writing.results import as_rows, build, like, write_table
+from maxentdsl.tables.writing.results import as_rows, build, like, side_by_side, write_table
 from maxentdsl.tables.writing.targets import atomic_write, check_target
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "like",
     "open_table",
     "pack",
+    "side_by_side",
     "spell",
     "unpack",
     "write_table",

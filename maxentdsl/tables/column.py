@@ -47,3 +47,8 @@ def holds_floats(cells: object) -> bool:
     if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "biuf":
         return False
     return cells.dtype.kind in "bf" or cells.ndim > 1 or -EXACT <= cells.min(initial=0) <= cells.max(initial=0) <= EXACT
+
+
+def are_whole(values: Floats, largest: int = EXACT) -> bool:
+    """Whether each value is missing, or an integer of at most this size."""
+    return bool((np.isnan(values) | ((np.abs(values) <= largest) & (np.floor(values) == values))).all())

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from maxentdsl.arrays import Floats, Ints, Mask
 from maxentdsl.tables.arrow_columns import TEXT, from_column, to_column
 from maxentdsl.tables.codebook import SPSS, STATA, Code, Variable
-from maxentdsl.tables.column import EXACT, Arrow, Column
+from maxentdsl.tables.column import Arrow, Column, are_whole
 from maxentdsl.tables.spelling import spell
 from maxentdsl.tables.text_columns import tidy
 
@@ -75,8 +75,7 @@ def values_of(cells: Arrow, variable: Variable) -> Arrow:
     if variable.storage == "float":
         return cells.cast(pa.float32())
     counted = re.fullmatch(r"[FN]\d+(\.0)?", variable.format) or variable.storage.startswith("int") or variable.labels
-    whole = counted and (np.isnan(values) | ((np.abs(values) <= EXACT) & (np.floor(values) == values))).all()
-    return cells.cast(pa.int64()) if whole else cells
+    return cells.cast(pa.int64()) if counted and are_whole(values) else cells
 
 
 def valid_labels(values: Arrow, variable: Variable) -> dict[Code, str]:

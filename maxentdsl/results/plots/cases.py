@@ -11,20 +11,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats, Ints, consecutive
 from maxentdsl.errors import MaxentError
 from maxentdsl.records import record
 from maxentdsl.results.solved import SolvedSpec
+from maxentdsl.results.values import floats
 from maxentdsl.semantics.evaluate.evaluator import iterate
 from maxentdsl.semantics.evaluate.scope import Scope
 from maxentdsl.semantics.values.array import Array, Axis, count, show, unravel
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import operand
-from maxentdsl.semantics.values.text_keys import numeric
 from maxentdsl.syntax import tree
 
-MOST_POINTS = 800
+MOST_POINTS, MOST_CLASSES = 800, 30
 LEAST_DEFINED = 0.1  # share of a grid; with less, an input is a code that has no values between its levels
 Function: TypeAlias = Callable[[Scope], Value]
 
@@ -87,9 +87,6 @@ class Cases:
         """NaN where there is no value."""
         return floats(self.array(function))
 
-    def texts(self, function: Function) -> list[str]:
-        return list(map(show, self.array(function).scalars().tolist()))
-
     def read_by(self, function: Function) -> dict[str, Array]:
         if self.variable is None:
             return {}
@@ -110,13 +107,11 @@ class Cases:
 
     def moved(self, inputs: InputColumns, points: Floats) -> Cases:
         """Copies of the first case, with these values of the inputs."""
-        axis, start, extra = Axis(len(points)), 0, {}
-        for name, array in inputs.columns.items():
-            width = array.data[0].size
-            extra[name] = Array(
-                points[:, start : start + width].reshape(len(points), *array.shape), (axis,), array.dims
-            )
-            start += width
+        axis, pieces = Axis(len(points)), consecutive([array.data[0].size for array in inputs.columns.values()])
+        extra = {
+            name: Array(points[:, own].reshape(len(points), *array.shape), (axis,), array.dims)
+            for (name, array), own in zip(inputs.columns.items(), pieces, strict=True)
+        }
         first = replace(self, scope=self.scope.within({self.axis: Array(np.asarray(0))}), axis=axis)
         names = {self.variable: replace(first.row, extra=extra)} if self.variable else {}
         return replace(first, scope=first.scope.within({}, names))
@@ -135,9 +130,13 @@ class Cases:
         return values.reshape(grid.shape[:-1] + values.shape[1:]) if defined else None
 
 
-def floats(array: Array) -> Floats:
-    array = numeric(array)
-    return np.where(array.faults.codes != 0 if array.faults else False, np.nan, array.data).astype(float)
+def classes_of(labels: Array) -> tuple[Array, list[str], Ints] | None:
+    """The distinct labels along a new axis, their names, and each case's position among them; if they are few."""
+    values, truth = np.unique(labels.data, return_inverse=True)
+    if labels.dims or not 1 < len(values) <= MOST_CLASSES:
+        return None
+    classes = Array(values, (Axis(len(values)),), (), labels.levels)
+    return classes, list(map(show, classes.scalars().tolist())), truth
 
 
 def spans(inputs: InputColumns, size: int, margin: float) -> list[Floats] | None:

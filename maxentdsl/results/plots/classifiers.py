@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,19 +14,18 @@ from maxentdsl.errors import MaxentError
 from maxentdsl.results.noise import without_noise
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, ORANGE, Plot, label
-from maxentdsl.results.plots.cases import Cases, Function
+from maxentdsl.results.plots.cases import MOST_CLASSES, Cases, Function, classes_of
 from maxentdsl.results.solved import ConstraintResult, SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.functions import Defined
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
+from maxentdsl.semantics.values.array import Array, Labels, folded, show
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.variables.unknowns import only_tabulated
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.formulas import descendants, written
 
 MANY = 20  # instances, from which a constraint gets a histogram
-MOST_CLASSES = 30
 
 
 def classifiers(solved: SolvedSpec) -> Iterator[Plot]:
@@ -74,9 +74,7 @@ def classifier(solved: SolvedSpec, statement: tree.Constraint, result: Constrain
         return None
     positive = (scores * achieved >= 0) == np.isfinite(result.lower[cases.chosen])
     sides = [side for side in (False, True) if (positive == side).any()]
-    classes = class_names(
-        cases, lambda scope: evaluate(statement.relation, scope), score, [positive == side for side in sides]
-    )
+    classes = class_names(cases, partial(evaluate, statement.relation), score, [positive == side for side in sides])
     return Classifier(name, text, cases, score, classes, (positive & (len(sides) > 1)).astype(int), support, margin)
 
 
@@ -97,19 +95,14 @@ def rivals(call: tree.Call, defined: Defined, cases: Cases) -> tuple[Function, l
     """For `L(r, r.class)` against other classes: the scores with each class in that argument's place."""
     for position, argument in reversed(list(enumerate(call.arguments))):
         given = evaluate(argument, cases.scope)
-        if not isinstance(given, Array) or given.dims or call.keywords:
-            continue
-        values, truth = np.unique(given.on((cases.axis,)).data, return_inverse=True)
-        if 1 < len(values) <= MOST_CLASSES:
-            axis = Axis(len(values))
-            each_class = Array(values, (axis,), (), given.levels)
+        if isinstance(given, Array) and not call.keywords and (found := classes_of(given.on((cases.axis,)))):
 
-            def scores(scope: Scope, at: int = position, classes: Array = each_class) -> Value:
+            def scores(scope: Scope, at: int = position, classes: Array = found[0]) -> Value:
                 arguments = [classes if k == at else evaluate(node, scope) for k, node in enumerate(call.arguments)]
                 means = scope.solved("a plot").mean(defined.apply(arguments, scope))
                 return folded(means, classes.axes[0], Labels(classes.axes[0].size))
 
-            return scores, list(map(show, each_class.scalars().tolist())), truth
+            return scores, *found[1:]
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ from maxentdsl.results.plots.canvas import BLUE, COLOURS, GREY, Plot, label
 from maxentdsl.results.plots.cases import Cases
 from maxentdsl.results.solved import SolvedSpec
 from maxentdsl.semantics.evaluate.evaluator import evaluate
+from maxentdsl.semantics.values.array import show
 from maxentdsl.syntax import tree
 from maxentdsl.syntax.formulas import Algebra, descendants, written
 
@@ -60,10 +62,11 @@ def choice_in(loop: tree.Comprehension, algebra: Algebra) -> tree.Call | None:
 
 
 def clusters(cases: Cases, best: tree.Call) -> Iterator[Plot]:
-    if cases.variable is None or cases.array(lambda scope: evaluate(best, scope)).dims:
+    option = partial(evaluate, best)
+    if cases.variable is None or (options := cases.array(option)).dims:
         return
-    parts, found = np.unique(cases.texts(lambda scope: evaluate(best, scope)), return_inverse=True)
-    inputs = cases.inputs(lambda scope: evaluate(best, scope))
+    parts, found = np.unique(list(map(show, options.scalars().tolist())), return_inverse=True)
+    inputs = cases.inputs(option)
     shown = np.isfinite(inputs.values).all(0) & (np.ptp(inputs.values, axis=0) > 0)
     points, names = inputs.values[:, shown], np.array(inputs.names)[shown].tolist()
     if not names or len(parts) > MOST_PARTS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,14 +15,15 @@ from maxentdsl.problem.families.counts import Bernoulli
 from maxentdsl.records import record
 from maxentdsl.results.plots.boundary import Classifier
 from maxentdsl.results.plots.canvas import BLUE, INK, Plot, label
-from maxentdsl.results.plots.cases import Cases, InputColumns, floats, spans
-from maxentdsl.results.plots.classifiers import MOST_CLASSES, class_names
+from maxentdsl.results.plots.cases import Cases, InputColumns, classes_of, spans
+from maxentdsl.results.plots.classifiers import class_names
 from maxentdsl.results.solved import SolvedSpec
+from maxentdsl.results.values import floats
 from maxentdsl.semantics.evaluate.evaluator import evaluate
 from maxentdsl.semantics.evaluate.models.parametric import Parametric
 from maxentdsl.semantics.evaluate.models.softmax import Softmax
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, show
+from maxentdsl.semantics.values.array import Array, Axis, Labels, folded
 from maxentdsl.semantics.values.frames import stacked
 from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.pointwise import meet, operand
@@ -76,15 +78,13 @@ class ObservedModel:
             yield from self.regressions(model, observed)
 
     def choices(self, observed: Array) -> Iterator[Plot]:
-        if observed.dims or not 1 < len(values := np.unique(observed.data)) <= MOST_CLASSES:
+        if not (found := classes_of(observed)):
             return
-        axis = Axis(len(values))
-        classes = Array(values, (axis,), (), observed.levels)
+        (classes, names, truth), (axis,) = found, found[0].axes
 
         def scores(scope: Scope) -> Value:
             return folded(operand(self.model(scope).logp(classes, scope)), axis, Labels(axis.size))
 
-        names, truth = list(map(show, classes.scalars().tolist())), np.searchsorted(values, observed.data)
         yield Classifier(self.name, "the log-probability", self.cases, scores, names, truth).plot()
 
     def chance(self) -> Plot:
@@ -97,9 +97,7 @@ class ObservedModel:
 
     def density(self, model: Parametric | Softmax) -> Plot:
         y, axis = self.cases.numbers(self.value), Axis(POINTS)
-        weights = (
-            self.cases.numbers(lambda scope: evaluate(weight, scope)) if (weight := self.statement.weight) else None
-        )
+        weights = self.cases.numbers(partial(evaluate, weight)) if (weight := self.statement.weight) else None
         reach, whole = 0.08 * (np.ptp(y) or 1.0), isinstance(model, Parametric) and model.family.support.integer
         points = np.linspace(y.min() - reach, y.max() + reach, POINTS)
         points, edges = np.round(points) if whole else points, bin_edges(y)

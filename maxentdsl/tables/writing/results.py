@@ -4,16 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from maxentdsl.arrays import Ints
-from maxentdsl.tables.column import EXACT, Arrow, Column, library
+from maxentdsl.tables.column import Arrow, Column, are_whole, library
 from maxentdsl.tables.table import Table
 from maxentdsl.tables.writing.targets import SUFFIXES, Target, atomic_write
+
+Item = TypeVar("Item")
+
+
+def side_by_side(*groups: Mapping[str, Item]) -> dict[str, Item]:
+    """All the columns. One whose name is taken gets the suffix `_fitted`."""
+    taken, columns = {name for group in groups for name in group}, {}
+    for name, column in (pair for group in groups for pair in group.items()):
+        if name in columns:
+            while name in taken:
+                name += "_fitted"
+            taken.add(name)
+        columns[name] = column
+    return columns
 
 
 def build(
@@ -37,11 +51,8 @@ def build(
             names.append(base.names[position])
             arrays.append(cells if rows is None else cells.take(rows))
             variables.append(base.codebook.variables[names[-1]] if base.codebook else None)
-    for wanted, column in new.items():
-        name = wanted
-        while name in names or (name != wanted and name in new):
-            name += "_fitted"
-        names.append(name)
+    names += list(side_by_side(dict.fromkeys(names), new))[len(set(names)) :]
+    for column in new.values():
         cells, variable = stored(column)
         arrays.append(cells.cast(pa.int64()) if _is_whole(column) else cells)
         variables.append(variable)
@@ -57,8 +68,7 @@ def as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
 def _is_whole(column: Column) -> bool:
     if column.levels is not None or column.values.ndim > 1:
         return False
-    present = column.values[~np.isnan(column.values)]
-    return bool(present.size and (np.abs(present) <= EXACT).all() and (present % 1 == 0).all())
+    return are_whole(column.values) and not np.isnan(column.values).all()
 
 
 def like(given: Any, columns: Mapping[str, Column]) -> object:

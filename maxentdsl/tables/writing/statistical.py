@@ -18,7 +18,7 @@ from maxentdsl.arrays import Floats
 from maxentdsl.errors import DataError
 from maxentdsl.tables.arrow_columns import TEXT, as_text, to_column
 from maxentdsl.tables.codebook import PROGRAMS, SPSS, STATA, Code, Codebook, Variable, readstat
-from maxentdsl.tables.column import Arrow
+from maxentdsl.tables.column import Arrow, are_whole
 from maxentdsl.tables.labelled import (
     CLOCKS,
     DAY,
@@ -106,7 +106,7 @@ def _translated(cells: Arrow, variable: Variable, program: str, what: str) -> tu
         return _from_plain(cells, bare, what)
     codes = [code for code, _ in variable.labels if not isinstance(code, str)]
     dated = pa.types.is_temporal(values_of(cells, variable).type)
-    if cells.type in TEXT or dated or (program == STATA and not _are_integers(np.array(codes))):
+    if cells.type in TEXT or dated or (program == STATA and not are_whole(np.array(codes), LONG)):
         return _from_plain(plain_cells(cells, variable), bare, what)  # Stata labels only integers
     values = cells.to_numpy(zero_copy_only=False)
     values, variable = (_with_letters if program == STATA else _with_range)(values, variable)
@@ -126,13 +126,9 @@ def _from_plain(cells: Arrow, variable: Variable, what: str) -> tuple[Arrow, Var
     return pa.array(column.values), _numeric(column.values, variable)
 
 
-def _are_integers(values: Floats) -> bool:
-    return bool((np.isnan(values) | ((np.abs(values) <= LONG) & (np.floor(values) == values))).all())
-
-
 def _numeric(values: Floats, variable: Variable) -> Variable:
     """With a format that shows the values: SPSS's own has two decimals, which makes 0.00 of a probability."""
-    whole, sizes = _are_integers(values), np.abs(values[np.isfinite(values) & (values != 0)])
+    whole, sizes = are_whole(values, LONG), np.abs(values[np.isfinite(values) & (values != 0)])
     if variable.program == STATA:
         return replace(variable, storage="int32" if whole else "double")
     decimals = 0 if whole else min(16, max(2, 4 - math.floor(math.log10(np.median(sizes) if sizes.size else 1))))
