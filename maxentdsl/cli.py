@@ -13,6 +13,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os.path import expanduser
 from typing import NoReturn
 
 from maxentdsl.console import Progress, Reply
@@ -49,7 +50,7 @@ def parser() -> Parser:
     def command(name: str, purpose: str, *positionals: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose, epilog=EXIT_CODES, allow_abbrev=False)
         for each in positionals:
-            sub.add_argument(each, metavar=each.upper(), help=POSITIONALS[each])
+            sub.add_argument(each, type=expanduser, metavar=each.upper(), help=POSITIONALS[each])
         if "spec" in positionals:
             repeated(sub, "--data", "NAME=FILE", "supply or replace a table")
             repeated(sub, "--set", "NAME=VALUE", "override a param")
@@ -65,14 +66,16 @@ def parser() -> Parser:
         "[NAME=]FILE",
         "write a distribution or a report: .csv, .tsv, .xlsx, .parquet, .sav, .dta or FOLDER/",
     )
-    solve.add_argument("--save", metavar="FILE", help="save the solution, for `maxent predict`")
-    solve.add_argument("--html", metavar="FILE", help="write one self-contained page, with plots")
+    solve.add_argument("--save", type=expanduser, metavar="FILE", help="save the solution, for `maxent predict`")
+    solve.add_argument("--html", type=expanduser, metavar="FILE", help="write one self-contained page, with plots")
     solve.add_argument("--tol", type=float, default=1e-6, metavar="T", help="the certificate's tolerance (1e-6)")
     solve.add_argument("--time-limit", type=float, metavar="SECONDS", help="give up after this long")
     command("check", "parse and type-check a spec, and read its data; solve nothing", "spec")
     command("explain", "derive the form of the solution, the dual and the cone program; solve nothing", "spec")
     predict = command("predict", "compute a saved solution's `predict` columns for new rows", "saved", "data")
-    predict.add_argument("--out", metavar="FILE", help="write the rows here, not as CSV to standard output")
+    predict.add_argument(
+        "--out", type=expanduser, metavar="FILE", help="write the rows here, not as CSV to standard output"
+    )
     for sub in commands.choices.values():
         sub.set_defaults(usage=sub.format_usage)
     return root

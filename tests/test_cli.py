@@ -157,6 +157,8 @@ def test_a_tilde_is_the_home_folder(run, monkeypatch, tmp_path):
         monkeypatch.setenv(variable, str(tmp_path))
     assert run("solve rake.med --data sample=~/other.csv --out unit=~/a.csv")[0] == 0
     assert_allclose(pd.read_csv("a.csv").probability, [1 / 6, 1 / 6, 1 / 6, 1 / 2])
+    assert run("solve ~/rake.med --save=~/s.medz")[0] == run("predict ~/s.medz ~/other.csv --out=~/b.csv")[0] == 0
+    assert_allclose(pd.read_csv("b.csv").tilt, [2, 2, 2, 2 / 3])
 
 
 def test_check_and_explain_solve_nothing(run, reply):

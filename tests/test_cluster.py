@@ -213,6 +213,14 @@ def test_the_balance_leaves_out_a_table_in_parts(client, parts):
     assert [float(line.split()[-2]) for line in lines] == pytest.approx(-0.5 / rows["x"].std(0), abs=1e-4)
 
 
+def test_parts_under_the_home_folder_stay_in_parts(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    people().to_parquet(tmp_path / "people.parquet", row_group_size=300)
+    program = maxentdsl.compile(HEAD, data={"sample": "~/people.parquet"}, cluster=client)
+    assert program.solve().evaluate("E[unit.age]") == pytest.approx(people().age.mean())
+    assert program._job.compiled.in_parts
+
+
 def test_a_family_over_selections(client, parts):
     assert_same(solved(FAMILY, parts, cluster=client), solved(FAMILY, people()), ["u[f]", "u[m]"])
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from maxentdsl.cluster.connect import Client
@@ -13,6 +12,7 @@ from maxentdsl.cluster.shards import ClusterShards
 from maxentdsl.semantics.values.outline import Outline
 from maxentdsl.tables import Table, open_table
 from maxentdsl.tables.column import library
+from maxentdsl.tables.reading.sources import path_and_title
 
 
 def is_dask_frame(source: object) -> bool:
@@ -26,8 +26,7 @@ def open_partitioned(source: Any, name: str, client: Client) -> Table:
     if isinstance(source, str | os.PathLike):
         from maxentdsl.tables.reading.parts import readers
 
-        path = Path(source)
-        title = name if Path(name).name == path.name else str(path)
+        path, title = path_and_title(source, name)
         if found := readers(path, title):
             return Outline.of(title, ClusterShards.made(client, _of_file, found), path)
     return open_table(source, name)

@@ -22,8 +22,7 @@ def open_table(source: object, name: str) -> Table:
     if isinstance(source, str | os.PathLike):
         from maxentdsl.tables.reading.files import read_file
 
-        path = Path(os.path.expanduser(source))
-        return read_file(path, name if Path(name).name == path.name else str(path))
+        return read_file(*path_and_title(source, name))
     columns = [(str(key), _as_cells(cells, f"table `{name}`: column `{key}`")) for key, cells in _items(source, name)]
     size = _length(columns[0][1]) if columns else 0
     for key, cells in columns:
@@ -33,6 +32,12 @@ def open_table(source: object, name: str) -> Table:
             )
     names, originals = tuple(key for key, _ in columns), tuple(cells for _, cells in columns)
     return Table(name, size, names, originals, f"table `{name}`, row")
+
+
+def path_and_title(source: str | os.PathLike[str], name: str) -> tuple[Path, str]:
+    """Messages call a file `name` if that is its path as the spec wrote it, and else by the whole path."""
+    path = Path(os.path.expanduser(source))
+    return path, name if Path(name).name == path.name else str(path)
 
 
 def _length(cells: Any) -> int:
