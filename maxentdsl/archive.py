@@ -31,10 +31,10 @@ from maxentdsl.solve.verify import Claim, verify
 from maxentdsl.tables import atomic_write, pack, unpack
 
 FORMAT, VERSION, HEADER = "maxentdsl solution", 2, "solution.json"
-# Of the `Fit`:
+# The fields of the `Fit` that are saved.
 RECORDED = ("status", "objective", "gap", "violation", "solver", "iterations", "polish", "warnings", "starts", "rounds")
 AGREEMENT = 10  # tolerances by which two certified objectives may differ
-MOVED = 1e-3  # of the largest row: the root of the tolerance, to which an objective fixes its rows
+MOVED = 1e-3  # relative; an objective that is right to 1e-6 determines the rows' values only to about its root
 DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, AttributeError)
 Header = dict[str, Any]
 Reader = Callable[[str], Any]  # gives the array of a member's name
@@ -177,6 +177,7 @@ def agrees(objective: float, saved: float, settings: Settings) -> bool:
 
 
 def reproduced(job: Job, settings: Settings, start: Estimate | None, objective: float) -> SolvedSpec | None:
+    """The solution, if solving again gives the saved objective."""
     with suppress(Infeasible, Unbounded, Inaccurate):
         found = job.fitted(settings, start)
         if agrees(found.fit.objective, objective, settings):
@@ -185,7 +186,7 @@ def reproduced(job: Job, settings: Settings, start: Estimate | None, objective: 
 
 
 def restored(found: SolvedSpec, recorded: Header, saved: Estimate) -> SolvedSpec:
-    """The very optimum that was saved.
+    """Of several optima, the one that was saved.
 
     A convex problem's optima differ only in their Flat means and their multipliers, and any optimal means go with any
     optimal multipliers. The saved means are optimal if they are feasible and give the certified objective.

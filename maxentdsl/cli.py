@@ -100,7 +100,7 @@ def options_of(arguments: Sequence[str]) -> argparse.Namespace:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Modules are never garbage: to search them for it as they load, and at exit, would be a fifth of a short run."""
+    """Keeps the garbage collector off the modules that load here. Scanning them takes a fifth of a short run."""
     enabled, loaded = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:

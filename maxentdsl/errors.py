@@ -115,7 +115,7 @@ class Inaccurate(MaxentError):
     status = "inaccurate"
 
 
-class located:  # named as the function that it is used as; a generator is slower, and this is on every node
+class located:  # a class because `contextmanager` is slower, and this wraps every node of an expression
     """Gives a fault in the spec or the data this place, unless it has one."""
 
     def __init__(self, span: Span | None) -> None:

@@ -136,7 +136,7 @@ class Export:
         kept = (rows.matrix.data[affine], (rows.entry_rows[affine], rows.matrix.indices[affine]))
         matrix = sparse.csr_array(kept, rows.matrix.shape)
         layout = Layout(self._spec.unknowns, atoms, np.unique(matrix.indices), factorise=False)
-        parts = np.zeros(layout.size, int)  # with the program's blocks as parts, both layouts have like blocks
+        parts = np.zeros(layout.size, int)  # grouped as the program groups them, so that the blocks correspond
         for unknown, home in self._layout.homes.items():
             parts[unknown.first : unknown.first + unknown.axis.size] = home.block_of
         layout.place(parts, [])
@@ -152,7 +152,7 @@ class Export:
         return total
 
     def _moments(self, block: Any, unknown: Unknown, own: Any) -> Conic:
-        """Of a block of an expression's layout, from the program's `own` block."""
+        """The moments of a block in an expression's layout, in the variables of `own`, its match in the program."""
         if not isinstance(unknown.kind, ProcessKind):
             return self._forms[own].mean
         inputs, stand_in = block.space.inputs, self._stand_ins[own]
@@ -212,7 +212,7 @@ def _matrix(outcomes: Outcomes) -> Sparse:
 
 
 def _on_cells(features: Sparse, whole: Outcomes, cells: Outcomes, name: str) -> Sparse:
-    """The features of each cell, which is recognised by a random combination of the features that define it."""
+    """The features at each cell of merged outcomes. Outcomes are matched to cells by a random projection."""
     direction = np.random.default_rng(0).normal(size=whole.features.size)
 
     def keys(outcomes: Outcomes) -> Floats:

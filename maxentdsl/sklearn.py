@@ -70,7 +70,7 @@ def _with(columns: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
 
 
 class _WeightsIfRead:
-    """A `fit` whose signature, by which scikit-learn asks, has `sample_weight` only if the spec reads that field."""
+    """Hides `sample_weight` from `fit`'s signature, which scikit-learn inspects, unless the spec reads that field."""
 
     def __init__(self, fit: Callable[..., Any]) -> None:
         self.fit = fit
@@ -332,7 +332,7 @@ class MaxentRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return (centre, self._values(columns, "spread")) if return_std else centre
 
     def _values(self, columns: dict[str, Any], name: str) -> Any:
-        """A vector has a column for each label, and these are told from other predictions that start alike."""
+        """A vector's columns are `name_label`; other predictions whose names start with `name_` are left out."""
         others = tuple(each for each in self._fitted.predictions if each.startswith(f"{name}_"))
         parts = [cells for key, cells in columns.items() if key.startswith(f"{name}_") and not key.startswith(others)]
         return columns[name] if name in columns else np.column_stack(parts)

@@ -27,7 +27,7 @@ from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array
 from maxentdsl.solve.gaussian_evidence import gaussian_evidence
 
-NAMED = 3  # skipped candidates
+NAMED = 3  # skipped candidates that get a warning each
 
 
 class Candidate(Protocol):
@@ -56,7 +56,7 @@ class Tuner:
         return self.tuning.score(solved.scope()), solved
 
     def score(self, params: Mapping[str, Array]) -> float:
-        """Of equal scores the first is kept."""
+        """Tries a candidate, and keeps it if it is strictly the best so far. One with no solution scores -inf."""
         number = len(self.trials) + len(self.faults) + 1
         self.settings.progress(f"candidate {number:,}: {spelt(params)}")
         try:

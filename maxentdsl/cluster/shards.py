@@ -19,7 +19,7 @@ from maxentdsl.semantics.values import faults, frames, graph
 from maxentdsl.semantics.values.graph import undistributed
 
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
-SINGLETONS = ((graph, "NOWHERE"), (frames, "NO_TABLE"))  # told by identity, so they travel by name
+SINGLETONS = ((graph, "NOWHERE"), (frames, "NO_TABLE"))  # compared with `is`, so they are pickled by name
 
 
 @record
@@ -88,7 +88,7 @@ class ClusterShards:
 
 
 class _Absent:
-    """What becomes of shards to which a travelling expression refers: a worker sees its own part alone."""
+    """Stands for `ClusterShards` inside a pickled expression, since a worker sees only its own part."""
 
     def map(self, *_: object) -> NoReturn:
         raise undistributed("this, which needs the whole table for each row,")
@@ -97,7 +97,7 @@ class _Absent:
 
 
 def _packed(steps: tuple[Step, ...]) -> bytes:
-    """Pickled once for all the shards, and closed to Dask, which would search it for tasks."""
+    """Pickled once for all the shards. As bytes, the steps are also safe from Dask's search for nested tasks."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -61,7 +61,7 @@ class Estimate:
 
 
 def member_order(home: Home) -> Ints:
-    """Sorts the moments of a home's blocks, laid end to end, by member. Each member's run up to the next one's."""
+    """The permutation that sorts a home's concatenated moments by member. Each member's moments are contiguous."""
     starts = np.cumsum([0, *(block.size for block in home.blocks)])
     members = np.lexsort((home.offset, home.block_of))
     counts = np.diff((starts[home.block_of] + home.offset)[members], append=starts[-1])

@@ -48,7 +48,7 @@ def without_noise(solved: SolvedSpec) -> list[ConstraintResult]:
             multipliers=np.where((tilt > 0) & (tilt < least), 0.0, result.multipliers),
         )
         for result, scale, tilt in zip(results, typical, tilts, strict=True)
-        for cancels in [np.abs(result.values) < (1 - ROUNDING) * scale]  # its terms have both signs
+        for cancels in [np.abs(result.values) < (1 - ROUNDING) * scale]  # a sum of terms of both signs
     ]
 
 
@@ -70,7 +70,7 @@ def instance_scales(solved: SolvedSpec) -> Iterator[list[Floats]]:
 
 
 def moment_sizes(solved: SolvedSpec) -> Iterator[tuple[Block, Floats]]:
-    """Two rows for each block. They differ for a table, where a rare event's mean is tiny although nothing cancels."""
+    """Each moment's typical and extreme magnitude, as two rows. They differ for a table's rare events."""
     layout, fits = solved.compiled.assembly.layout, solved.fit.blocks
     for curve in solved.compiled.assembly.problem.curves:
         yield curve.bound or curve, np.array([np.abs(fits[curve.bound or curve].mean)] * 2)

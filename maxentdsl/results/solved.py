@@ -73,7 +73,8 @@ class SolvedSpec:
     @cached_property
     def context(self) -> Context:
         assembly, spec = self.compiled.assembly, self.compiled.spec
-        apart = (lambda: self.apart.beliefs) if assembly.layout.families else None  # workers are sent the beliefs
+        # The beliefs are pickled for a cluster's workers, so they refer to `self` only where a batch needs it.
+        apart = (lambda: self.apart.beliefs) if assembly.layout.families else None
         full, asked = self.inputs.replicate is None, bool(self.question or spec.names.has_errors(spec.names.used))
         staged, spread = any(spec.stages.levels), partial(covariance, assembly.problem, self.fit)
         fitted = Fitted(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != ord("\n")}
-# These turn the rest of a line round, numbers and all.
+# Unicode's bidirectional controls, which would reverse the rest of a line, numbers included.
 CONTROLS |= {code: f"\\u{code:04x}" for code in [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]}
 LONGEST_CELL = 80
 

@@ -24,7 +24,7 @@ from maxentdsl.semantics.variables.unknowns import Finite, Variable
 from maxentdsl.semantics.variables.unknowns import draw as drawn
 
 MOST_BARS, BINS = 40, 40
-POLE = 10  # how many times its neighbour's density marks a point as one
+POLE = 10  # an end point with this many times its neighbour's density is taken for a pole
 WIDE = 30  # the ratio of weights from which the axis is logarithmic
 
 

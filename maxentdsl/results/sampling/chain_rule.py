@@ -31,7 +31,10 @@ def no_derivative(span: Span | None, what: str = "this") -> SpecError:
 
 
 def change(step: Applied, values: Sequence[Value], changes: Mapping[int, Value], at_kinks: float) -> Value:
-    """`changes` are by the arguments' positions. A slope at a kink is `at_kinks` times the mean of its pieces'."""
+    """The step's directional derivative, given the `changes` of some arguments, by position.
+
+    Where pieces of a `max` or `min` tie, the slope is `at_kinks` times their mean slope: NaN marks it as undefined.
+    """
     applied, terms, rest = step.operation, [], dict(changes)
     for group in applied.linear:
         members = range(len(values))[group]
@@ -95,7 +98,7 @@ def partial_of(*arguments: Value, function: Any) -> Array:
 def slope(
     *arguments: Value, of: Operation, options: Mapping[str, Any], position: int, component: tuple[int, ...]
 ) -> Array:
-    """In one component of one argument. A matrix stays symmetric."""
+    """A partial derivative by finite differences, in one component of one argument. A matrix stays symmetric."""
     argument, result = numeric(operand(arguments[position])), operand(of(*arguments, **options))
     direction = np.zeros(argument.shape)
     direction[component] += 0.5

@@ -45,7 +45,7 @@ class Gradient:
         return np.asarray(sum(times(left, right) for left, right in self))
 
     def dotted(self, weights: Floats) -> Floats:
-        """As a column."""
+        """Its product with a vector, as a column."""
         return np.asarray(sum(times(left, (right @ weights)[:, None]) for left, right in self))
 
     def touched(self, size: int) -> Floats:
@@ -117,7 +117,7 @@ class Backward:
                     self.through(step, gradient, summands_of(step, varies, touched))
 
     def through(self, step: Step, gradient: Gradient, summands: Sequence[Summand]) -> None:
-        """Where the step is narrower than its input, as a sum is, the factors part there."""
+        """Passes a gradient to the step's inputs. At a reduction it is factored anew, as gradient times Jacobian."""
         whole = cache(gradient.array)
         for each in summands:
             own = slice(None) if len(each.rows) == step.size and (np.diff(each.rows) > 0).all() else each.rows

@@ -21,7 +21,7 @@ from maxentdsl.semantics.values.graph import Value
 from maxentdsl.semantics.values.trace import plain
 from maxentdsl.semantics.variables.designs import Design
 
-Call = tuple[str, int, int]  # the text and the place of an `se`, and how often it has been evaluated before
+Call = tuple[str, int, int]  # an `se`: its source's name, its offset there, and how often it was evaluated before
 STILL = 1e-9  # of an estimate: replicates that differ by less have not moved it
 
 

@@ -66,7 +66,7 @@ def influences(estimate: Array, stages: Sequence[tuple[Compiled, Context]]) -> I
 
 
 class Stage:
-    """Seeds the constants of one solve with what they are worth to the estimates."""
+    """Carries the estimates' gradients back through one solve, from its solution to its constants."""
 
     def __init__(self, compiled: Compiled, context: Context, backward: Backward) -> None:
         assert context.fitted is not None
@@ -126,7 +126,7 @@ class Stage:
         return self.response.means[leaf.block].T
 
     def lagrangian(self) -> Iterator[Value]:
-        """The change in each of its terms that has a traced constant, but for the tables' priors."""
+        """The change in each term of the Lagrangian that has a traced constant, except for the tables' priors."""
         expectations, assembly = Expectations(self.fitted), self.compiled.assembly
         for constraint in self.compiled.constraints:
             if any(
@@ -192,7 +192,7 @@ class Stage:
             yield choose(signs, multiply(multipliers, moved), number(0))
 
     def multipliers(self, constraint: Lowered) -> tuple[Array, Array]:
-        """Of each instance, and its changes. A conditional's row was multiplied by the condition's probability."""
+        """Each instance's multiplier and its changes. A conditional's row is scaled by the condition's probability."""
         assembly, instances, count = self.compiled.assembly, constraint.instances, self.axis.size
         values, given = np.zeros((2, instances.labels.size, 1 + count))
         given[:, 0] = 1

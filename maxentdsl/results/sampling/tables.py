@@ -37,7 +37,7 @@ class Reweighted:
 
     @property
     def left_over(self) -> Floats:
-        """The means of those features."""
+        """The means that `features` still have: 0 for the dense ones, which are centred."""
         return np.where(np.arange(len(self.centre)) < len(self.features[0]), 0, self.centre)
 
     def covariance(self) -> Floats:

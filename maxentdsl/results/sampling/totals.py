@@ -19,7 +19,7 @@ from maxentdsl.semantics.values.graph import applies, walk
 from maxentdsl.semantics.variables.designs import Design
 from maxentdsl.semantics.variables.unknowns import Variable
 
-MOST = 3000  # counts
+MOST = 3000  # features of a table, beyond which their dense covariance is not formed
 EXACT = 1e-9
 
 

@@ -21,7 +21,7 @@ from maxentdsl.semantics.variables.designs import Design, indicator
 from maxentdsl.semantics.variables.unknowns import Finite, draw
 
 AT_ONCE = 10**6  # influences that are multiplied out
-CANCELLED = 1e-6  # of the squared sum of its terms' sizes: a smaller variance from their covariance has too few digits
+CANCELLED = 1e-6  # a variance this small beside its terms has lost digits to cancellation, and is computed directly
 
 
 def under_design(gradient: Gradient, design: Design) -> Floats:
@@ -34,7 +34,7 @@ def under_design(gradient: Gradient, design: Design) -> Floats:
 
 
 def joined(terms: Sequence[tuple[Floats | None, Matrix]]) -> Sequence[tuple[Floats | None, Matrix]]:
-    """As one sparse term, those that reach few of the units, as each member of a family does."""
+    """Stacks into one sparse product the terms that reach few units, as those of a family's members do."""
     rest, lefts, rights = [], [], []
     for left, right in terms:
         stored = np.count_nonzero(right) if isinstance(right, np.ndarray) else right.size

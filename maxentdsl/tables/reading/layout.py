@@ -55,6 +55,7 @@ def _tallest_block(rows: Rows) -> list[Sequence[str]]:
 
 
 def _first_wide_row(rows: Rows) -> int:
+    """The first row with over half of the usual number of filled cells, unless it is a title above a full row."""
     cells = [filled(row) for row in rows]
     counts = sorted(len(row) for row in cells if row)
     width = counts[-1] if counts[-1] == 2 and counts.count(2) > 1 else counts[(3 * len(counts)) // 4]
