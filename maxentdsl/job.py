@@ -24,6 +24,7 @@ from maxentdsl.results.values import from_python
 from maxentdsl.semantics.compiler import Compiled, Spec, lower, read
 from maxentdsl.semantics.evaluate.models.softmax import FINEST
 from maxentdsl.semantics.evaluate.scope import Context
+from maxentdsl.semantics.repricing import repriced
 from maxentdsl.semantics.statements.reading import Inputs
 from maxentdsl.semantics.statements.tunings import Tuning
 from maxentdsl.semantics.values.array import Array
@@ -53,7 +54,10 @@ class Job:
         return Job(source, inputs, compiled_from(source, parse(source), inputs), path)
 
     def with_params(self, params: Mapping[str, Array]) -> Job:
-        return self.with_inputs(replace(self.inputs, params={**self.inputs.params, **params}))
+        inputs = replace(self.inputs, params={**self.inputs.params, **params})
+        if compiled := repriced(self.compiled, set(params), inputs):
+            return replace(self, inputs=inputs, compiled=compiled)
+        return self.with_inputs(inputs)
 
     def with_inputs(self, inputs: Inputs) -> Job:
         return replace(self, inputs=inputs, compiled=compiled_from(self.source, self.compiled.spec.statements, inputs))

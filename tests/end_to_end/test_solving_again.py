@@ -86,3 +86,70 @@ def test_a_start_at_the_optimum_saves_steps():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(maxentdsl.SpecError, match=message):
         maxentdsl.compile(DIE).solve(**arguments)
+
+
+PRICED = """
+param C = 1
+param scale = 1
+feature price = scale * C
+prior w ~ Normal(0, 1)
+constraint pull: E[w] == 2 soft quadratic(price)
+report answer = [E[w], price, multiplier(pull)]
+"""
+
+
+@pytest.mark.parametrize("solver", ["auto", "clarabel"])
+def test_another_strength_keeps_the_rows(solver, monkeypatch):
+    """w^2 / 2 + (w - 2)^2 / (2 c^2) is least at 2 / (1 + c^2)."""
+    program = maxentdsl.compile(PRICED)
+    monkeypatch.delattr(job, "read")
+    for params, price in [({"C": 3}, 3), ({"scale": 2}, 2), ({"C": 0.25, "scale": 2}, 0.5), ({}, 1)]:
+        solution, mean = program.solve(solver, params=params), 2 / (1 + price**2)
+        assert_allclose(solution.reports["answer"], [mean, price, mean], rtol=1e-6)
+        assert solution.params == {"C": 1, "scale": 1} | params
+
+
+def test_another_strength_is_saved(tmp_path):
+    maxentdsl.compile(PRICED).solve(params={"C": 3}).save(tmp_path / "a.medz")
+    assert_allclose(maxentdsl.load_solution(tmp_path / "a.medz").reports["answer"], [0.2, 3, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("constraint: E[w] >= 9 soft linear(C)", 3),
+        ("constraint: E[w] >= 9 soft linear(3 - C)", 0),
+        ("constraint: E[w] >= 9 soft linear(C - 1)", 2),
+        ("constraint: E[w] >= C soft linear(10 * C)", 3),
+        ("constraint: E[w] >= 9 for k in 1..2 soft linear(C / k)", 4.5),
+        ("constraint: E[w] >= 9 for C in [2] soft linear(C)", 2),
+        ("constraint: E[[w, w]] >= 9 soft linear([C, 1])", 4),
+        ("constraint: max(9 - E[w], 8 - E[w]) <= 0 soft linear(C)", 3),
+        ("param twice = 2 * C\nconstraint: E[w] >= 9 soft linear(twice)", 6),
+        ("feature bound = C / 2\nconstraint: E[w] >= bound soft linear(C)", 1.5),
+        ("report bound = C / 2\nconstraint: E[w] >= bound soft linear(C)", 1.5),
+        ("constraint: E[w] >= 9 soft linear(C)\nmaximise E[w] over C in [1, 5]", 3),
+        ("param D = 1\nconstraint: E[w] >= 99 soft linear(C * D)\nmaximise E[w] over D in [1, C]", 9),
+        ("prior v ~ Normal(0, 1)\nconstraint: E[v] >= 9 soft linear(C)\nconstraint: E[w] >= solved(E[v])", 3),
+    ],
+)
+def test_a_param_reaches_everything_that_reads_it(lines, expected):
+    """A standard Normal mean that misses its bound rises to the sum of the prices."""
+    program = maxentdsl.compile(f"param C = 1\nprior w ~ Normal(0, 1)\n{lines}")
+    assert program.solve(params={"C": 3}).evaluate("E[w]") == pytest.approx(expected, abs=1e-7)
+
+
+def test_each_member_of_a_batch_gets_another_strength():
+    """A coin that falls short of 0.99 has the price as its log-odds."""
+    spec = "param C = 1\nrandom x[k] in 0..1 for k in 1..99\nconstraint: E[x[k]] >= 0.99 for k in 1..99 soft linear(C)"
+    solution = maxentdsl.compile(spec).solve(params={"C": np.log(3)})
+    assert_allclose(solution.evaluate("[E[x[7]], Var[x[99]]]"), [0.75, 0.1875])
+
+
+@pytest.mark.parametrize("bad", [-1, 0, np.inf, np.nan, "high", [1, 2]])
+def test_another_strength_is_checked_as_the_first_was(bad):
+    with pytest.raises(maxentdsl.MaxentError) as fresh:
+        maxentdsl.compile(PRICED, params={"C": bad})
+    with pytest.raises(type(fresh.value)) as again:
+        maxentdsl.compile(PRICED).solve(params={"C": bad})
+    assert str(again.value) == str(fresh.value)

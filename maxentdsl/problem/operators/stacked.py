@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import TypeAlias
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from maxentdsl.threads import chunks, in_shares
 
 LARGE = 2**21  # entries of a dense matrix whose products are worth sharing among threads
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
+KEPT = 2**23  # entries of the largest dense matrix that is kept for the next solve
 
 
 @record
@@ -205,16 +207,25 @@ class Factored:
 
 
 LinearMap: TypeAlias = Dense | Factored
+_KEPT: WeakKeyDictionary[Design, tuple[object, Dense]] = WeakKeyDictionary()  # by the first piece's, with the layout
 
 
 def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
-    """The matrix in its cheaper form: dense, unless the factors are much smaller."""
+    """The matrix in its cheaper form: dense, unless the factors are much smaller.
+
+    A dense one lasts as long as its designs do, so a program that is solved again does not multiply them out again.
+    """
     factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
     if shape[0] * shape[1] > max(SMALL, 2 * factored.stored):
         return factored
-    if len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1])):
-        return Dense(_entries(pieces[0].design))
-    return Dense(factored.array())
+    layout = shape, [(piece.rows, piece.columns, ref(piece.design)) for piece in pieces]
+    if pieces and (kept := _KEPT.get(pieces[0].design)) and kept[0] == layout:
+        return kept[1]
+    whole = len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1]))
+    dense = Dense(_entries(pieces[0].design) if whole else factored.array())
+    if pieces and dense.stored <= KEPT:
+        _KEPT[pieces[0].design] = layout, dense
+    return dense
 
 
 def _entries(design: Design) -> Floats:

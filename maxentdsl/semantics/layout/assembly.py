@@ -63,6 +63,12 @@ class Assembly:
             result[rows] = by_term[term]
         return result
 
+    def with_terms(self, new: Mapping[Term, Term]) -> Assembly:
+        """Each of these terms replaced by another on the same rows."""
+        problem = replace(self.problem, terms=tuple(new.get(term, term) for term in self.problem.terms))
+        pieces = {draft: [(new.get(term, term), at) for term, at in cut] for draft, cut in self.pieces.items()}
+        return replace(self, problem=problem, pieces=pieces)
+
 
 def assemble(
     unknowns: Sequence[Unknown],
