@@ -23,6 +23,7 @@ from maxentdsl.numerics.double_double import DoubleDouble, rounded
 from maxentdsl.numerics.tolerances import EPSILON, KERNEL_CUT
 from maxentdsl.problem.kernels import Kernel
 from maxentdsl.records import record
+from maxentdsl.threads import blas_for
 
 Numbers: TypeAlias = Any  # Floats or DoubleDouble
 
@@ -130,8 +131,9 @@ class KernelBasis:
         assert rest is not None
         if not self.precise:
             covariances = rest.matrix(inputs, self.pivots).T
-            return solve_triangular(triangle, covariances, lower=True, overwrite_b=True, check_finite=False).T
-        solved = _precise_matrix(rest, self.pivots, inputs)
+            with blas_for(len(inputs) * len(triangle) ** 2):
+                return solve_triangular(triangle, covariances, lower=True, overwrite_b=True, check_finite=False).T
+        solved: Numbers = rest.paired(_lift(True)(self.pivots[:, None]), _lift(True)(inputs[None]))
         for j in range(len(triangle)):
             solved[j] = (solved[j] - triangle[j, :j] @ solved[:j]) / triangle[j, j]
         return DoubleDouble(solved.high.T, solved.low.T)
@@ -181,9 +183,7 @@ def by_columns(summands: Summands, inputs: Floats, max_rank: int, precise: bool 
         rank = len(pivots)
         if rank == len(columns):
             return None
-        at = inputs[[pivot]]
-        column = _precise_matrix(rest, inputs, at)[:, 0] if precise else rest.matrix(inputs, at)[:, 0]
-        column = column - columns[:rank, pivot] @ columns[:rank]
+        column = rest.paired(lift(inputs), lift(inputs[[pivot]])) - columns[:rank, pivot] @ columns[:rank]
         column[pivots], column[pivot] = 0.0, left[pivot]
         columns[rank] = column / np.sqrt(left[pivot])
         left = left - columns[rank] * columns[rank]
@@ -205,7 +205,8 @@ def by_lapack(summands: Summands, inputs: Floats) -> KernelFactor:
     correlation = rest.matrix(inputs, inputs)
     correlation /= sd
     correlation /= sd[:, None]
-    packed, order, rank, _ = lapack.dpstrf(correlation.T, tol=KERNEL_CUT, lower=0, overwrite_a=1)
+    with blas_for(len(inputs) ** 3):
+        packed, order, rank, _ = lapack.dpstrf(correlation.T, tol=KERNEL_CUT, lower=0, overwrite_a=1)
     order = order.astype(np.intp) - 1
     ordered = np.tril(packed.T[:, :rank])  # LAPACK leaves the other triangle as it was
     ordered *= sd[order, None]
@@ -224,10 +225,6 @@ def _factor(basis: KernelBasis, inputs: Floats, features: Floats, left: Floats) 
 
 def _lift(precise: bool) -> Callable[[Floats], Numbers]:
     return DoubleDouble if precise else np.asarray
-
-
-def _precise_matrix(kernel: Kernel, a: Floats, b: Floats) -> Numbers:
-    return kernel.paired(_lift(True)(a[:, None]), _lift(True)(b[None]))
 
 
 def _divisors(kernel: Kernel, inputs: Floats) -> Floats:

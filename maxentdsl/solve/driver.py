@@ -20,6 +20,7 @@ from maxentdsl.solve.outcome import Divergent, Outcome, Point, Refuted, Solved, 
 from maxentdsl.solve.presolve.parts import Part, split
 from maxentdsl.solve.snapping import snapped
 from maxentdsl.solve.verify import Claim, Findings, verify
+from maxentdsl.threads import blas_for
 
 
 @np.errstate(all="ignore")  # what overflows is judged by the certificate
@@ -81,6 +82,7 @@ def solve(problem: Problem, settings: Settings, start: Point | None = None) -> F
     )
 
 
+@blas_for()
 def _verified(problem: Problem, claim: Claim, tolerance: float) -> Findings:
     if exact := snapped(problem, claim.blocks):
         found = verify(problem, replace(claim, blocks={**claim.blocks, **exact}), tolerance)

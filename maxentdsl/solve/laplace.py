@@ -26,6 +26,7 @@ from maxentdsl.solve.newton.primal import jacobi
 from maxentdsl.solve.newton.system import System
 from maxentdsl.solve.presolve.chain import in_features
 from maxentdsl.solve.presolve.parts import Part, split
+from maxentdsl.threads import blas_for
 
 WIDE = 1000  # coordinates, from which a sparse factor is sought
 SOLVED = 10**8  # the most entries of the designs, times the variances that are solved for one at a time
@@ -72,7 +73,8 @@ class Hessian:
         steps, change = self.whitenings(), self.system.change.matrix if self.system.change else None
 
         def dense_root(loadings: Floats) -> Floats:
-            return _white(steps, as_dense(loadings) if change is None else as_dense(loadings) @ change)
+            with blas_for(loadings.shape[0] * size**2):
+                return _white(steps, as_dense(loadings) if change is None else as_dense(loadings) @ change)
 
         null = steps[0].null
         loose = np.where(np.abs(null / steps[0].units[:, None]) > NULL_ENTRY, null, 0)
@@ -98,13 +100,14 @@ class Hessian:
         So the columns are whitened by its factor and H is formed again: the QR factorisation by repeated Cholesky.
         """
         flat, rows = self.system.flat, self.gram.rows
-        hessian = sum((matrix.gram(weights) for matrix, weights in rows), np.diag((~flat).astype(float)))
-        steps = [Whitening(hessian, flat)]
-        affordable = len(flat) * sum(matrix.shape[0] for matrix, _ in rows) <= MAX_ENTRIES
-        while affordable and len(steps) < ROUNDS and steps[-1].least_pivot < WELL_CONDITIONED:
-            prior = _white(steps, np.eye(len(flat))[~flat])
-            hessian = prior.T @ prior + sum(Dense(_white(steps, each.array())).gram(weights) for each, weights in rows)
-            steps.append(Whitening(hessian, np.zeros(len(hessian), bool)))
+        entries = len(flat) * sum(matrix.shape[0] for matrix, _ in rows)
+        with blas_for((entries + len(flat) ** 2) * len(flat)):
+            hessian = sum((matrix.gram(weights) for matrix, weights in rows), np.diag((~flat).astype(float)))
+            steps = [Whitening(hessian, flat)]
+            while entries <= MAX_ENTRIES and len(steps) < ROUNDS and steps[-1].least_pivot < WELL_CONDITIONED:
+                prior = _white(steps, np.eye(len(flat))[~flat])
+                grams = (Dense(_white(steps, each.array())).gram(weights) for each, weights in rows)
+                steps.append(Whitening(sum(grams, prior.T @ prior), np.zeros(prior.shape[1], bool)))
         return steps
 
 

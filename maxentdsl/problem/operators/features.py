@@ -68,12 +68,20 @@ class Features:
     def outcomes(self) -> int:
         return int(self.dense.shape[1])
 
-    def take(self, outcomes: Ints) -> Features:
+    def take(self, outcomes: Ints | slice) -> Features:
+        if isinstance(outcomes, slice) and outcomes == slice(None):
+            return self
         return Features(self.dense[:, outcomes], None if self.sparse is None else self.sparse[:, outcomes])
 
     @property
     def _chunks(self) -> list[slice]:
         return chunks(self.outcomes, len(self.dense), SEPARATE if isinstance(self.dense, SeparateRows) else None)
+
+    @property
+    def runs(self) -> list[slice]:
+        """Of outcomes whose features stay in the cache. Sparse ones are slow to cut, unless they have few levels."""
+        few = isinstance(self.sparse, Indicators) and self.sparse.small
+        return (self._chunks if self.sparse is None or few else []) or [slice(None)]
 
     def scores(self, theta: Floats) -> Floats:
         """theta' F."""

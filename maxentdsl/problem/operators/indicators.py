@@ -45,11 +45,14 @@ class Indicators:
         self.layers = tuple(layers)
         self.shape: tuple[int, int] = layers[0].loadings.shape[0], len(layers[0].codes)
 
+    @property
+    def small(self) -> bool:
+        return self.shape[0] * max(layer.levels for layer in self.layers) <= SMALL
+
     @cached_property
     def _quick(self) -> list[Layer]:
         """The layers, with dense loadings if all are small."""
-        small = self.shape[0] * max(layer.levels for layer in self.layers) <= SMALL
-        return [Layer(codes, loadings.toarray() if small else _narrow(loadings)) for codes, loadings in self.layers]
+        return [Layer(codes, each.toarray() if self.small else _narrow(each)) for codes, each in self.layers]
 
     def __matmul__(self, weights: Floats) -> Floats:
         parts: list[Floats] = [layer.loadings @ layer.histogram(weights) for layer in self._quick]
@@ -107,12 +110,12 @@ def _narrow(matrix: Sparse) -> Sparse:
 
 
 def joint_codes(layers: Sequence[Layer]) -> Ints:
-    """Each outcome's combination of levels, the last running fastest. There must be fewer than 2^31."""
-    codes = layers[0].codes.astype(np.result_type(np.int32, *(layer.codes for layer in layers)))
+    """Each outcome's combination of levels, the last running fastest."""
+    codes = layers[0].codes.astype(np.intp)
     for layer in layers[1:]:
         codes *= layer.levels
         codes += layer.codes
-    return codes.astype(np.intp, copy=False)
+    return codes
 
 
 def stack(matrices: Sequence[Sparse | Indicators]) -> Sparse | Indicators:

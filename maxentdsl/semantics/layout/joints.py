@@ -154,8 +154,11 @@ class Joint:
         positions, stride = [], axis.size
         for size in self.shape:
             stride //= size
-            own = np.broadcast_to(np.arange(size)[:, None], (axis.size // (size * stride), size, stride))
-            positions.append(axis.positions if size == axis.size else Array(own.ravel(), (axis,)))
+            if size == axis.size:
+                positions.append(axis.positions)
+            else:
+                own = np.broadcast_to(np.arange(size)[:, None], (axis.size // (size * stride), size, stride))
+                positions.append(Array(own.ravel(), (axis,)))
         return Points(axis, {v: outcome(v, at) for v, at in zip(self.variables, positions, strict=True)})
 
     def at(self, coordinates: Floats) -> Points:
@@ -183,13 +186,13 @@ class Joint:
 
     def log_prior(self, points: Points, *, counted: bool = True) -> Floats:
         """Unless `counted`, it is that of one copy of each row, whatever its multiplicity."""
-        logs = np.full(points.axis.size, self.prior_offset)
+        logs: Floats = np.broadcast_to(self.prior_offset, points.axis.size)
         for log, span in self.priors:
             with located(span):
-                logs += numeric(operand(sample(log, points))).checked().on((points.axis,)).data
+                logs = logs + numeric(operand(sample(log, points))).checked().on((points.axis,)).data
         for variable, value in points.values.items() if counted else ():
             if (counts := variable.unknown.multiplicities) and counts.replicate and (factors := counts.of(value)):
-                logs += compute(np.log, factors).on((points.axis,)).data
+                logs = logs + compute(np.log, factors).on((points.axis,)).data
         return logs
 
     @property

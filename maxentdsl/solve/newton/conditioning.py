@@ -7,7 +7,7 @@ which keeps the prior. A direction of the Flat unknowns that no row sees gets a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
@@ -53,10 +53,7 @@ def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, weight
         return None
     if weights is not None and not np.isfinite(weights).all():
         return None
-    large = count * size**2 > CHEAP
-    wanted = min(20 * size, 4 * size + 200)
-    samples = [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // wanted))) for each in matrices]
-    if weights is None and not (_suspect(samples, flat, normal, large) and _suspect(matrices, flat, normal, large)):
+    if weights is None and not all(_suspect(each, flat, normal, count * size**2 > CHEAP) for each in _trials(matrices)):
         return None
     entries, change, null = np.vstack([each.array() for each in matrices]), np.eye(size), np.zeros(size, dtype=bool)
     if weights is not None:
@@ -70,6 +67,15 @@ def conditioning(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, weight
         rotation, null[normal] = _orthogonalising(entries[:, normal] - basis @ explained, entries[:, normal])
         change[:, normal] @= rotation
     return Change(change, null)
+
+
+def _trials(matrices: Sequence[LinearMap]) -> Iterator[Sequence[LinearMap]]:
+    """The rows, after a sample if that is far smaller: columns that are independent in a sample are so in the whole."""
+    size = matrices[0].shape[1]
+    wanted = min(20 * size, 4 * size + 200)
+    if max(each.shape[0] for each in matrices) > 8 * wanted:
+        yield [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // wanted))) for each in matrices]
+    yield matrices
 
 
 def _suspect(matrices: Sequence[LinearMap], flat: Mask, normal: Mask, large: bool) -> bool:

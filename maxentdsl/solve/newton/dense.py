@@ -31,6 +31,7 @@ from maxentdsl.solve.qp.saddle import plus
 COSTLY_SIZE = 200  # of a block
 COSTLY_WORK = 1e8  # of a Gram matrix: its rows times its columns squared
 QUICK = 0.1  # curvature is kept while each decrement is below this share of the last
+LONG, SETTLED = 100_000, 3e-4  # a block of so many entries keeps its curvature after a step as short as this
 FAR = 0.03  # the decrement above which a sample will do
 GUEST_STEPS, GUEST_DECREMENT = 50, 3e-4  # when the built-in QP solver takes over
 
@@ -69,6 +70,8 @@ class DenseSolver(StepSolver):
     def stepped(self, length: float, decrement: float, previous: float) -> None:
         self.guest_steps += self.guest is not None
         self.keep = length == 1 and decrement < QUICK * min(previous, 1) and not (self.approximate or self.sampling)
+        if self.keep and decrement < SETTLED:
+            self.costly |= {block for block in self.system.curved if block.entries >= LONG}
         self.sampling &= length == 1 and FAR < decrement < previous
 
     def solve(self, model: LocalModel) -> Step | NoAnswer:

@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from maxentdsl.arrays import Floats, Ints
+from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.blocks.tabulated.batch import TabulatedBatch
 from maxentdsl.problem.blocks.tabulated.block import Tabulated, sample_of
 from maxentdsl.problem.blocks.tabulated.coupling import Coupling
 from maxentdsl.problem.blocks.tabulated.outcomes import Outcomes
-from maxentdsl.problem.operators.indicators import Indicators, joint_codes
+from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.operators.indicators import Indicators, Layer, joint_codes
 
 SAMPLE = 4096
 GAIN = 2  # the least number of outcomes to a cell for which collapsing pays
@@ -102,12 +103,11 @@ def _sample_keys(outcomes: Outcomes, share: float) -> NDArray[np.uint64]:
 def _cells(outcomes: Outcomes) -> Outcomes:
     if not len(outcomes.log_prior):
         return outcomes
-    members, totals = _by_codes(outcomes) or _by_hash(outcomes)
-    return replace(outcomes.take(members), log_prior=totals)
+    return _by_codes(outcomes) or _by_hash(outcomes)
 
 
-def _by_codes(outcomes: Outcomes) -> tuple[Ints, Floats] | None:
-    """A member and the log prior of each cell, by a histogram, where cells are combinations of a few categories."""
+def _by_codes(outcomes: Outcomes) -> Outcomes | None:
+    """By a histogram, where cells are combinations of a few categories."""
     indicators, log_prior = outcomes.features.sparse, outcomes.log_prior
     if not isinstance(indicators, Indicators) or _columns(outcomes):
         return None
@@ -119,12 +119,14 @@ def _by_codes(outcomes: Outcomes) -> tuple[Ints, Floats] | None:
         return None
     codes = joint_codes(indicators.layers)
     totals = np.bincount(codes, None if least == peak else np.exp(log_prior - peak), combinations)
-    members, filled = np.empty(combinations, np.intp), np.flatnonzero(totals)
-    members[codes] = np.arange(len(codes))
-    return members[filled], peak + np.log(totals[filled])
+    filled = np.flatnonzero(totals)
+    levels = np.unravel_index(filled, [layer.levels for layer in indicators.layers])
+    layers = [Layer(own, layer.loadings) for own, layer in zip(levels, indicators.layers, strict=True)]
+    features = Features(np.zeros((0, len(filled))), Indicators(layers))
+    return replace(outcomes, log_prior=peak + np.log(totals[filled]), features=features)
 
 
-def _by_hash(outcomes: Outcomes) -> tuple[Ints, Floats]:
+def _by_hash(outcomes: Outcomes) -> Outcomes:
     keys = _keys(outcomes)
     # Sorting keys that carry their position in the low bits is several times faster than an argsort.
     low = np.uint64((1 << len(keys).bit_length()) - 1)
@@ -137,4 +139,4 @@ def _by_hash(outcomes: Outcomes) -> tuple[Ints, Floats]:
         totals = peaks + np.log(np.add.reduceat(np.exp(log_prior, out=log_prior), starts))
     members = order[starts]
     by_position = np.argsort(members)
-    return members[by_position], totals[by_position]
+    return replace(outcomes.take(members[by_position]), log_prior=totals[by_position])

@@ -111,8 +111,18 @@ class FittedTable:
         return np.append(spread + STILL * medians / len(parts), np.sqrt(np.where(sparse > 0, sparse, shares)))
 
 
-@np.errstate(all="ignore")
 def _rebuild(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+    """The masses and their sums, from one reading of the features."""
+    masses = np.empty(len(outcomes.log_prior))
+
+    def fill(run: slice) -> Floats:
+        masses[run], sums = _masses_and_sums(outcomes.take(run), theta, state)
+        return sums
+
+    return masses, np.sum(in_parallel(fill, outcomes.features.runs), axis=0)
+
+
+def _masses_and_sums(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> tuple[Floats, Floats]:
     """The masses; and their total, their distance less the log of the prior's total, and their sums of the features."""
     if outcomes.distance == KL:
         logs = log_ratio(theta, state, outcomes)

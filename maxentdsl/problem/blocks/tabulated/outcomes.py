@@ -26,7 +26,7 @@ class RatioBound:
     lower: Floats
     upper: Floats
 
-    def take(self, outcomes: Ints) -> RatioBound:
+    def take(self, outcomes: Ints | slice) -> RatioBound:
         lower, upper = (side[outcomes] if np.ndim(side) else side for side in (self.lower, self.upper))
         return RatioBound(self.name, lower, upper)
 
@@ -45,7 +45,7 @@ class Outcomes:
         """Whether the ratios are the exponentials of the scores."""
         return not self.bounds and self.distance == KL
 
-    def take(self, outcomes: Ints) -> Outcomes:
+    def take(self, outcomes: Ints | slice) -> Outcomes:
         bounds = tuple(bound.take(outcomes) for bound in self.bounds)
         return Outcomes(self.log_prior[outcomes], self.features.take(outcomes), bounds, self.distance)
 
