@@ -11,9 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from maxentdsl.errors import SpecError, Unbounded
-from maxentdsl.problem.blocks.divergence import Divergence
-from maxentdsl.problem.blocks.protocol import Block, NormalMean
-from maxentdsl.problem.curves.curve import Curve
+from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.terms import Problem
 from maxentdsl.solve.laplace import Hessian
@@ -52,10 +50,9 @@ def evidence(problem: Problem, fit: Fit) -> float:
 
 
 def flat_volume(blocks: Iterable[Block]) -> float:
-    return sum(block.log_volume for block in blocks if isinstance(block, NormalMean) and block.flat)
+    return sum(block.log_volume for block in blocks if block.flat)
 
 
 def acted_on(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
-        inner = block.designs if isinstance(block, Curve) else [block.of] if isinstance(block, Divergence) else None
-        yield from [block] if inner is None else acted_on(inner)
+        yield from acted_on(block.reads) if block.reads else [block]

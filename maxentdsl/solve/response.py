@@ -18,7 +18,7 @@ from scipy import linalg, sparse
 from maxentdsl.arrays import Floats, Mask, as_dense, consecutive
 from maxentdsl.errors import SpecError
 from maxentdsl.numerics.tolerances import NO_RESPONSE, UNDETERMINED
-from maxentdsl.problem.blocks.divergence import Divergence, divergences
+from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.fit import Fit
 from maxentdsl.problem.operators.curvature import Curvature
@@ -147,7 +147,7 @@ def _respond(
     for block, own in at.items():
         if push := pushes.get(old := reduction.blocks[block]):
             reward[own], shift[own] = push.reward, push.shift
-        if isinstance(block, Divergence):  # its bounds are slack
+        if block.reads:  # a KL, whose bounds are slack
             roots.append(np.zeros((1, 0)))
             covariances.append(np.zeros((1, 1)))
         elif block.mean_only or block in observed:

@@ -37,6 +37,10 @@ class Divergence(Block):
     def cone(self) -> Cone:
         return self.of.cone
 
+    @property
+    def reads(self) -> Collection[Block]:
+        return [self.of]
+
     def audit(self, fit: BlockFit) -> Audit:
         """`verify` puts the other block's KL in the fit."""
         return Audit(fit.mean, 0.0, lambda theta, _: 0.0, lambda: np.full(1, SCALE))

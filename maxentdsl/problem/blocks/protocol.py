@@ -55,6 +55,7 @@ class Block(ABC):
 
     name: str  # as the spec writes it, for messages
     flat: bool = False  # whether KL is 0 whatever the mean
+    log_volume: float = 0.0  # if so, that of a unit cube of moments, in the distinct entries of a symmetric unknown
     mean_only: ClassVar[bool] = False  # whether it is a Normal or Flat unknown, seen through its mean
     status: ClassVar[str] = "optimal"  # what an optimum with this block is for the spec
     moment_condition: ClassVar[str] = ""  # why moments can be out of reach, for messages
@@ -74,6 +75,11 @@ class Block(ABC):
     def entries(self) -> int:
         """How many numbers its conic form holds, roughly."""
         return self.size
+
+    @property
+    def reads(self) -> Collection[Block]:
+        """The blocks that determine its moments, if it is a function of others and no unknown itself."""
+        return ()
 
     @abstractmethod
     def audit(self, fit: BlockFit) -> Audit:
@@ -133,7 +139,7 @@ class NormalMean(Block):
     dimension: int
     flat: bool = False
     member_name: Callable[[int], str] | None = None  # of each coordinate, where members of a family share the block
-    log_volume: float = 0.0  # of a unit cube of coordinates, in the distinct entries of a symmetric unknown
+    log_volume: float = 0.0
     mean_only = True
 
     def names(self, moments: Ints) -> list[str]:

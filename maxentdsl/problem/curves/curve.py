@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
 from maxentdsl.arrays import Floats, Ints, Sparse
@@ -35,6 +35,10 @@ class Curve(Block):
     @property
     def cone(self) -> Cone:
         return self.function.cone
+
+    @property
+    def reads(self) -> Collection[Block]:
+        return self.designs
 
     @cached_property
     def inputs(self) -> Abreast[Block]:

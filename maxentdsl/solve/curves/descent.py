@@ -17,7 +17,6 @@ import numpy as np
 from maxentdsl.arrays import Floats, join
 from maxentdsl.errors import Inaccurate, Infeasible, Unbounded
 from maxentdsl.numerics.tolerances import ROUND_NOISE
-from maxentdsl.problem.blocks.conjugate.base import Conjugate
 from maxentdsl.problem.blocks.protocol import Block, BlockFit
 from maxentdsl.problem.fit import Fit, Settings
 from maxentdsl.problem.terms import Problem, Term, tilts
@@ -85,13 +84,13 @@ class Visit:
 
 
 def _tilted(problem: Problem, thetas: Mapping[Block, Floats]) -> Fit | None:
-    """With rewards alone, each Conjugate model is its prior, tilted by them."""
-    if len(problem.rewards) < len(problem.terms):
+    """With rewards alone, each Curved block is its prior, tilted by them."""
+    if len(problem.rewards) < len(problem.terms) or len(problem.curved) < len(problem.blocks):
         return None
     blocks: dict[Block, BlockFit] = {}
-    for block in problem.blocks:
+    for block in problem.curved:
         theta = thetas.get(block, np.zeros(block.size))
-        if not isinstance(block, Conjugate) or not np.isfinite((tilt := block.tilt(theta)).value):
+        if not np.isfinite((tilt := block.tilt(theta)).value):
             return None
         blocks[block] = block.fitted(block, tilt.mean, theta, float(theta @ tilt.mean) - tilt.value)
     values = {term: term.rows({block: each.mean for block, each in blocks.items()}) for term in problem.terms}

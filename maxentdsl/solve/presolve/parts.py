@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from maxentdsl.arrays import Floats, Ints
-from maxentdsl.problem.blocks.divergence import divergences
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.terms import Problem, Term
 from maxentdsl.records import record
@@ -49,8 +48,9 @@ def split(problem: Problem) -> list[Part]:
             k = roots[k]
         return k
 
-    for each in divergences(problem.blocks):
-        roots[number[each]] = number[each.of]
+    for block in problem.blocks:
+        for other in block.reads:
+            roots[root(number[block])] = root(number[other])
     owners = {}
     for term in problem.terms:
         if (units := term.cost.units(term.size)) is not None:
