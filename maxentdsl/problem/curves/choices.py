@@ -12,11 +12,10 @@ from scipy import sparse
 from maxentdsl.arrays import Conic, Floats, Ints, Mask, Sparse
 from maxentdsl.numerics.graphs.chains import Chains
 from maxentdsl.numerics.graphs.factor_graph import FactorGraph
-from maxentdsl.numerics.graphs.recursion import recursion
 from maxentdsl.numerics.graphs.schedule import Factors
 from maxentdsl.numerics.graphs.sum_product import max_product, sum_product
 from maxentdsl.problem.curves.protocol import Choice, Smooth, Tangent
-from maxentdsl.problem.families.random_field import FieldLikelihood
+from maxentdsl.problem.families.random_field import FieldLikelihood, conic_log_partitions
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
 from maxentdsl.records import record
 
@@ -183,9 +182,5 @@ class GraphChoice(Choice):
         return Smooth(np.arange(graph.cells), cost, counts.sum(axis=0))
 
     def conic(self, outputs: Conic, inputs: Conic) -> list[Conic]:
-        import cvxpy as cp
-
-        rules = recursion(self.graph, self.possible)
-        messages = cp.Variable(rules.size, name="messages")
-        shares = cp.exp(rules.from_cells @ inputs + (rules.from_messages - rules.sums.T) @ messages)
-        return [rules.sums @ shares <= 1, outputs >= rules.totals @ messages]
+        bounds, constraints = conic_log_partitions(self.graph, self.possible, inputs)
+        return [*constraints, outputs >= bounds]

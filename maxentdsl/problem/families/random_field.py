@@ -23,6 +23,16 @@ from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
 
 
+def conic_log_partitions(graph: FactorGraph, possible: Mask, scores: Conic) -> tuple[Conic, list[Conic]]:
+    """An expression for each row, and the constraints under which it is at least that row's log Z."""
+    import cvxpy as cp
+
+    rules = recursion(graph, possible)
+    messages = cp.Variable(rules.size, name="messages")
+    shares = cp.exp(rules.from_cells @ scores + (rules.from_messages - rules.sums.T) @ messages)
+    return rules.totals @ messages, [rules.sums @ shares <= 1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class CountCovariance(Curvature):
     gibbs: Gibbs
@@ -72,12 +82,8 @@ class FieldLikelihood(Likelihood):
         return gibbs.marginals - self._counts, CountCovariance(diagonal, gibbs=gibbs)
 
     def conic(self, rows: Conic) -> tuple[Conic, list[Conic]]:
-        import cvxpy as cp
-
-        rules = recursion(self.graph, self.possible)
-        messages = cp.Variable(rules.size, name="messages")
-        shares = cp.exp(rules.from_cells @ rows + (rules.from_messages - rules.sums.T) @ messages)
-        return (self.weights @ rules.totals) @ messages - self._counts @ rows, [rules.sums @ shares <= 1]
+        bounds, constraints = conic_log_partitions(self.graph, self.possible, rows)
+        return self.weights @ bounds - self._counts @ rows, constraints
 
     def recession(self) -> tuple[Sparse, Sparse, int]:
         """The cone has a face for each tuple, and this is only their mean: the observed do no worse than average."""
