@@ -7,7 +7,7 @@ Its gradient is the expected counts less the observed ones, and its Hessian thei
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -51,7 +51,6 @@ class FieldLikelihood(Likelihood):
     weights: Floats
     observed: Sparse  # by row and cell: the weighted counts
     possible: Mask
-    latest: dict[bytes, Gibbs] = field(default_factory=dict)  # a solver asks for the value, and then the derivatives
 
     @property
     def cone(self) -> Cone:
@@ -65,10 +64,7 @@ class FieldLikelihood(Likelihood):
         return np.where(self.possible, rows, -np.inf)
 
     def _gibbs(self, rows: Floats) -> Gibbs:
-        if (gibbs := self.latest.get(key := rows.tobytes())) is None:
-            self.latest.clear()
-            gibbs = self.latest[key] = sum_product(self.graph, self._scores(rows)).weighted(self.weights)
-        return gibbs
+        return sum_product(self.graph, self._scores(rows)).weighted(self.weights)
 
     def start(self) -> Floats:
         return np.zeros(self.graph.cells)

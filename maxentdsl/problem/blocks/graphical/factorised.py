@@ -45,7 +45,6 @@ class Factorised(Curved):
     features: Sparse  # each lies within one table
     log_total: float = 0.0
     dropped: Ints = field(default_factory=lambda: np.zeros(0, int))
-    _latest: dict[bytes, Gibbs] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def size(self) -> int:
@@ -70,10 +69,7 @@ class Factorised(Curved):
         return padded
 
     def _gibbs(self, theta: Floats) -> Gibbs:
-        if (gibbs := self._latest.get(key := theta.tobytes())) is None:
-            self._latest.clear()
-            gibbs = self._latest[key] = sum_product(self._live, self._scores(self.log_prior + theta @ self.features))
-        return gibbs
+        return sum_product(self._live, self._scores(self.log_prior + theta @ self.features))
 
     @cached_property
     def _padded(self) -> Sparse:
@@ -176,11 +172,7 @@ class _FeatureCovariance(Hessian):
     features: Sparse
 
     def times(self, vector: Floats) -> Floats:
-        return np.asarray(self.features @ self.gibbs.covariance_times(self._back @ vector))
-
-    @cached_property
-    def _back(self) -> Sparse:
-        return self.features.T
+        return np.asarray(self.features @ self.gibbs.covariance_times(vector @ self.features))
 
     @cached_property
     def _variances(self) -> Floats:
@@ -194,7 +186,7 @@ class _FeatureCovariance(Hessian):
         return self._variances
 
     def energy(self, change: Floats) -> float:
-        return float(np.sum(self.gibbs.covariance_root((self._back @ change)[None]) ** 2))
+        return float(np.sum(self.gibbs.covariance_root((change @ self.features)[None]) ** 2))
 
 
 @record

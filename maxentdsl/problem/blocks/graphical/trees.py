@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -32,7 +32,6 @@ class SpanningTrees(Curved):
     log_prior: Floats
     ranks: Ints
     log_total: float = 0.0
-    _latest: dict[bytes, TreeKernel | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def size(self) -> int:
@@ -43,11 +42,7 @@ class SpanningTrees(Curved):
         return "smooth"
 
     def _kernel(self, theta: Floats) -> TreeKernel | None:
-        if (key := theta.tobytes()) not in self._latest:
-            self._latest.clear()
-            finite = np.isfinite(theta).all()
-            self._latest[key] = tree_kernel(self.items, self.log_prior + theta, self.ranks) if finite else None
-        return self._latest[key]
+        return tree_kernel(self.items, self.log_prior + theta, self.ranks) if np.isfinite(theta).all() else None
 
     def _valid_kernel(self, theta: Floats) -> TreeKernel:
         kernel = self._kernel(theta)
