@@ -84,8 +84,7 @@ class Batch:
         return [*self.shared, *self.own]
 
     def table(self, buffer: Floats) -> Floats:
-        table, shape = added(self.slots, buffer), buffer.shape[:-1] + self.shape
-        return table if table.shape == shape else np.broadcast_to(table, shape)
+        return np.broadcast_to(added(self.slots, buffer), buffer.shape[:-1] + self.shape)
 
     def separator_entries(self, values: Ints) -> Ints:
         """The entry of each clique's message at these values of all the variables, which lie along a last axis."""

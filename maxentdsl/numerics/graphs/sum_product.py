@@ -71,8 +71,7 @@ class Gibbs:
         starts = np.arange(len(buffer))[:, None] * buffer.shape[1]
         for conditional in self.conditionals:
             messages.append(conditional.expectation(buffer))
-            targets = conditional.batch.targets
-            np.add.at(buffer.ravel(), targets if len(buffer) == 1 else (starts + targets).ravel(), messages[-1].ravel())
+            np.add.at(buffer.ravel(), (starts + conditional.batch.targets).ravel(), messages[-1].ravel())
         return buffer, messages
 
     def expectations(self, directions: Floats) -> Floats:
@@ -283,7 +282,6 @@ def _halves(batch: Batch, buffer: Floats) -> list[Floats]:
     """Those two sums, with the axes of `_Factored`."""
     leading, halves = buffer.shape[:-1], []
     for slots, shape in zip((batch.own, batch.shared), _shapes(batch), strict=True):
-        table = added(slots, buffer)
-        table = table if table.shape == leading + shape else np.broadcast_to(table, leading + shape)
+        table = np.broadcast_to(added(slots, buffer), leading + shape)
         halves.append(table.reshape(*leading, shape[0], math.prod(shape[1 : batch.reach]), -1).swapaxes(-3, -2))
     return halves

@@ -19,8 +19,6 @@ from maxentdsl.problem.families.random_field import FieldLikelihood, conic_log_p
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
 from maxentdsl.records import record
 
-FEW = 32  # options, up to which runs of one length are quicker as the columns of a matrix
-
 
 @record
 class RunChoice(Choice):
@@ -42,29 +40,20 @@ class RunChoice(Choice):
         ends = np.append(0, np.cumsum(self.lengths))
         return sparse.csr_array((np.ones(ends[-1]), np.arange(ends[-1]), ends), shape=(self.size, ends[-1]))
 
-    def _fold(self, function: np.ufunc, values: Floats) -> Floats:
-        if len(values) == self.size * self.lengths.max() <= self.size * FEW:
-            return np.asarray(function.reduce(np.ascontiguousarray(values.reshape(self.size, -1).T)))
-        return np.asarray(function.reduceat(values, self._runs.indptr[:-1]))
-
     def start(self) -> Floats:
         return np.zeros(self._runs.shape[1])
 
     def at(self, inputs: Floats) -> Tangent:
-        peaks = self._fold(np.maximum, inputs)
+        starts = self._runs.indptr[:-1]
+        peaks = np.maximum.reduceat(inputs, starts)
         terms = inputs - np.repeat(peaks, self.lengths)
         if self.kinked:  # a tie goes to the first, since an average of tied options may be stuck between them
-            first = self._fold(np.minimum, np.where(terms < 0, len(terms), np.arange(len(terms))))
+            first = np.minimum.reduceat(np.where(terms < 0, len(terms), np.arange(len(terms))), starts)
             return Tangent(inputs, peaks, lambda: self._picking(first))
-        sums = self._fold(np.add, np.exp(terms, out=terms))
-        return Tangent(
-            inputs,
-            peaks + np.log(sums),
-            lambda: self.expected(terms / np.repeat(sums, self.lengths)),
-            lambda weights: terms * np.repeat(weights / sums, self.lengths),
-        )
+        sums = np.add.reduceat(np.exp(terms, out=terms), starts)
+        return Tangent(inputs, peaks + np.log(sums), lambda: self.expected(terms / np.repeat(sums, self.lengths)))
 
-    def _picking(self, inputs: Floats | Ints) -> Sparse:
+    def _picking(self, inputs: Ints) -> Sparse:
         return sparse.csr_array((np.ones(self.size), inputs, np.arange(self.size + 1)), shape=self._runs.shape)
 
     def expected(self, chances: Floats) -> Sparse:

@@ -210,12 +210,9 @@ class ConjugateKind(Kind):
         unknown, (member, at) = leaf.options["unknown"], leaf_arrays(leaf)
         template, members = enumerated(leaf.axes).inheriting(member, at), member.flat(leaf.axes)
         points = sound(at).reshape(count(at.axes), self.blocks[0].dimension)
-        kinds, which = self.alike[members], enumerated(at.axes).flat(leaf.axes)
-        if kinds.any():
-            pairs, which = np.unique(kinds * len(points) + which, return_inverse=True)
-            kinds, points = pairs // len(points), points[pairs % len(points)]
-        else:
-            kinds = np.zeros(len(points), int)
+        keys = self.alike[members] * len(points) + enumerated(at.axes).flat(leaf.axes)
+        pairs, which = np.unique(keys, return_inverse=True)  # of a prior and a point
+        kinds, points = pairs // len(points), points[pairs % len(points)]
         outside = self.blocks[0].outside(points)
         table, log_base = np.zeros((len(points), self.blocks[0].size)), np.zeros(len(points))
         for kind, own in grouped(np.where(outside, -1, kinds)):

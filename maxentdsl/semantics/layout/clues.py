@@ -34,7 +34,7 @@ class Reader:
 
     def points(self, key: object, sites: Ints, variables: Ints, points: Floats | Sparse) -> Iterator[Found]:
         for variable, at in grouped(variables):
-            own, width = points[at] if len(at) < len(sites) else points, points.shape[1]
+            own, width = points[at], points.shape[1]
             start = self.reserved((key, variable, width), width)
             if sparse.issparse(own):
                 entries = sparse.coo_array(own)
@@ -112,8 +112,7 @@ def clues(hidden: Sequence[Outputs], atoms: Atoms) -> Clues:
     sizes, some, owners = np.concatenate(options), np.zeros(reader.columns), np.zeros(reader.columns, int)
     some[columns], owners[columns] = values, variables
     varies = np.bincount(columns, values != some[columns], reader.columns) > 0
-    if not (kept := varies[columns]).all():
-        sites, columns, values = sites[kept], columns[kept], values[kept]
+    sites, columns, values = (each[varies[columns]] for each in (sites, columns, values))
     entries = values + 1j, (sites, (np.cumsum(varies) - 1)[columns])  # repeats are summed and counted
     sums = sparse.csr_array(entries, shape=(len(sizes), varies.sum()))
     points = sparse.csr_array((sums.data.real / sums.data.imag, sums.indices, sums.indptr), shape=sums.shape)

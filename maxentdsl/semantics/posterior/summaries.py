@@ -155,8 +155,7 @@ def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, p
     codes = np.zeros(count(axes), np.int64)
     for index, iterations in grouped(member.flat(axes)):
         axis = Axis(len(iterations))
-        whole = len(axes) == 1 and axis.size == axes[0].size
-        point = lift(at, unravel(axes, axis.positions if whole else Array(iterations, (axis,))))
+        point = lift(at, unravel(axes, Array(iterations, (axis,))))
         variable = Variable(unknown, index)
         points = Points(axis, {variable: point})
         own = tilt_at(variable, points, beliefs, priors is not None)

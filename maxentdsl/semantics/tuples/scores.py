@@ -205,10 +205,7 @@ class _Tabulator:
         def value(leaf: Lazy, position: Array, iteration: Array) -> Value:
             places = np.minimum(reads.places(position.data, iteration.data), len(codes) - 1)
             offsets = self.offsets[summand.origin[iteration.data]]
-            if places.size and not (np.ptp(places) or np.ptp(offsets) or position.faults):
-                at = Array(codes[places.flat[0]] + offsets.flat[0], (cells,))
-            else:
-                at = Array(codes[places] + offsets[..., None], (*position.axes, cells)).inheriting(position)
+            at = Array(codes[places] + offsets[..., None], (*position.axes, cells)).inheriting(position)
             return pick(pool, replace(at, data=np.minimum(at.data, pool.shape[0] - 1)))
 
         iteration = Array(chosen, (tables,))
@@ -240,12 +237,8 @@ def _distinct(columns: Sequence[Data]) -> tuple[Ints, Ints]:
     parts = [column.reshape(size, -1) for column in columns if column.size and (column != column[0]).any()]
     if not parts:
         return np.zeros(min(size, 1), int), np.zeros(size, int)
-    if len(parts) == 1 and parts[0].shape[1] == 1:
-        keys = parts[0].ravel()
-    else:
-        joined = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
-        keys = joined.view(f"V{joined.shape[1]}").ravel()
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    joined = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
+    return np.unique(joined.view(f"V{joined.shape[1]}").ravel(), return_index=True, return_inverse=True)[1:]
 
 
 def _signatures(family: _Family, rows: int) -> Ints:

@@ -109,11 +109,10 @@ class Seeder:
         sizes = np.bincount(clues.groups + 1, minlength=1)[1:]
         for key in (key for key in np.argsort(-sizes, kind="stable")[:GROUPS] if sizes[key] > 1):
             sites = np.flatnonzero(clues.groups == key)
-            points = clues.points if len(sites) == len(clues.groups) else clues.points[sites]
-            used = np.flatnonzero(np.bincount(points.indices, minlength=points.shape[1]))
-            points = points if len(used) == points.shape[1] else points[:, used]
-            if len(used) > COLUMNS:
-                points = points @ np.random.default_rng(0).normal(size=(len(used), COLUMNS))
+            points = clues.points[sites]
+            points = points[:, np.flatnonzero(np.bincount(points.indices))]
+            if points.shape[1] > COLUMNS:
+                points = points @ np.random.default_rng(0).normal(size=(points.shape[1], COLUMNS))
             points = as_dense(points)
             found.append(Group(sites, points - points.mean(0), int(self.options[sites[0]])))
         return found
