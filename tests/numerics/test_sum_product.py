@@ -83,7 +83,7 @@ def test_passes_agree_with_enumeration(seed):
         assert gibbs.log_partitions[row] == pytest.approx(logsumexp(totals))
         p = np.exp(totals - logsumexp(totals))
         centred = counts - p @ counts
-        assert gibbs.expectations(directions)[:, row] == pytest.approx(directions @ (p @ counts))
+        assert gibbs.weighted(np.eye(graph.rows)[row]).marginals == pytest.approx(p @ counts)
         marginals += weights[row] * p @ counts
         products += weights[row] * (directions @ centred.T * p) @ centred
     assert gibbs.marginals == pytest.approx(marginals, abs=1e-10)

@@ -70,10 +70,10 @@ class TreeKernel:
 
 def tree_kernel(items: int, logs: Floats, ranks: Ints) -> TreeKernel | None:
     """Over the trees with the largest sum of `ranks`. None if the edges with a finite log weight hold no tree."""
-    if (found := _heaviest(items, logs, ranks)) is None:
+    if (tree := heaviest_tree(items, logs, ranks)) is None:
         return None
-    tree, paths = found
-    first, second = np.triu_indices(items, 1)
+    (first, second), ends = np.triu_indices(items, 1), np.eye(items)[:, 1:]
+    paths = ends @ np.linalg.inv(ends[first[tree]] - ends[second[tree]])  # by item, its edges in T to the first item
     cuts = (paths[first] - paths[second]) * (ranks[:, None] == ranks[tree])
     scaled = cuts * np.exp(np.minimum(logs[:, None] - logs[tree], 0) / 2)
     lower = np.linalg.cholesky(scaled.T @ scaled).astype(float)
@@ -81,21 +81,10 @@ def tree_kernel(items: int, logs: Floats, ranks: Ints) -> TreeKernel | None:
 
 
 def heaviest_tree(items: int, logs: Floats, ranks: Ints) -> Mask | None:
-    found = _heaviest(items, logs, ranks)
-    return None if found is None else np.isin(np.arange(len(logs)), found[0])
+    """Its edges. A higher rank beats any weight."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
 
-
-def _heaviest(items: int, logs: Floats, ranks: Ints) -> tuple[Ints, Floats] | None:
-    """Prim's method: the tree's edges, and for each item which of them lead to it from the first."""
-    order = np.lexsort((-logs, -ranks, logs == -np.inf))
-    places = np.full((items, items), len(logs))
-    places[np.triu_indices(items, 1)] = np.argsort(order)
-    places = np.minimum(places, places.T)
-    nearest, parents, outside = places[0], np.zeros(items, int), np.arange(items) > 0
-    tree, paths = np.zeros(items - 1, int), np.zeros((items, items - 1))
-    for step in range(items - 1):
-        item = int(np.where(outside, nearest, len(logs)).argmin())
-        tree[step], outside[item], paths[item] = order[nearest[item]], False, paths[parents[item]]
-        paths[item, step] = 1
-        parents, nearest = np.where(places[item] < nearest, item, parents), np.minimum(nearest, places[item])
-    return (tree, paths) if (logs[tree] > -np.inf).all() else None
+    places, costs = 1 + np.argsort(np.lexsort((-logs, -ranks, logs == -np.inf))), np.zeros((items, items))
+    costs[np.triu_indices(items, 1)] = places
+    tree = np.isin(places, minimum_spanning_tree(costs).data.astype(int))
+    return tree if (logs[tree] > -np.inf).all() else None

@@ -74,11 +74,6 @@ class Gibbs:
             np.add.at(buffer.ravel(), (starts + conditional.batch.targets).ravel(), messages[-1].ravel())
         return buffer, messages
 
-    def expectations(self, directions: Floats) -> Floats:
-        """Each row's expected score under other scores, or under each of several along a first axis."""
-        parts = [self._upward(part)[0][:, : self.schedule.rows] for part in self._in_parts(directions)]
-        return np.concatenate(parts).reshape(*directions.shape[:-1], self.schedule.rows)
-
     def covariance_times(self, directions: Floats) -> Floats:
         """The Hessian of `weights . log_partitions` times a vector over the cells, or each row of a matrix."""
         parts = []

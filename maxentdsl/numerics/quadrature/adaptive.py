@@ -169,7 +169,7 @@ class Quadrature:
         tolerance = TOLERANCE * 10 ** (len(self.lines) - 1 - level)  # an outer line sees the inner one's errors
         for round_ in itertools.count():
             shift = sums.shift + strands.log_weights[panels.strand]
-            totals = np.logaddexp(_log_sum(np.log(sums.sizes) + shift), strands.known)
+            totals = np.logaddexp(np.logaddexp.reduce(np.log(sums.sizes) + shift, axis=1), strands.known)
             totals = np.maximum(totals, totals[0] + UNDERFLOW)
             errors, rims = _share(sums.errors, shift, totals), _share(sums.rims, shift, totals)
             doubt = np.maximum(errors, rims)
@@ -195,7 +195,7 @@ class Quadrature:
             pieces = panels[split].cut((np.cumsum(split) - 1)[cuts], np.r_[places, middles])
             _limit((len(panels) + len(pieces)) * NODES)
             # The integrals may yet shrink, so the inner line is told only of the panels that are kept.
-            known = _log_sum(np.log(sums.sizes[:, ~split]) + shift[~split])
+            known = np.logaddexp.reduce(np.log(sums.sizes[:, ~split]) + shift[~split], axis=1)
             sums = sums.replacing(~split, self._measure(level, replace(strands, known=known), pieces))
             panels = panels[~split].join(pieces)
         doubt = np.maximum(doubt, _share(sums.sizes, shift, totals) * (sums.noise > 0.1))  # all rounding
@@ -258,12 +258,6 @@ def _limit(nodes: int) -> None:
     _check_time()
     if nodes > MAX_NODES:
         raise Inaccurate(f"the integral needs more than {MAX_NODES:,} points; a smaller domain would need fewer")
-
-
-def _log_sum(logs: Floats) -> Floats:
-    peak = logs.max(axis=1, initial=-1e300)
-    total: Floats = peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1))
-    return total
 
 
 def _share(parts: Floats, shift: Floats, totals: Floats) -> Floats:

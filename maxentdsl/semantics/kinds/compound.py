@@ -22,10 +22,10 @@ from maxentdsl.semantics.kinds.tabulated import TabulatedKind
 from maxentdsl.semantics.layout.networks import Network
 from maxentdsl.semantics.tuples.domain import Trees, Tuples
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axis, Labels, number, union, vector
+from maxentdsl.semantics.values.array import Array, Axis, Labels, number, vector
 from maxentdsl.semantics.values.graph import Value, known_array
 from maxentdsl.semantics.values.loops import loop_labels
-from maxentdsl.semantics.values.pointwise import choose
+from maxentdsl.semantics.values.pointwise import choose, combine
 from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import ramps
 from maxentdsl.semantics.values.vectors import collect
@@ -63,13 +63,8 @@ class PartsKind(TabulatedKind):
             )
             return Ragged(pool, Array(start.data, start.axes), length)
         axis = Axis(int(length.data.max(initial=1)))
-        entries = draw(_shifted(start, axis.positions), unknown=unknown)
+        entries = draw(combine(np.add, [start, axis.positions]), unknown=unknown)
         return collect(entries, axis=axis, labels=Labels(axis.size))
-
-
-def _shifted(start: Array, offsets: Array) -> Array:
-    axes = union(start.axes, offsets.axes)
-    return replace(start.on(axes), data=start.on(axes).data + offsets.on(axes).data)
 
 
 class TreeNetwork(Network):
@@ -129,7 +124,7 @@ class EdgesKind(PartsKind):
         size, start = self.labels.size, replace(member, data=np.asarray(self.starts[member.data]))
         edges, axes = np.zeros((size, size), int), (Axis(size), Axis(size))
         edges[np.triu_indices(size, 1)] = np.arange(self.lengths[0])
-        entries = draw(_shifted(start, Array(edges + edges.T, axes)), unknown=unknown)
+        entries = draw(combine(np.add, [start, Array(edges + edges.T, axes)]), unknown=unknown)
         entries_or_zero = choose(Array(~np.eye(size, dtype=bool), axes), entries, number(0))
         return collect(collect(entries_or_zero, axis=axes[1], labels=self.labels), axis=axes[0], labels=self.labels)
 

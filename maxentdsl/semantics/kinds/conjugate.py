@@ -73,7 +73,7 @@ class ConjugatePrior(DeclaredPrior):
         return ConjugatePrior(family.family, observations, scalar(strength or number(1), "`strength`"))
 
     def declare(self, unknown: Unknown, members: Members, chosen: Ints, span: Span) -> None:
-        ragged = as_ragged(self.observations, members)
+        ragged = as_ragged(self.observations)
         pool = numeric(known_array(ragged.pool, "the observations of `Conjugate`")).checked()
         if len(pool.dims) > 2:
             raise SpecError("each observation of `Conjugate` is a number or a vector")

@@ -17,7 +17,7 @@ from maxentdsl.semantics.values import limits
 from maxentdsl.semantics.values.array import Array, Axis, Labels, folded, unravel
 from maxentdsl.semantics.values.frames import Frame
 from maxentdsl.semantics.values.graph import Lazy, Thing, Value, known_array, undistributed
-from maxentdsl.semantics.values.loops import Loop, gather, labels_of
+from maxentdsl.semantics.values.loops import Loop, labels_of
 from maxentdsl.semantics.values.ragged import Ragged
 from maxentdsl.semantics.values.text_keys import distinct_rows
 from maxentdsl.semantics.variables.partitioned import Partitioned
@@ -63,15 +63,12 @@ class Members:
         return array.flat((self.axis,))
 
 
-def as_ragged(collection: Value, members: Members) -> Ragged:
+def as_ragged(collection: Value) -> Ragged:
     """A collection for each member, in one pool."""
     if isinstance(collection, Lazy):
         known_array(collection, "this collection")
-    if isinstance(collection, Array) and collection.axes and collection.dims:
-        loop, _, item = Loop().over(collection)
-        flat = loop.flattened(collection.axes)
-        pool = gather(flat.lift(item), Loop(flat.loop.axes, places=flat.loop.places))
-        return Ragged(pool, flat.per_segment(flat.segments.starts), flat.per_segment(flat.segments.counts))
+    if isinstance(collection, Array) and collection.dims:
+        return Ragged.of(collection)
     if isinstance(collection, Ragged):
         return Ragged(collection.pool, collection.start, collection.length.checked())
     return Ragged(collection, Array(np.asarray(0)), Array(np.asarray(labels_of(collection).size)))
@@ -91,7 +88,7 @@ def domain_of(value: Value, members: Members) -> Finite | Interval | Space:
         lengths = [sum(value.member(members.axis, k).counts) for k in range(members.axis.size)]
         ragged = Ragged(value, Array(np.asarray(0)), Array(np.array(lengths), (members.axis,)))
     else:
-        ragged = as_ragged(value, members)
+        ragged = as_ragged(value)
     is_table = isinstance(ragged.pool, Frame | Partitioned)
     if not ragged.length.data.all():
         if isinstance(ragged.pool, Frame) and (source := ragged.pool.source) and not source.table.size:

@@ -12,7 +12,7 @@ from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Value, operation
 from maxentdsl.semantics.values.multiplicities import per
 from maxentdsl.semantics.values.pointwise import operand
-from maxentdsl.semantics.values.text_keys import locate
+from maxentdsl.semantics.values.text_keys import locate, ramps
 from maxentdsl.semantics.values.trace import LinearMap, Summand, Traced, plain, rough, traced
 from maxentdsl.semantics.variables.unknowns import Finite, Unknown, Variable
 
@@ -25,9 +25,8 @@ def positions(member: Array, at: Value, family: Unknown) -> Array | None:
     mine, theirs = (dict(frame.lineage.rows if frame.lineage else ()) for frame in (domain.pool, at.frame))
     if not (shared := [name for name in mine if name in theirs]):
         return None
-    axes, owners = union(member.axes, at.index.axes), np.repeat(np.arange(len(domain.length)), domain.length)
-    own = np.arange(len(owners)) - (np.cumsum(domain.length) - domain.length)[owners]
-    pool, index = domain.start[owners] + own, at.index.on(axes).data
+    axes, (owners, pool) = union(member.axes, at.index.axes), ramps(domain.start, domain.length)
+    own, index = pool - domain.start[owners], at.index.on(axes).data
     keys = [(np.append(theirs[name], -1)[index], mine[name][pool]) for name in shared]
     pairs = [(Array(np.asarray(a), axes), Array(b)) for a, b in [(member.on(axes).data, owners), *keys]]
     return Array(np.asarray(np.append(own, -1)[locate(pairs)]), axes)
@@ -46,9 +45,9 @@ def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, p
     value = summaries.density_at(
         member, plain(at) if isinstance(at, Array) else at, family=family, beliefs=beliefs, priors=priors
     )
-    if not beliefs.traced:
-        return operand(value)
     result = operand(value)
+    if not beliefs.traced:
+        return result
 
     def summands() -> list[Summand]:
         found, parts = positions(member, at, family), []

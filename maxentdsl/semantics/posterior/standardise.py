@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from maxentdsl.errors import Source, Span, SpecError
+from maxentdsl.numerics.quadrature.normal_averages import Normals
 from maxentdsl.semantics.posterior.beliefs import Beliefs
 from maxentdsl.semantics.posterior.normals import covariance_of, is_normal
 from maxentdsl.semantics.values.array import Array, Axis, number, sizes, union
@@ -65,14 +66,11 @@ def substituted(node: Lazy, mean: Callable[[Value], Array], beliefs: Beliefs) ->
     if len(parts) > MOST_PARTS or any(map(dims_of, parts)) or not set(axes) <= set(node.axes):
         raise too_many
     matrix = np.array([[covariance_of(a, b, beliefs).flat(axes) for a in parts] for b in parts]).T
-    sd = np.sqrt(np.einsum("nii->ni", matrix).clip(1e-300))
-    values, vectors = np.linalg.eigh(matrix / sd[:, None] / sd[:, :, None])
-    rank = int((values > 1e-12).sum(1).max(initial=1))
-    if rank > len(STANDARD):
+    loadings = Normals(np.zeros(matrix.shape[:2]), matrix, np.zeros(len(parts), bool)).root
+    if (rank := loadings.shape[2]) > len(STANDARD):
         raise too_many
-    loadings = (sd[:, :, None] * vectors * np.sqrt(values.clip(0))[:, None])[:, :, ::-1]
     replacements: dict[Value, Value] = {}
     for k, part in enumerate(parts):
-        columns = [Array(loadings[:, k, j].reshape(sizes(axes)), axes) for j in range(max(rank, 1))]
+        columns = [Array(loadings[:, k, j].reshape(sizes(axes)), axes) for j in range(rank)]
         replacements[part] = add(mean(part), *map(multiply, columns, STANDARD))
     return rewrite(node, replacements.get)

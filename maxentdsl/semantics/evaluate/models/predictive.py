@@ -131,9 +131,7 @@ class Predictive(Model):
         return cov if name == "cov" else sqrt(diagonal(cov) if self.model.rank else cov)
 
     def at_estimate(self, name: str, scope: Scope) -> Array:
-        model = self.model
-        arguments, names = model.estimate(scope, "`predictive`"), tuple(model.arguments)
-        return operand(family_attribute(*arguments, family=model.family, rank=model.rank, names=names, name=name))
+        return operand(family_attribute(*self.model.estimate(scope, "`predictive`"), **self.model.traits, name=name))
 
     def logp(self, value: Value, scope: Scope) -> Value:
         model, point = self.model, numeric(known_array(value, "an outcome of `predictive`"))

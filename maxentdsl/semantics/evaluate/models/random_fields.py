@@ -139,9 +139,6 @@ def sightings(scores: Scores, value: Value, axes: Axes) -> Sightings:
 class RandomField(Softmax):
     """A Softmax over tuples. What it shares with others, such as `.p`, lists them."""
 
-    def taken(self, indices: Indices) -> RandomField:
-        return replace(self, scope=self.scope.within(indices))
-
     def scores(self) -> Scores:
         domain = evaluate(self.node.clauses[0].collection, self.scope)
         assert isinstance(domain, Tuples)
