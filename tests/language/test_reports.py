@@ -172,3 +172,29 @@ def test_a_softmax_on_a_half_line_is_the_gamma_fit():
     shape = optimize.brentq(lambda a: np.log(a) - special.digamma(a) - np.log(y.mean()) + np.log(y).mean(), 0.1, 10)
     solution = maxentdsl.compile(spec, params={"y": y}).solve()
     np.testing.assert_allclose(solution.evaluate("E[w]"), [shape - 1, shape / y.mean()], atol=1e-6)
+
+
+REGRESSED = 'random u in 1..4\nprior u ~ Weights(1, distance = "linear")\nconstraint: E[u] == {}\n'
+BESIDE = "random z in interval(0, 1)\nrandom s[i] in 0..1 for i in 1..30\n"
+
+
+def regression_weights(mean):
+    k = np.arange(1, 5)
+    return k, (1 + (mean - k.mean()) * (k - k.mean()) / k.var()) / 4
+
+
+def test_another_distance_beside_a_density_and_a_long_sum():
+    (k, p), solution = regression_weights(3.2), maxentdsl.compile(REGRESSED.format(3.2) + BESIDE).solve()
+    assert solution.evaluate("E[exp(u * z)]") == pytest.approx(p @ (np.expm1(k) / k))
+    assert solution.evaluate("P[u + sum(s[i] for i in 1..30) > 18]") == pytest.approx(
+        p @ stats.binom.sf(18 - k, 30, 0.5)
+    )
+
+
+def test_negative_weights_are_reported_or_refused():
+    p, solution = regression_weights(3.9)[1], maxentdsl.compile(REGRESSED.format(3.9) + BESIDE).solve()
+    assert p[0] < 0
+    assert solution.evaluate("[pdf(u, 1), ratio(u, 1)]") == pytest.approx([p[0], 4 * p[0]])
+    for report in ("draws(u, 5)", "E[exp(u * z)]", "P[u + sum(s[i] for i in 1..30) > 18]"):
+        with pytest.raises(maxentdsl.SpecError, match="`u` has negative weights"):
+            solution.evaluate(report)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -24,7 +23,7 @@ from maxentdsl.semantics.posterior.normals import covariance_of, is_normal, mean
 from maxentdsl.semantics.posterior.standardise import standardised
 from maxentdsl.semantics.tuples.splitting import multiplied_out, narrowed
 from maxentdsl.semantics.values import limits
-from maxentdsl.semantics.values.array import Array, Axis, count, number, sizes
+from maxentdsl.semantics.values.array import Array, Axes, Axis, Labels, count, number, sizes
 from maxentdsl.semantics.values.faults import recoded
 from maxentdsl.semantics.values.graph import (
     Lazy,
@@ -97,7 +96,7 @@ class Expectations:
             return operand((node.operation if node.operation.bilinear else multiply)(*map(self.mean, factors)))
         if only_tabulated(node):
             mean = (self.in_terms(node) if self.unlisted(node) else None) or self.integrated(node)
-            return tracing.of_table(node, mean, self.beliefs, partial(regrouped, self.beliefs, node))
+            return tracing.of_table(node, mean, self.beliefs, lambda apart: Expectations(apart).groups(node))
         if "unknown" in node.options:
             return tracing.of_moments(node, mean_of(node, self.beliefs), self.beliefs)
         if factors and all(map(is_normal, factors)):
@@ -176,16 +175,7 @@ class Expectations:
         unknown, *others = unknowns_in(node)
         if not others and (batch := self.beliefs.batch(unknown)) and (found := batch.means(node)):
             return found
-        dims = dims_of(node)
-        shape = (count(node.axes), math.prod(dim.size for dim in dims))
-        data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []
-        for iterations, sums, marks in self.integrals(node):
-            data[iterations] = sums.reshape(len(iterations), shape[1])
-            if marks.faults:
-                codes[iterations] = marks.faults.codes.reshape(len(iterations), shape[1])
-                faults.append(marks.faults)
-        full = (*sizes(node.axes), *(dim.size for dim in dims))
-        return Array(data.reshape(full), node.axes, dims, None, recoded(codes.reshape(full), faults))
+        return from_parts(self.integrals(node), node.axes, dims_of(node))
 
     def integrals(self, node: Lazy) -> Iterator[tuple[Ints, Floats, Array]]:
         """Some iterations, their means and their marks. All that lie within one network take one pass."""
@@ -344,5 +334,14 @@ class Expectations:
         return rewrite(value, rule_for)
 
 
-def regrouped(beliefs: Beliefs, node: Lazy) -> Iterator[tuple[list[Law], Ints]]:
-    return Expectations(beliefs.apart()).groups(node)
+def from_parts(parts: Iterable[tuple[Ints, Floats, Array]], axes: Axes, dims: tuple[Labels, ...]) -> Array:
+    """Each part has some iterations of the axes, their values, and an array with their faults."""
+    shape = (count(axes), math.prod(dim.size for dim in dims))
+    data, codes, faults = np.zeros(shape), np.zeros(shape, np.int64), []
+    for iterations, values, marks in parts:
+        data[iterations] = values.reshape(len(iterations), shape[1])
+        if marks.faults:
+            codes[iterations] = marks.faults.codes.reshape(len(iterations), shape[1])
+            faults.append(marks.faults)
+    full = (*sizes(axes), *(dim.size for dim in dims))
+    return Array(data.reshape(full), axes, dims, None, recoded(codes.reshape(full), faults))

@@ -15,7 +15,7 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.problem.blocks.continuum import Continuum, Line, fitted_log_density, fitted_nodes, prior_fit
-from maxentdsl.problem.blocks.tabulated.fitted import log_ratio, masses_of
+from maxentdsl.problem.blocks.tabulated.fitted import masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
@@ -45,11 +45,9 @@ class Law:
     @cached_property
     def log_probabilities(self) -> Floats:
         """Of every outcome of a finite joint."""
-        return self.log_probabilities_of(self.joint.table)
-
-    def log_probabilities_of(self, table: tuple[Outcomes, object]) -> Floats:
-        outcomes = table[0]
-        return np.where(outcomes.log_prior > -np.inf, outcomes.log_prior + self.log_tilt(outcomes), -np.inf)
+        self.require_positive("joint distribution with a continuous variable or a long sum")
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities)
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -86,11 +84,6 @@ class Law:
         if self.joint.distance.floor < 0 and min(self.shards.map(lambda p: p.min(initial=0))) < 0:
             hint = f"Add `constraint: weight({self.joint.name}) >= 0`."
             raise SpecError(f"`{self.joint.name}` has negative weights, so it has no {what}", hint=hint)
-
-    def log_tilt(self, outcomes: Outcomes) -> Floats:
-        """The log of the fitted probability over the prior's weight, for any outcomes."""
-        with np.errstate(all="ignore"):
-            return log_ratio(self.theta, self.state, outcomes)
 
     def log_density(self, coordinates: Floats) -> Floats:
         if not self.joint.finite:

@@ -33,11 +33,6 @@ class MarginalLaw(Law):
     fitted_alone = False
 
     @cached_property
-    def log_probabilities(self) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(self.table)
-
-    @cached_property
     def shards(self) -> Shards[Floats]:
         return LocalShards([self.table])
 
@@ -56,8 +51,7 @@ class NetworkLaw:
         variables = FiniteVariables(unknowns, np.array([each.number for each in listed]))
         scopes = Scopes(np.arange(len(listed))[None], variables.sizes)
         graph = FactorGraph.single(scopes.sizes, scopes.factors(), scopes.cells)
-        with np.errstate(divide="ignore"):
-            return NetworkLaw(Network(variables), TableProduct(graph, np.log(law.probabilities)), np.nan)
+        return NetworkLaw(Network(variables), TableProduct(graph, law.log_probabilities), np.nan)
 
     @property
     def variables(self) -> FiniteVariables:

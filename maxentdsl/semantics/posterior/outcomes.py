@@ -88,6 +88,7 @@ def draws(unknown: Unknown, members: Ints, beliefs: Beliefs, count: int, generat
         if isinstance(source, NetworkLaw):
             drawn: Floats | Ints = source.distribution.draws(count, generator)
         elif source.joint.finite:
+            source.require_positive("draws")
             shares = source.probabilities / source.probabilities.sum()
             drawn = np.transpose(np.unravel_index(generator.choice(len(shares), count, p=shares), source.joint.shape))
         else:

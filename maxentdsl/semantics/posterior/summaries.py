@@ -17,12 +17,13 @@ from maxentdsl.problem.blocks.tabulated.fitted import masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Shards
 from maxentdsl.problem.families import FAMILIES
 from maxentdsl.semantics.affine.atoms import grouped
+from maxentdsl.semantics.layout.cliques import finite_domain
 from maxentdsl.semantics.posterior.beliefs import Beliefs
-from maxentdsl.semantics.posterior.expectations import Expectations
+from maxentdsl.semantics.posterior.expectations import Expectations, from_parts
 from maxentdsl.semantics.posterior.laws import Law, marginal, marginal_log_density, marginal_shards
 from maxentdsl.semantics.posterior.network_laws import NetworkLaw
-from maxentdsl.semantics.values.array import Array, Axis, Labels, count, sizes, union, unravel
-from maxentdsl.semantics.values.faults import merge, recoded
+from maxentdsl.semantics.values.array import Array, Axis, Labels, union, unravel
+from maxentdsl.semantics.values.faults import merge
 from maxentdsl.semantics.values.frames import Frame, Row
 from maxentdsl.semantics.values.graph import Lazy, Value, describe, dims_of, lift, operation
 from maxentdsl.semantics.values.pointwise import compute, equal, operand
@@ -145,34 +146,24 @@ def effective_size(variables: Sequence[Variable], beliefs: Beliefs, priors: Beli
 @operation()
 def density_at(member: Array, at: Value, *, family: Unknown, beliefs: Beliefs, priors: Beliefs | None) -> Array:
     """The probability or density of a family's members at outcomes; over the prior's, if `priors` is given."""
-    unknown = family
-    if isinstance(at, Array) and len(at.dims) > len(dims_of(draw(member, unknown=unknown))):
+    if isinstance(at, Array) and len(at.dims) > len(dims_of(draw(member, unknown=family))):
         component, axis = along(at)
         found = density_at(member, component, family=family, beliefs=beliefs, priors=priors)
         return operand(collect(found, axis=axis, labels=at.dims[0]))
-    axes = union(member.axes, at.axes)
-    data, marks = np.zeros(count(axes)), []
-    codes = np.zeros(count(axes), np.int64)
+    axes, parts = union(member.axes, at.axes), []
     for index, iterations in grouped(member.flat(axes)):
-        axis = Axis(len(iterations))
-        point = lift(at, unravel(axes, Array(iterations, (axis,))))
-        variable = Variable(unknown, index)
-        points = Points(axis, {variable: point})
-        own = tilt_at(variable, points, beliefs, priors is not None)
-        own = own or compute(np.exp, log_density_at(variable, points, beliefs, priors))
-        data[iterations] = own.data
-        if own.faults:
-            codes[iterations] = own.faults.codes
-            marks.append(own.faults)
-    return Array(data.reshape(sizes(axes)), axes, (), None, recoded(codes.reshape(sizes(axes)), marks)).inheriting(
-        member
-    )
+        axis, variable = Axis(len(iterations)), Variable(family, index)
+        points = Points(axis, {variable: lift(at, unravel(axes, Array(iterations, (axis,))))})
+        if isinstance(family.domain, Finite):
+            own = probability_at(variable, points, beliefs, priors)
+        else:
+            own = compute(np.exp, log_density_at(variable, points, beliefs, priors))
+        parts.append((iterations, own.data, own))
+    return from_parts(parts, axes, ()).inheriting(member)
 
 
 def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
-    domain, axis, at = variable.unknown.domain, points.axis, points.values[variable]
-    if found := tilt_at(variable, points, beliefs, priors is not None):
-        return compute(np.log, found)
+    axis, at = points.axis, points.values[variable]
     if priors is not None:
         return compute(np.subtract, *(log_density_at(variable, points, each, None) for each in (beliefs, priors)))
     if not variable.unknown.kind.tabulated:
@@ -184,26 +175,30 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
         batch = {"mean": mean[None], "cov": covariance[None]}
         batch = {name: np.broadcast_to(each, (axis.size, *each.shape[1:])) for name, each in batch.items()}
         return Array(FAMILIES["Normal"].of(batch).logp(free), (axis,)).inheriting(y)
-    law = beliefs.law(variable)
-    kept = law.joint.variables.index(variable)
-    if not isinstance(domain, Finite):
-        y = numeric(operand(at)).on((axis,))
-        return replace(y, data=marginal_log_density(law, kept, np.nan_to_num(y.data)))
-    own = Axis(int(domain.length[variable.member]))
+    law, y = beliefs.law(variable), numeric(operand(at)).on((axis,))
+    return replace(y, data=marginal_log_density(law, law.joint.variables.index(variable), np.nan_to_num(y.data)))
+
+
+def probability_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
+    """Of a finite variable. It is not kept in logarithms, since the linear distance allows negative weights."""
+    if found := tilt_at(variable, points, beliefs, priors is not None):
+        return found
+    if priors is not None:
+        return compute(np.divide, *(probability_at(variable, points, each, None) for each in (beliefs, priors)))
+    law, axis, at = beliefs.law(variable), points.axis, points.values[variable]
+    kept, own = law.joint.variables.index(variable), Axis(int(finite_domain(variable.unknown).length[variable.member]))
     matches = operand(equal(at, outcome(variable, own.positions))).on((axis, own))
     everywhere = np.arange(own.size, dtype=float)
     probabilities = marginal(law, [kept]) if law.joint.finite else np.exp(marginal_log_density(law, kept, everywhere))
-    with np.errstate(divide="ignore"):
-        logs = np.log(matches.data.all(tuple(range(2, matches.data.ndim))) @ probabilities)
-    return Array(logs, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
+    masses = matches.data.all(tuple(range(2, matches.data.ndim))) @ probabilities
+    return Array(masses, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
 
 
 def tilt_at(variable: Variable, points: Points, beliefs: Beliefs, relative: bool) -> Array | None:
     """For a table that is reweighted by itself: any row gets the fitted tilt and the fitted normaliser."""
-    domain, at = variable.unknown.domain, points.values[variable]
-    if not isinstance(domain, Finite) or not isinstance(domain.pool, Frame | Partitioned):
+    if not isinstance(finite_domain(variable.unknown).pool, Frame | Partitioned):
         return None
-    if not isinstance(at, Row):
+    if not isinstance(at := points.values[variable], Row):
         raise SpecError(f"an outcome of `{variable.name}` is a row, and this is {describe(at)}")
     law, size = beliefs.law(variable), points.axis.size
     if len((joint := law.joint).variables) > 1 or not law.fitted_alone:

@@ -63,15 +63,15 @@ def moments(block: Block, size: int, beliefs: Beliefs) -> Traced:
 
 
 def of_table(
-    node: Lazy, mean: Array, beliefs: Beliefs, groups: Callable[[], Iterable[tuple[list[Law], Ints]]]
+    node: Lazy, mean: Array, beliefs: Beliefs, groups: Callable[[Beliefs], Iterable[tuple[list[Law], Ints]]]
 ) -> Array:
-    """The mean of a function of tabulated variables. `groups` are its iterations by their laws."""
+    """The mean of a function of tabulated variables. `groups` sorts its iterations by their laws under some beliefs."""
     if not beliefs.traced:
         return rough(mean) if is_traced(node) else mean
     width = math.prod(dim.size for dim in dims_of(node))
 
     def summands() -> Iterator[Summand]:
-        for laws, iterations in groups():
+        for laws, iterations in groups(beliefs.apart()):
             rows, (part, axis) = (iterations[:, None] * width + np.arange(width)).ravel(), restricted(node, iterations)
             matrix, source = under(laws, part, axis, beliefs.apart()) or (None, rough(Array(np.zeros(len(rows)))))
             if isinstance(source, Traced):
