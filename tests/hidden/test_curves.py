@@ -104,3 +104,11 @@ def test_a_convex_conflict_is_proved():
 def test_refusals(line, message):
     with pytest.raises(maxentdsl.SpecError, match=message):
         program(line)
+
+
+def test_logp_of_an_outcome_that_is_listed_twice():
+    spec = "prior w ~ Normal(0, 1)\nmodel m = Softmax(w * y for y in [1, 1, 2])\nreward logp(m, 1)"
+    w, solution = cp.Variable(), maxentdsl.compile(spec).solve()
+    logp = w - cp.log_sum_exp(w * np.array([1, 1, 2]))
+    assert solution.objective == pytest.approx(cp.Problem(cp.Minimize(w**2 / 2 - logp)).solve("CLARABEL"), rel=1e-6)
+    assert solution.evaluate("logp(m, 1)") == pytest.approx(logp.value, abs=1e-3)

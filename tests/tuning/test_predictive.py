@@ -222,3 +222,9 @@ def test_a_remote_pole_is_left_out():
     found = fitted("Exponential(a + 0 * x)", "r.t", rows=30, priors="prior a ~ Flat\n")
     expected = average(found, np.reciprocal, "a", lower=found.evaluate("E[a]") / 5)
     assert found.evaluate("predictive(m(1)).mean") == pytest.approx(expected)
+
+
+def test_a_softmaxs_quantile_at_a_step_in_many_rows():
+    spec = "data t\nreport q = [quantile(Softmax(0 * y for y in 1..r.n), 0.3) for r in t]"
+    sizes = np.tile([10, 20], 20_000)
+    assert (maxentdsl.compile(spec, data={"t": {"n": sizes}}).solve().reports["q"] == 3 * sizes // 10).all()

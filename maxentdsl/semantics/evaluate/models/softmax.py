@@ -183,7 +183,8 @@ class Softmax(Model):
         if scope.beliefs is None and self.domain is None and isinstance((found := self.candidates(0)).score, Lazy):
             score, matches = at_means(found.score, scope), same_outcome(found.outcome, found.inside(value))
             count = summed(choose(matches, number(1), number(0)), found.flat)
-            chosen = summed(choose(matches, score, number(0)), found.flat)
+            copies = choose(equal(count, number(0)), number(1), count)  # an outcome may be listed more than once
+            chosen = divide(summed(choose(matches, score, number(0)), found.flat), copies)
             absent = choose(equal(count, number(0)), number(-np.inf), number(0))
             return subtract(add(chosen, absent), logsumexp(score, found.flat))
         found = self.settled(scope)
@@ -221,7 +222,10 @@ class Softmax(Model):
         values, masses, widths = (part.on((*axes, axis)).data.reshape(-1, axis.size) for part in parts)
         order = np.lexsort((values, np.broadcast_to(owners, values.shape)))
         values, masses, widths = (np.take_along_axis(each, order, 1) for each in (values, masses, widths))
-        before = np.cumsum(np.nan_to_num(masses), 1) - np.nan_to_num(masses)
+        # Each segment's last step takes its total off again, so that rounding does not grow with the segments before.
+        steps, firsts = np.nan_to_num(masses), np.unique(starts[owners])
+        steps[:, np.roll(firsts - 1, -1)] -= np.add.reduceat(steps, firsts, 1)
+        before = np.cumsum(steps, 1) - steps
         before -= before[:, starts[owners]]
 
         def each(data: Floats) -> Array:
