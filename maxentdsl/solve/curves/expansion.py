@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from maxentdsl.arrays import Floats, Sparse, as_dense
+from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.costs.penalties import Linear
 from maxentdsl.problem.costs.protocol import Assessment, Reward
@@ -81,7 +81,8 @@ class Expansion:
                 mix = sparse.csr_array(designs[curve].mix @ tangent.jacobian)
                 offset = offset + designs[curve].matvec(tangent.values) + mix @ (constant - tangent.inputs)
                 for block, design in inner.items():
-                    own[block] = _added(own.get(block), _times(mix, design))
+                    matrix = Design(sparse.csr_array(mix @ design.mix), design.basis).sparse()
+                    own[block] = Design(own[block].sparse() + matrix if block in own else matrix)
         return own, offset
 
     def straightened(self, term: Term) -> Term:
@@ -150,28 +151,6 @@ class Expansion:
 
 def _having(term: Term) -> Term:
     return replace(term, designs={block: design for block, design in term.designs.items() if design.mix.nnz})
-
-
-def _times(mix: Sparse, design: Design) -> Design:
-    """Multiplied out, where that makes it smaller."""
-    product = Design(sparse.csr_array(mix @ design.mix), design.basis)
-    return _plain(product.mix @ design.basis) if design.basis is not None else product
-
-
-def _plain(matrix: Floats | Sparse) -> Design:
-    if sparse.issparse(matrix):
-        return Design(sparse.csr_array(matrix))
-    touched = np.flatnonzero(matrix.any(axis=1))
-    return Design(sparse.eye_array(len(matrix), format="csr")[:, touched], matrix[touched])
-
-
-def _added(first: Design | None, second: Design) -> Design:
-    if first is None:
-        return second
-    matrices = [each.mix if each.basis is None else each.mix @ each.basis for each in (first, second)]
-    return _plain(
-        sum(matrices[1:], matrices[0]) if all(map(sparse.issparse, matrices)) else sum(map(as_dense, matrices))
-    )
 
 
 def straightened(problem: Problem, fit: Fit) -> tuple[Problem, Fit]:

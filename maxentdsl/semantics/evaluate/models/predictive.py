@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -160,31 +160,20 @@ class Predictive(Model):
         plain = operand(measured(point, *model.estimate(scope, "`predictive`"), model=model, measure=measure))
         return self.by_rule(measure, point, plain, scope, moment=moment)
 
-    @cached_property
-    def posteriors(self) -> dict[object, tuple[Mapping[str, Array], Floats]]:
-        return {}
-
-    def posterior(self, scope: Scope) -> tuple[Mapping[str, Array], Floats]:
-        """The arguments' means, and for each of the model's iterations the covariance of the random ones."""
-        if scope.beliefs not in self.posteriors:
-            arguments, expectations = self.model.arguments, scope.solved("`predictive`")
-            means = dict(zip(arguments, self.model.estimate(scope, "`predictive`"), strict=True))
-            random = [each for each in arguments.values() if isinstance(each, Lazy)]
-            self.posteriors[scope.beliefs] = means, joint_covariance(random, self.axes, expectations)
-        return self.posteriors[scope.beliefs]
-
     def by_rule(
         self, measure: Measure, point: Array, plain: Array, scope: Scope, log: bool = False, moment: bool = False
     ) -> Array:
         """`plain` is the measure at the estimate, which has the result's shape and its faults."""
-        model, axes, (means, cov) = self.model, plain.axes, self.posterior(scope)
+        model, axes = self.model, plain.axes
+        means = dict(zip(model.arguments, model.estimate(scope, "`predictive`"), strict=True))
+        random = [name for name, each in model.arguments.items() if isinstance(each, Lazy)]
+        cov = joint_covariance([model.arguments[name] for name in random], self.axes, scope.solved("`predictive`"))
         idle = (plain.codes > 0) | np.isnan(plain.data)
         sound = np.flatnonzero(~idle.reshape(count(axes), math.prod(plain.shape)).any(1))
         if not len(sound):
             return plain
         which = Array(np.arange(len(cov)).reshape(sizes(self.axes)), self.axes).flat(axes)[sound]
         columns, points = {name: each.flat(axes)[sound] for name, each in means.items()}, point.flat(axes)[sound]
-        random = [name for name, each in model.arguments.items() if isinstance(each, Lazy)]
         widths = [math.prod(means[name].shape) for name in random]
         positive = [model.family.must_be_positive(name) and len(means[name].dims) < 2 for name in random]
         centre = np.hstack([columns[name].reshape(len(sound), -1) for name in random])
