@@ -22,12 +22,12 @@ BREADTH = 8  # chains in a step on average, below which a shallow junction tree 
 
 @record
 class Chains:
-    """The sites are packed by their depth in the chain, and then with the longest chains first."""
+    """A site is a variable. They are ordered by position in their chains, and within that by falling chain length."""
 
     singles: Sparse  # from the cells to the sites' scores, by value and site
     links: Sparse  # and to the links' table
-    steps: list[tuple[slice, slice]]  # the sites at each depth but the first, after those that they follow
-    before: Ints  # the site that each of those follows
+    steps: list[tuple[slice, slice]]  # for each position after the first: the sites' predecessors, and the sites
+    before: Ints  # the predecessor of each site that has one
     owners: Ints
 
     @staticmethod

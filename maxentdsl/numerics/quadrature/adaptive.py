@@ -1,8 +1,9 @@
 """Adaptive quadrature of a density, and of the density times each of some integrands, on up to two lines.
 
-A panel is cut where a switch changes sign, and split while its two rules differ by more than a tolerance of any one
+A *line* is an interval of reals or integers, and a *switch* a function that changes sign at an integrand's jumps and
+kinks. A panel is cut at those crossings, and split while its two rules differ by more than a tolerance of any one
 integral. All is done in logarithms, so a density may lie anywhere in the range of floats. With two lines the integral
-is iterated: each node of the outer line is a strand, with panels and crossings of its own along the inner line.
+is iterated: each node of the outer line is a *strand*, with panels and crossings of its own along the inner line.
 """
 
 from __future__ import annotations
@@ -28,7 +29,8 @@ TOLERANCE = 1e-10
 MAX_NODES = 8_000_000  # evaluated along one line, over all its strands
 MAX_ROUNDS = 80
 REMOTE = 2.0**33  # beyond which an integrand that overflows is taken to diverge
-EVERY_INTEGER = 2**14 + 1, 2**8 + 1  # up to which sums miss no term, on one line and on two; a period may hide in them
+# Integers up to this size are summed one by one, on one line and on two: a rule that skips some could miss a period.
+EVERY_INTEGER = 2**14 + 1, 2**8 + 1
 UNDERFLOW = -700.0  # the log of an expectation that is as good as zero
 SURE_ROUNDS = 2  # in which even panels of no mass are cut at crossings
 

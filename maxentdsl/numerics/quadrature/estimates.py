@@ -33,7 +33,7 @@ class Estimates:
 
     shift: Floats
     values: Floats
-    sizes: Floats
+    sizes: Floats  # the integrals of the absolute values
     errors: Floats
     rims: Floats  # what may lie beyond the last node at which the integrand is finite
     noise: Floats
@@ -42,7 +42,7 @@ class Estimates:
     logs: Floats
     places: Floats
     weights: Floats
-    scanned: Mask
+    scanned: Mask  # whether the panel has been searched for jumps and kinks
 
     def replacing(self, kept: Mask, new: Estimates) -> Estimates:
         pairs = ((getattr(self, part.name)[..., kept], getattr(new, part.name)) for part in fields(self))

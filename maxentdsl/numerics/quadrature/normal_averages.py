@@ -21,7 +21,7 @@ REMOTE = 8.0  # standard deviations, beyond which an edge is ignored
 LATTICE, MOST_NODES = 3, 400_000  # the most dimensions and nodes of a trapezoid rule
 SETTLED, SETTLED_BY_SOBOL = 1e-7, 2e-4
 CELLS = 1 << 17  # numbers that are computed at once
-EFFORT, EASED = 2e7, 40  # a rule that takes more numbers than that is kept for errors so many times too large
+EFFORT, EASED = 2e7, 40  # a rule of over EFFORT numbers is tried only where the error is EASED times the tolerance
 Integrand = Callable[[Floats, Ints], Floats]  # of points (m, k) and the distribution of each; NaN leaves a point out
 
 

@@ -21,7 +21,10 @@ Found = tuple[Ints, Ints, Ints, Floats]  # by entry: its site, its column, the v
 
 @dataclass(eq=False)
 class Reader:
-    """A column is one component of the points that one variable is given, or one atom's coefficient or constant."""
+    """Collects the data in each hidden variable's score, as entries of a sparse matrix with a row for each.
+
+    A column is one component of the points that one unknown is given, or one atom's coefficient or constant.
+    """
 
     atoms: Atoms
     starts: dict[object, int] = field(default_factory=dict)

@@ -41,11 +41,11 @@ class Beliefs:
         return self.batches[unknown]
 
     def apart(self) -> Beliefs:
-        """The same, where each law's `joint.block` is a block of the problem."""
+        """The same beliefs with no batched family, so that each law's `joint.block` is a block of the problem."""
         return self
 
     def network(self, variable: Variable) -> NetworkLaw | None:
-        """That of a variable which has no listed joint."""
+        """The graphical model that holds a variable, or None if its joint distribution is a table or a density."""
         unknown = variable.unknown
         if unknown.kind.whole is None or (bundles := unknown.kind.bundles(unknown)) is None:
             return None

@@ -109,7 +109,7 @@ def is_listed(law: Law) -> bool:
 
 
 def is_fixed(law: Law) -> bool:
-    """Whether only its features' means can move it."""
+    """Whether its prior and features depend on no sample, so that it changes only through the features' means."""
     joint = law.joint
     constants = [*(each.node for each in joint.features), *(own for own, _ in joint.priors)]
     sampled = any(each.unknown.traced_prior or each.unknown.multiplicities for each in joint.variables)

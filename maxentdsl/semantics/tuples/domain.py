@@ -1,4 +1,4 @@
-"""`tuples(values, n)` and `trees(items)`, and the list `y` whose entries wait while a score over it is evaluated."""
+"""`tuples(values, n)` and `trees(items)`, and the list `y` whose entries are symbolic while a score is evaluated."""
 
 from __future__ import annotations
 

@@ -125,7 +125,10 @@ class Expansion:
         return self._stand_in(added)
 
     def model(self, loads: Mapping[Term, Floats], caution: float = 0.0, price: float | None = None) -> StandIn:
-        """`loads` weigh the constraints' rows, and 1 + `caution` the rewards'. A `price` softens the hard ones."""
+        """In the Lagrangian the constraints' rows have the weights `loads`, and the rewards 1 + `caution`.
+
+        With a `price`, hard constraints on curves become elastic, at that cost for each unit of miss.
+        """
         gains, lagrangian, added = self._gains(), dict[Block, Floats](), []
         if smooth := any(curve.convex for curve, _ in self._backwards()):
             lagrangian = self._gains(1 + caution)
@@ -139,7 +142,7 @@ class Expansion:
                 found = curve.function.weighted(tangent, weights)
                 designs, offset = self.straight(curve.designs, curve.offset)
                 term = Term(Origin(curve.name), designs, offset, found.cost)
-                added.append(term if len(found.rows) == term.size else _having(term.take(found.rows)))
+                added.append(term if len(found.rows) == term.size else _without_empty_designs(term.take(found.rows)))
                 gain, linear = gain - load, found.linear
             curve.inputs.pulled((tangent.pull(gain) if gain.any() else 0 * curve.offset) - linear, gains)
             if smooth and len(inner := curve.designs.keys() & self.tangents.keys()):
@@ -149,7 +152,7 @@ class Expansion:
         return self._stand_in([*added, Term(Origin("the tangent of the rewards"), rows, np.zeros(1), Reward())], price)
 
 
-def _having(term: Term) -> Term:
+def _without_empty_designs(term: Term) -> Term:
     return replace(term, designs={block: design for block, design in term.designs.items() if design.mix.nnz})
 
 

@@ -1,4 +1,7 @@
-"""First guesses at the hidden choices. Sites that read like data take the same option, by k-means++."""
+"""Starting values of the hidden variables (the *sites*), as a distribution over each one's options.
+
+Sites are clustered by the data that their scores read, with k-means++, and each cluster takes one option.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,14 @@ GROUPS = 50  # the largest, which are clustered; other sites choose at random
 COLUMNS = 100  # beyond which the data are projected at random
 SAMPLE = 200  # sites for each option, on which the centres are found
 TRIES, SWEEPS = 3, 10  # of k-means
-DOUBT, MUCH_DOUBT = 1e-6, 0.4  # the chance left to other options; the latter where few of the data differ
+DOUBT, MUCH_DOUBT = 1e-6, 0.4  # the probability spread over all options; the latter if few points are distinct
 UNLIKE = 3.0  # the ratio of two columns' spreads from which they may be in different units
 
 
 @record
 class Group:
+    """Sites whose data belong to the same unknowns, and so are clustered together."""
+
     sites: Ints
     points: Floats  # centred
     options: int
@@ -129,7 +134,10 @@ class Seeder:
         ]
 
     def expansions(self, number: int, seed: int) -> list[Expansion]:
-        """The candidates for one start. In turn: careful, careless, with a part to spare, and with random units."""
+        """The candidates for one start.
+
+        Starts take turns: full k-means, k-means++ seeding alone, one cluster fewer, and randomly scaled columns.
+        """
         rng, careful = np.random.default_rng([seed, number]), number % 2 == 0
         ends, covered = np.cumsum(self.options), sum(len(each.sites) for each in self.groups)
         scales = [[(rng.exponential(size=len(g.spreads)) if number % 4 == 3 else 1) / g.spreads for g in self.groups]]

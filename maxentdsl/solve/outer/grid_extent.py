@@ -19,22 +19,22 @@ from maxentdsl.problem.blocks.continuum import DIVERGENT, NEGLIGIBLE, Continuum,
 from maxentdsl.records import record
 
 FIRST_REACH, LONGEST_REACH = 8.0, 1e34
-PERSISTENT = 1e-7  # a share of a feature's spread, held at the edge
-UNNEEDED = 1e-13  # a share of every feature's spread
-VANISHING = 1e-10  # a mass at the edge
+PERSISTENT = 1e-7  # of a feature's standard deviation: if the edge gives more, the truncation still matters
+UNNEEDED = 1e-13  # of any feature's standard deviation: nodes that together move its mean by less may be dropped
+VANISHING = 1e-10  # a mass at the edge so small that, if it still matters, the optimum is not attained
 LEAST_STREAK, LONGEST_STREAK = 3, 12  # widenings through which the share has stayed at the edge
 
 
 @record
 class Chart:
-    """`window` has the two ends of each line. `streak` counts the widenings that the edge's share has outlasted."""
+    """A continuum, truncated to a window and tabulated on a grid."""
 
     block: Continuum
-    window: Floats
+    window: Floats  # the two ends of each line
     table: Gridded
-    streak: int = 0
-    escape: str = "outwards"  # where that share is going
-    focused: bool = False
+    streak: int = 0  # widenings in a row after which some of a feature's spread still came from the window's edge
+    escape: str = "outwards"  # where the mass at that edge is going, for messages
+    focused: bool = False  # whether the window has once been shrunk to the bulk of the mass
 
     @property
     def places(self) -> Floats:

@@ -87,7 +87,10 @@ def softmax(scope: Scope, scores: tree.Expr) -> Softmax:
 
 @record
 class Sightings:
-    """One list in each iteration of some axes. One that is no tuple of its row has a wrong length, or a stray entry."""
+    """Observed lists, one in each iteration, matched with the values of a Softmax's tuples.
+
+    A list that is not among the tuples has a wrong length, or an entry with no match.
+    """
 
     rows: Ints
     lengths: Ints
