@@ -46,7 +46,8 @@ def test_typed_formats_have_numbers_as_numbers_and_text_as_text(base, tmp_path):
     for name in ("out.xlsx", "out.parquet"):
         write_table(tmp_path / name, build(NEW, base), base)
     first = ["007", 1.5, "=1+1", 1.234, 3]
-    assert CalamineWorkbook.from_path(tmp_path / "out.xlsx").get_sheet_by_index(0).to_python()[1] == first
+    sheet = CalamineWorkbook.from_path(tmp_path / "out.xlsx").get_sheet_by_index(0, load_merged_cells=False)
+    assert sheet.to_python()[1] == first
     assert list(pq.read_table(tmp_path / "out.parquet").to_pylist()[0].values()) == first
     with zipfile.ZipFile(tmp_path / "out.xlsx") as book:
         assert b"<f>" not in book.read("xl/worksheets/sheet1.xml")

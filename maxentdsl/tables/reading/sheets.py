@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_range
 
 from maxentdsl.errors import DataError
@@ -30,7 +30,10 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Table:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         title, warnings = _choose_sheet(book, name, wanted)
-        sheet = book.get_sheet_by_name(title)
+        try:
+            sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+        except MergedCellsNotSupported:  # in OpenDocument
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
         rows = sheet.to_python(skip_empty_area=False)
         xml, stale = _sheet_xml(content, title)
         errors = list(_error_cells(xml))
@@ -93,7 +96,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> tupl
             raise DataError(f"{name}: there is no such sheet", hint=f"The sheets are {', '.join(book.sheet_names)}.")
         return wanted, ()
     sheets = [
-        book.get_sheet_by_name(sheet.name)
+        book.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]
