@@ -17,8 +17,6 @@ from maxentdsl.cluster import connected
 from maxentdsl.console import Progress, Reply
 from maxentdsl.errors import SpecError
 from maxentdsl.job import Job, inputs_of, is_partitioned, page_module, settings_of
-from maxentdsl.numerics.quadrature.adaptive import integrals_until
-from maxentdsl.problem.fit import Settings
 from maxentdsl.results.diagnostics import design_fields
 from maxentdsl.results.outputs import output_name, output_table, predictions, variables_named, weighted_names
 from maxentdsl.results.parts import write_parts
@@ -96,7 +94,8 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
     if options.html:
         os.environ.pop("MPLBACKEND", None)  # a page uses no back end, and matplotlib will not load with a bad one
         page = page_module()
-    solved = progress.wait("solving", lambda: solution(job, settings, [name for name, _ in outputs]))
+    weighted = [n for name, _ in outputs for n in weighted_names(job.compiled, variables_named(job.compiled, name))]
+    solved = progress.wait("solving", lambda: job.solve(settings, written=weighted))
     reply.warnings, _ = progress.wait("reporting", lambda: (solved.warnings, solved.constraints))
     reply.status = solved.fit.status
     if reply.as_json:
@@ -117,15 +116,6 @@ def solve(options: argparse.Namespace, reply: Reply, progress: Progress) -> None
         progress.say(f"writing {options.html}")
         with atomic_write(options.html, job.protected) as temporary:
             temporary.write_text(page.page(solved), "utf-8", errors="backslashreplace")
-
-
-def solution(job: Job, settings: Settings, outputs: list[str]) -> SolvedSpec:
-    """As `Job.solve`, but the replicates that an `se` solves keep their weights for these outputs."""
-    written = [name for each in outputs for name in weighted_names(job.compiled, variables_named(job.compiled, each))]
-    with integrals_until(settings.deadline):
-        solved = replace(job.tuned(settings), written=written)
-        _ = solved.reports
-    return solved
 
 
 def written_parts(solved: SolvedSpec, name: str, progress: Progress, folder: Path) -> list[str]:

@@ -130,9 +130,10 @@ class Job:
             return self.fitted(settings, start)
         return Tuner(self.tuning, self.with_params, settings, start).run()
 
-    def solve(self, settings: Settings, start: Estimate | None = None) -> SolvedSpec:
+    def solve(self, settings: Settings, start: Estimate | None = None, written: Sequence[str] = ()) -> SolvedSpec:
+        """The replicates that an `se` solves keep the weights of the variables that are to be `written`."""
         with integrals_until(settings.deadline):
-            result = self.tuned(settings, start)
+            result = replace(self.tuned(settings, start), written=written)
             _ = result.reports  # a fault in a report is a fault of the solve
         return result
 
