@@ -228,3 +228,8 @@ def test_a_softmaxs_quantile_at_a_step_in_many_rows():
     spec = "data t\nreport q = [quantile(Softmax(0 * y for y in 1..r.n), 0.3) for r in t]"
     sizes = np.tile([10, 20], 20_000)
     assert (maxentdsl.compile(spec, data={"t": {"n": sizes}}).solve().reports["q"] == 3 * sizes // 10).all()
+
+
+def test_a_softmaxs_quantile_in_no_rows():
+    spec = "report q = [quantile(Softmax(y for y in 1..n), 0.3) for n in 1..0]"
+    assert len(maxentdsl.compile(spec).solve().reports["q"]) == 0

@@ -14,7 +14,7 @@ from maxentdsl.semantics.evaluate.evaluator import evaluate, iterate, member
 from maxentdsl.semantics.evaluate.models.model import Model
 from maxentdsl.semantics.evaluate.models.parametric import at_means
 from maxentdsl.semantics.evaluate.scope import Scope
-from maxentdsl.semantics.values.array import Array, Axis, Labels, number, sizes, union
+from maxentdsl.semantics.values.array import Array, Axis, Labels, count, number, sizes, union
 from maxentdsl.semantics.values.graph import Indices, Lazy, Value, describe, dims_of, lift
 from maxentdsl.semantics.values.loops import Flat, Loop, gather
 from maxentdsl.semantics.values.pointwise import (
@@ -182,10 +182,10 @@ class Softmax(Model):
     def logp(self, value: Value, scope: Scope) -> Value:
         if scope.beliefs is None and self.domain is None and isinstance((found := self.candidates(0)).score, Lazy):
             score, matches = at_means(found.score, scope), same_outcome(found.outcome, found.inside(value))
-            count = summed(choose(matches, number(1), number(0)), found.flat)
-            copies = choose(equal(count, number(0)), number(1), count)  # an outcome may be listed more than once
+            listed = summed(choose(matches, number(1), number(0)), found.flat)
+            copies = choose(equal(listed, number(0)), number(1), listed)  # an outcome may be listed more than once
             chosen = divide(summed(choose(matches, score, number(0)), found.flat), copies)
-            absent = choose(equal(count, number(0)), number(-np.inf), number(0))
+            absent = choose(equal(listed, number(0)), number(-np.inf), number(0))
             return subtract(add(chosen, absent), logsumexp(score, found.flat))
         found = self.settled(scope)
         if self.domain is None:
@@ -219,7 +219,7 @@ class Softmax(Model):
         if parts[0].dims:
             raise SpecError("a quantile needs a Softmax whose outcomes are numbers")
         axes = union(*(tuple(each for each in part.axes if each is not axis) for part in parts))
-        values, masses, widths = (part.on((*axes, axis)).data.reshape(-1, axis.size) for part in parts)
+        values, masses, widths = (part.on((*axes, axis)).data.reshape(count(axes), axis.size) for part in parts)
         order = np.lexsort((values, np.broadcast_to(owners, values.shape)))
         values, masses, widths = (np.take_along_axis(each, order, 1) for each in (values, masses, widths))
         # Each segment's last step takes its total off again, so that rounding does not grow with the segments before.
