@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array, hstack, issparse
+from scipy.sparse import csr_array, hstack
 
 from maxentdsl.arrays import Floats, Ints, Sparse, consecutive, join
 from maxentdsl.records import record
-from maxentdsl.threads import SHARED_FROM, in_parallel, in_shares
 
 Key = TypeVar("Key")
-SHARED_ENTRIES = 2**20  # of a sparse basis whose products are worth sharing among threads
 
 
 @record
@@ -33,33 +30,12 @@ class Design:
     def _transposed(self) -> Sparse:
         return self.mix.T
 
-    @cached_property
-    def _bands(self) -> list[tuple[slice, Sparse, Sparse]]:
-        """Runs of the rows of a large sparse basis, with their transposes. Its products are bound by memory."""
-        basis: Sparse = self.basis
-        if not (issparse(basis) and basis.format == "csr" and basis.nnz >= SHARED_ENTRIES):
-            return []
-        ends, bands = np.linspace(0, basis.shape[0], SHARED_FROM + 1).astype(int).tolist(), []
-        for first, last in pairwise(ends):
-            starts = basis.indptr[first : last + 1]
-            band = csr_array((last - first, basis.shape[1]))  # filled in by hand, since scipy would copy these views
-            band.data, band.indices = (each[starts[0] : starts[-1]] for each in (basis.data, basis.indices))
-            band.indptr = starts - starts[0]
-            (turned := csc_array(band.shape[::-1])).data = band.data
-            turned.indices, turned.indptr = band.indices, band.indptr
-            bands.append((slice(first, last), band, turned))
-        return bands
-
     def matvec(self, moments: Floats) -> Floats:
-        if self._bands:
-            return np.asarray(self.mix @ np.concatenate(in_parallel(lambda band: band[1] @ moments, self._bands)))
         rows: Floats = self.mix @ (moments if self.basis is None else self.basis @ moments)
         return rows
 
     def rmatvec(self, multipliers: Floats) -> Floats:
         mixed: Floats = self._transposed @ multipliers
-        if self._bands:
-            return np.asarray(sum(in_shares(lambda own: sum(t @ mixed[at] for at, _, t in own), self._bands)))
         return mixed if self.basis is None else self.basis.T @ mixed
 
     def array(self) -> Floats:

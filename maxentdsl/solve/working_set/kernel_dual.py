@@ -110,10 +110,10 @@ class Kernelised:
         rounding = SOLVE_ROUNDING * (np.abs(state.duals) @ sd) * np.sqrt(np.count_nonzero(state.duals))
         return bool(self.residual(state) <= rounding + NEWTON_TARGET * np.linalg.norm(self.surplus(self.origin) / sd))
 
-    def covariance(self, moves: Sparse, precision: type[np.floating]) -> Floats:
+    def covariance(self, moves: Sparse) -> Floats:
         """Of these combinations of the sides' surpluses, under the priors."""
-        normals = (moves @ self.normals).astype(precision)
-        total: Floats = normals @ normals.T if normals.size else np.zeros((len(normals),) * 2, precision)
+        normals = moves @ self.normals
+        total: Floats = normals @ normals.T if normals.size else np.zeros((len(normals),) * 2)
         for space, _, mix in self.processes:
             space.add_covariance(total, moves @ mix)
         return total

@@ -15,7 +15,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import lapack
 
 from maxentdsl.arrays import Floats
 from maxentdsl.problem.blocks.process import MAX_ENTRIES, MAX_FULL_RANK, processes
@@ -37,7 +37,6 @@ FLAT_DAMPING = 0.01  # that of the Flat unknowns, over that of the duals
 PATIENCE = 12  # iterates in which the residual must halve
 WANDERING = 10  # a residual this many times the least ends the whole steps
 RUNAWAY = 1e-3  # the share of the largest change from which a multiplier may be part of a ray
-SINGLE_FROM, SINGLE_DAMPING = 600, 1e-3  # the loose sides and the damping from which single precision pays and will do
 OVERSHOOT = 100
 ANCHORED_STEPS = 60  # the most about one anchor
 
@@ -164,16 +163,12 @@ class KernelSolver(StepSolver):
         miss = rows.surplus(pinned) + slacks[rows.hinges.slack] + softness * (pinned.duals - anchor.duals)
         solved = np.column_stack([moves @ miss, flats])
         if len(sides):
-            variances = rows.variances[sides]
-            single = len(sides) >= SINGLE_FROM and damping >= SINGLE_DAMPING and np.abs(np.log10(variances)).max() < 8
-            matrix = rows.covariance(moves, np.float32 if single else np.float64)
-            if single:
-                matrix += 1e-9 * float(variances.min())  # keeps products away from slow subnormal numbers
+            matrix = rows.covariance(moves)
             members = response.members(sides, relaxation)
             added = (moves.multiply(softness) @ moves.T + members @ members.T).tocoo()
             matrix[added.row, added.col] += added.data
             with blas_for(len(sides) ** 3 / 6):
-                _, solved, failed = get_lapack_funcs("posv", [matrix])(matrix.T, solved, lower=1, overwrite_a=1)
+                _, solved, failed = lapack.dposv(matrix.T, solved, lower=1, overwrite_a=1)
             if failed or not np.isfinite(solved).all():
                 return None
         coupling = flats.T @ solved[:, 1:] + self.flat_damping * damping * np.eye(flats.shape[1])
