@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+Result = TypeVar("Result")
 Side = Callable[[Any], Callable[[], Any]]  # takes the data, does what is not timed, and returns what is
 PATIENCE = 6.0  # seconds after which a side is not run again
 
@@ -50,9 +51,14 @@ class Measurement(NamedTuple):
     score: Score
 
 
-def measure(job: Job, side: Side, rows: int, repeats: int) -> Measurement:
+def apart(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Do the work in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, job, side, rows, repeats).result()
+        return pool.submit(work, *arguments).result()
+
+
+def measure(job: Job, side: Side, rows: int, repeats: int) -> Measurement:
+    return apart(_measure, job, side, rows, repeats)
 
 
 def _measure(job: Job, side: Side, rows: int, repeats: int) -> Measurement:
@@ -60,16 +66,16 @@ def _measure(job: Job, side: Side, rows: int, repeats: int) -> Measurement:
     data = job.data(rows)
     run = side(data)
     before = _reset_peak()
-    seconds, answer = _timed(run)
+    seconds, answer = timed(run)
     times, megabytes = [seconds], _status("VmHWM") - before
     if isinstance(answer, Process):
         answer, megabytes = answer
     while len(times) < repeats and sum(times) < PATIENCE:
-        times.append(_timed(run)[0])
+        times.append(timed(run)[0])
     return Measurement(min(times), megabytes, job.score(data, answer))
 
 
-def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     gc.collect()
     start = time.perf_counter()
     answer = run()

@@ -30,7 +30,7 @@ import startup
 import surveys
 import transport
 import tuning
-from measure import Job, Measurement, Side, measure
+from measure import Job, Measurement, Score, Side, measure
 
 import maxentdsl
 
@@ -73,9 +73,9 @@ class Bench:
         return self._known[key]
 
 
-def agree(job: Job, ours: Measurement, theirs: Measurement) -> bool:
-    apart = abs(ours.score.objective - theirs.score.objective) / max(1, abs(ours.score.objective))
-    return all(error <= job.tolerance for error in (apart, ours.score.miss, theirs.score.miss))
+def agree(job: Job, ours: Score, theirs: Score) -> bool:
+    apart = abs(ours.objective - theirs.objective) / max(1, abs(ours.objective))
+    return all(error <= job.tolerance for error in (apart, ours.miss, theirs.miss))
 
 
 def figure(value: float) -> str:
@@ -87,10 +87,10 @@ def speed_table(jobs: list[Job], bench: Bench) -> Iterator[list[str]]:
     for job in jobs:
         ours = bench(job, job.ours, job.rows)
         tried = {name: bench(job, side, job.rows) for name, side in job.peers.items()}
-        name, theirs = min(tried.items(), key=lambda item: (not agree(job, ours, item[1]), item[1].seconds))
+        name, theirs = min(tried.items(), key=lambda item: (not agree(job, ours.score, item[1].score), item[1].seconds))
         ratio, both = theirs.seconds / ours.seconds, (ours, theirs)
         faults = [] if ratio >= job.target else ["**slower**" if ratio < 1 else "**below target**"]
-        faults += [] if agree(job, ours, theirs) else [DIFFER]
+        faults += [] if agree(job, ours.score, theirs.score) else [DIFFER]
         yield [
             f"`{job.name}`: {job.title}",
             name,
