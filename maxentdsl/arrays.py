@@ -27,3 +27,9 @@ def consecutive(sizes: Sequence[int]) -> list[slice]:
 
 def as_dense(matrix: Floats | Sparse) -> Floats:
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), dtype=float)
+
+
+def staggered(count: int, stride: int) -> Ints:
+    """One of every `stride` rows, at changing offsets, since rows often take turns among a few kinds."""
+    runs = np.arange(count // stride)
+    return runs * stride + runs % stride

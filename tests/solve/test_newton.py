@@ -5,6 +5,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from solve.solver_cases import between, classes, moments, regression, tabulated, term
 
+from maxentdsl.arrays import staggered
 from maxentdsl.problem.blocks.gaussian import Gaussian
 from maxentdsl.problem.blocks.protocol import NormalMean
 from maxentdsl.problem.costs.penalties import Exponential, Linear, Quadratic
@@ -180,3 +181,10 @@ def test_the_deadline_and_progress_are_honoured():
     problem, lines = moments(tabulated(DIE), 4.5), []
     assert isinstance(newton(problem, Settings(deadline=0)), Stalled)
     assert newton(problem, Settings(progress=lines.append)).iterations == len(lines) - 1
+
+
+@pytest.mark.parametrize("kinds", [2, 5, 6, 10])
+def test_a_sample_meets_every_kind_of_row_where_the_kinds_take_turns(kinds):
+    rows = staggered(3000, 10)
+    assert (rows // 10).tolist() == list(range(300))
+    assert set(rows % kinds) == set(range(kinds))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
-from maxentdsl.arrays import Floats, Mask
+from maxentdsl.arrays import Floats, Mask, staggered
 from maxentdsl.numerics.rank import of_columns, of_gram
 from maxentdsl.numerics.tolerances import COLUMN_RANK, EPSILON, ROUNDING, ROW_RANK
 from maxentdsl.problem.operators.curvature import Curvature
@@ -73,8 +73,8 @@ def _trials(matrices: Sequence[LinearMap]) -> Iterator[Sequence[LinearMap]]:
     """The rows, after a sample if that is far smaller: columns that are independent in a sample are so in the whole."""
     size = matrices[0].shape[1]
     wanted = min(20 * size, 4 * size + 200)
-    if max(each.shape[0] for each in matrices) > 8 * wanted:
-        yield [Dense(each.array(np.arange(0, each.shape[0], 1 + each.shape[0] // wanted))) for each in matrices]
+    if max(each.shape[0] for each in matrices) > 2 * wanted:
+        yield [Dense(each.array(staggered(each.shape[0], 1 + each.shape[0] // wanted))) for each in matrices]
     yield matrices
 
 
