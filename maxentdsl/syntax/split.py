@@ -15,6 +15,7 @@ from maxentdsl.syntax.spec_limits import MAX_DEPTH, MAX_SPEC_SIZE, too_deep, too
 
 CLOSER = {"(": ")", "[": "]", "{": "}"}
 QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"
+PAIRED = {*CLOSER, *CLOSER.values(), *QUOTES}
 
 
 def split_statements(source: Source, grammar: Lark) -> Iterator[Span]:
@@ -42,7 +43,7 @@ def _pieces(source: Source, grammar: Lark) -> Iterator[tuple[int, int, bool]]:
         if match["skip"]:
             continue
         yield match.start(), match.end(), bool(opened)
-        if symbol := match["symbol"]:
+        if (symbol := match["symbol"]) in PAIRED:
             _balance(opened, symbol, Span(source, *match.span()))
     if opened:
         raise _unclosed(opened[0], f"Add a `{CLOSER[opened[0].text]}`.")

@@ -8,7 +8,6 @@ the sum over i of (c_is' W_i c_it) b_is b_it': one dense product, with no sparse
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -48,8 +47,11 @@ class OuterProducts:
     def gram(self, blocks: Floats) -> Floats:
         spans = consecutive([len(basis) for basis in self.bases])
         gram = np.zeros((spans[-1].stop,) * 2)
-        weights = (self.coefficients.mT @ (blocks @ self.coefficients)).T.copy()
-        for s, t in combinations_with_replacement(range(len(spans)), 2):
-            part = (self.bases[s] * weights[s, t]) @ self.bases[t].T
-            gram[spans[s], spans[t]], gram[spans[t], spans[s]] = part, part.T
+        weights = (self.coefficients.mT @ (np.ascontiguousarray(blocks) @ self.coefficients)).T.copy()
+        scaled = np.empty((len(gram), len(blocks)))
+        for s, own in enumerate(spans):
+            for t in range(s, len(spans)):
+                np.multiply(self.bases[t], weights[s, t], out=scaled[spans[t]])
+            gram[own.start :, own] = scaled[own.start :] @ self.bases[s].T
+            gram[own, own.stop :] = gram[own.stop :, own].T
         return gram

@@ -139,7 +139,8 @@ class Factored:
         """As if nothing cancelled between the rows of a basis."""
         squares = np.zeros(self.shape[1])
         for piece in self.pieces:
-            mixed, basis = piece.design.mix.power(2).sum(axis=0), piece.design.basis
+            mix, basis = piece.design.mix, piece.design.basis
+            mixed = np.bincount(mix.indices, mix.data**2, mix.shape[1])
             squares[piece.columns] += mixed if basis is None else (basis**2).T @ mixed
         return np.sqrt(squares)
 

@@ -33,7 +33,7 @@ def mean_of(node: Lazy, beliefs: Beliefs) -> Array:
     linearise = Lineariser()
     value = linearise(node, Place.MODEL)
     means = np.zeros(max(linearise.atoms.size, 1))
-    for unknown, uses in linearise.atoms.uses(np.unique(value.rows.matrix.indices)).items():
+    for unknown, uses in linearise.atoms.uses(np.flatnonzero(np.bincount(value.rows.matrix.indices))).items():
         for use in uses:
             for atoms, found in beliefs.home(unknown).means(use, beliefs.fit_of):
                 means[atoms] = found

@@ -143,7 +143,7 @@ def _deviations(shard: tuple[Outcomes, Floats], mean: Floats) -> tuple[Floats, .
     chosen = live[:: 1 + len(live) // SAMPLED]
     dense, weights = features.dense[:, chosen], masses[chosen]
     distances = np.abs(dense - mean[: len(dense), None])
-    medians = np.median(np.abs(dense), axis=1) if len(chosen) else np.zeros(len(dense))
+    medians = np.sort(np.abs(dense))[:, (len(chosen) - 1) // 2] if len(chosen) else np.zeros(len(dense))
     squares = np.zeros(features.size - len(dense))
     if not isinstance(features.sparse, Indicators | None):
         squares = features.sparse.power(2) @ masses
