@@ -27,6 +27,8 @@ def repriced(compiled: Compiled, changed: set[str], inputs: Inputs) -> Compiled 
     """None if the spec must be compiled again, which is also how a faulty strength gets its message."""
     if any(compiled.spec.stages.levels) or not changed <= _prices(compiled.spec.names):
         return None
+    if compiled.spec.context.warnings:  # one may be about a strength's old value
+        return None
     spec = _with_params(compiled.spec, changed, inputs)
     strengths, constraints = dict(_strengths(spec)), []
     terms: dict[Term, Term] = {}
@@ -43,15 +45,19 @@ def repriced(compiled: Compiled, changed: set[str], inputs: Inputs) -> Compiled 
 
 
 def _prices(names: Names) -> set[str]:
-    """The params that nothing reads but strengths, reports and `maximise`, directly or through definitions."""
+    """The params that nothing reads but strengths, directly or through definitions.
+
+    Reports and scores are compiled too: they give unknowns their shapes, and may warn or fail before the solve.
+    """
     reads: dict[str, set[str]] = {}
     structural: set[str] = set()
     for statement in names.statements:
         rest = replace(statement, softening=None) if isinstance(statement, tree.Constraint) else statement
+        rest = replace(rest, params=()) if isinstance(rest, tree.Maximise) else rest
         used = {name for each in names.statement(rest) for name in reads.get(each, {each})}
-        if isinstance(statement, tree.Definition | tree.Report):
+        if isinstance(statement, tree.Definition):
             reads[statement.name.name] = used
-        elif not isinstance(statement, tree.Maximise):
+        else:
             structural |= used
     return {name for name, each in names.declared.items() if isinstance(each, tree.Param)} - structural
 
@@ -59,7 +65,7 @@ def _prices(names: Names) -> set[str]:
 def _with_params(spec: Spec, changed: set[str], inputs: Inputs) -> Spec:
     old, tuning = spec.context, spec.tuning
     old.steps = 0  # a model keeps the scope that made it, and spends that budget whenever it is lowered
-    context: Context = replace(old, declared=dict(old.declared), named={}, warnings=dict(old.warnings))
+    context: Context = replace(old, declared=dict(old.declared), named={}, warnings={})
     for position, statement in enumerate(spec.statements):
         with statement_at(statement.span):
             if isinstance(statement, tree.Param) and statement.name.name in changed:

@@ -94,7 +94,7 @@ param scale = 1
 feature price = scale * C
 prior w ~ Normal(0, 1)
 constraint pull: E[w] == 2 soft quadratic(price)
-report answer = [E[w], price, multiplier(pull)]
+report answer = [E[w], multiplier(pull)]
 """
 
 
@@ -105,13 +105,42 @@ def test_another_strength_keeps_the_rows(solver, monkeypatch):
     monkeypatch.delattr(job, "read")
     for params, price in [({"C": 3}, 3), ({"scale": 2}, 2), ({"C": 0.25, "scale": 2}, 0.5), ({}, 1)]:
         solution, mean = program.solve(solver, params=params), 2 / (1 + price**2)
-        assert_allclose(solution.reports["answer"], [mean, price, mean], rtol=1e-6)
+        assert_allclose(solution.reports["answer"], [mean, mean], rtol=1e-6)
+        assert solution.evaluate("price") == price
         assert solution.params == {"C": 1, "scale": 1} | params
 
 
 def test_another_strength_is_saved(tmp_path):
     maxentdsl.compile(PRICED).solve(params={"C": 3}).save(tmp_path / "a.medz")
-    assert_allclose(maxentdsl.load_solution(tmp_path / "a.medz").reports["answer"], [0.2, 3, 0.2])
+    assert_allclose(maxentdsl.load_solution(tmp_path / "a.medz").evaluate("[answer, price]"), [0.2, 0.2, 3])
+
+
+def test_a_search_over_strengths_keeps_the_rows(monkeypatch):
+    program = maxentdsl.compile(f"{PRICED}maximise -abs(E[w] - 0.2) over C in [1, 3, 5]")
+    monkeypatch.delattr(job, "read")
+    assert program.solve().params["C"] == 3
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("prior w ~ Normal(0, 1)\nreport spread = Var[dot(w, v)]", 14),
+        ("prior w ~ Normal(0, 1)\nfeature score = dot(w, v)\nreport spread = Var[score]", 14),
+        ("prior f ~ GP(rbf(1))\nreport spread = Var[f(v)]", 1),
+    ],
+)
+def test_a_param_in_a_report_can_change_the_shape_of_an_unknown(lines, expected):
+    solution = maxentdsl.compile(f"param v = [1, 2]\n{lines}").solve(params={"v": [1, 2, 3]})
+    assert solution.reports["spread"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("line", ["report found = matches", "constraint: E[w] >= 9 soft linear(1 + matches)"])
+@pytest.mark.parametrize(("first", "second", "warnings"), [("a", "stray", 1), ("stray", "a", 0)])
+def test_warnings_are_about_the_params_of_this_solve(line, first, second, warnings):
+    spec = 'data t\nparam level = "a"\nfeature matches = sum(r.g == level for r in t)\nprior w ~ Normal(0, 1)\n'
+    program = maxentdsl.compile(spec + line, data={"t": {"g": ["a", "b"]}}, params={"level": first})
+    found = program.solve(params={"level": second}).warnings
+    assert sum('"stray" is not a value' in text for text in found) == warnings
 
 
 @pytest.mark.parametrize(
