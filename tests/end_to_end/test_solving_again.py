@@ -182,3 +182,14 @@ def test_another_strength_is_checked_as_the_first_was(bad):
     with pytest.raises(type(fresh.value)) as again:
         maxentdsl.compile(PRICED).solve(params={"C": bad})
     assert str(again.value) == str(fresh.value)
+
+
+def test_an_edited_array_leaves_no_stale_matrix():
+    """A column is not copied, so the next solve reads it as it then is."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60, 3))
+    y = np.sign(x[:, 0] + random.normal(size=60))
+    program = maxentdsl.compile(SVM.format(prior="Normal(0, 1)", score="dot(f, r.x)"), data={"t": {"x": x, "y": y}})
+    program.solve()
+    x[:, 1] += y
+    assert_allclose(program.solve().evaluate("E[f]"), SVC(kernel="linear", tol=1e-9).fit(x, y).coef_[0], atol=1e-4)

@@ -215,11 +215,13 @@ def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     """The matrix in its cheaper form: dense, unless the factors are much smaller.
 
     A dense one lasts as long as its designs do, so a program that is solved again does not multiply them out again.
+    A basis may be the caller's own array, so one product checks that it has not been edited since.
     """
     factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
     if shape[0] * shape[1] > max(SMALL, 2 * factored.stored):
         return factored
-    layout = shape, [(piece.rows, piece.columns, ref(piece.design)) for piece in pieces]
+    probe = factored.matvec(np.cos(np.arange(shape[1]))).tobytes()
+    layout = shape, [(piece.rows, piece.columns, ref(piece.design)) for piece in pieces], probe
     if pieces and (kept := _KEPT.get(pieces[0].design)) and kept[0] == layout:
         return kept[1]
     whole = len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1]))
