@@ -198,3 +198,30 @@ def test_negative_weights_are_reported_or_refused():
     for report in ("draws(u, 5)", "E[exp(u * z)]", "P[u + sum(s[i] for i in 1..30) > 18]"):
         with pytest.raises(maxentdsl.SpecError, match="`u` has negative weights"):
             solution.evaluate(report)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        "",
+        "random y in 1..2\nconstraint: E[x[1] * y] == 1.5 * mean",
+        "random y in interval(0, 1)\nconstraint: E[x[1] * y] == 0.5 * mean",
+    ],
+)
+@pytest.mark.parametrize("members", [1, 40])
+def test_kl_and_ratio_where_the_prior_underflows(members, others):
+    """A tilted Poisson(1) is a Poisson, and the prior's probability of 200 is 1e-375."""
+    program = maxentdsl.compile(f"""
+param mean = 200
+random x[k] in 0..400 for k in 1..{members}
+prior x[k] ~ Poisson(1) for k in 1..{members}
+constraint: E[x[k]] == mean for k in 1..{members}
+{others}""")
+    assert program.solve().evaluate("kl(x[1])") == pytest.approx(200 * np.log(200) - 199)
+    near = program.solve(params={"mean": 2})
+    assert near.evaluate("[ratio(x[1], 1), ratio(x[1], 300)]") == pytest.approx([2 / np.e, 2.0**300 / np.e], rel=1e-4)
+
+
+@pytest.mark.parametrize("prior", ["Poisson(1)", "Weights(x + 0.3)"])
+def test_an_unconstrained_variable_has_a_kl_of_exactly_zero(prior):
+    assert maxentdsl.compile(f"random x in 0..400\nprior x ~ {prior}").solve().evaluate("kl(x)") == 0

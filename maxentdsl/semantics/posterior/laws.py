@@ -15,7 +15,8 @@ import numpy as np
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import Inaccurate, SpecError
 from maxentdsl.problem.blocks.continuum import Continuum, Line, fitted_log_density, fitted_nodes, prior_fit
-from maxentdsl.problem.blocks.tabulated.fitted import masses_of
+from maxentdsl.problem.blocks.tabulated.distances import KL
+from maxentdsl.problem.blocks.tabulated.fitted import log_masses_of, masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Outcomes, Shards
 from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
@@ -46,8 +47,14 @@ class Law:
     def log_probabilities(self) -> Floats:
         """Of every outcome of a finite joint."""
         self.require_positive("joint distribution with a continuous variable or a long sum")
+        return self.log_shards.map(np.asarray)[0]
+
+    @cached_property
+    def log_shards(self) -> Shards[Floats]:
+        if self.fitted_alone and self.joint.distance == KL:
+            return self.joint.tabulated.shards.derive(log_masses_of, self.theta, self.state)
         with np.errstate(divide="ignore"):
-            return np.log(self.probabilities)
+            return self.shards.derive(np.log)
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -217,7 +224,7 @@ def marginal_shards(law: Law, kept: Sequence[int]) -> Shards[Floats]:
 
 
 def marginal_log_density(law: Law, kept: int, at: Floats) -> Floats:
-    """Of one variable of a joint that has an infinite domain: the others are integrated out at each point."""
+    """Of one variable of a joint: the others are summed or integrated out at each point."""
     joint = law.joint
     if len(joint.variables) == 1:
         return law.log_density(at[None])

@@ -12,7 +12,8 @@ import numpy as np
 
 from maxentdsl.arrays import Floats
 from maxentdsl.errors import SpecError
-from maxentdsl.numerics.special import rel_entr
+from maxentdsl.numerics.tolerances import ROUNDING
+from maxentdsl.problem.blocks.tabulated.distances import KL
 from maxentdsl.problem.blocks.tabulated.fitted import masses_of
 from maxentdsl.problem.blocks.tabulated.outcomes import LocalShards, Shards
 from maxentdsl.problem.families import FAMILIES
@@ -54,11 +55,19 @@ def total_of(shards: Shards[Floats]) -> float:
     return math.fsum(shards.map(np.sum))
 
 
-def product_shards(singles: Sequence[Law]) -> Shards[Floats]:
-    """The probabilities of independent finite variables together."""
+def log_product(singles: Sequence[Law]) -> Shards[Floats]:
+    """The log probabilities of independent finite variables together."""
     if len(singles) == 1:
-        return singles[0].shards
-    return LocalShards([np.ravel(reduce(np.multiply.outer, [single.probabilities for single in singles]))])
+        return singles[0].log_shards
+    return LocalShards([np.ravel(reduce(np.add.outer, [single.log_probabilities for single in singles]))])
+
+
+def divergences(pair: tuple[Floats, Floats]) -> Floats:
+    """p log(p / q) for each outcome, from p and log q. It is 0 where they differ only by the logs' rounding."""
+    live = pair[0] > 0
+    masses, logs = pair[0][live], np.log(pair[0][live])
+    ratios = logs - pair[1][live]
+    return np.where(np.abs(ratios) < ROUNDING * (1 - logs), 0, masses * ratios)
 
 
 def log_densities(law: Law, kept: list[int]) -> tuple[Floats, Floats, Floats]:
@@ -118,8 +127,7 @@ def divergence(variables: Sequence[Variable], beliefs: Beliefs, priors: Beliefs)
         law.require_positive("`kl`")
         singles = priors.laws_of([law.joint.variables[k] for k in kept])
         if law.joint.finite:
-            pairs = marginal_shards(law, kept).beside(product_shards(singles))
-            total += total_of(pairs.derive(lambda pair: rel_entr(*pair)))
+            total += total_of(marginal_shards(law, kept).beside(log_product(singles)).derive(divergences))
         else:
             coordinates, probabilities, logs = log_densities(law, kept)
             prior = np.sum([single.log_density(row[None]) for single, row in zip(singles, coordinates, strict=True)], 0)
@@ -180,17 +188,26 @@ def log_density_at(variable: Variable, points: Points, beliefs: Beliefs, priors:
 
 
 def probability_at(variable: Variable, points: Points, beliefs: Beliefs, priors: Beliefs | None) -> Array:
-    """Of a finite variable. It is not kept in logarithms, since the linear distance allows negative weights."""
+    """Of a finite variable. Only a ratio under KL is taken in logarithms: other distances allow negative weights."""
     if found := tilt_at(variable, points, beliefs, priors is not None):
         return found
-    if priors is not None:
-        return compute(np.divide, *(probability_at(variable, points, each, None) for each in (beliefs, priors)))
     law, axis, at = beliefs.law(variable), points.axis, points.values[variable]
-    kept, own = law.joint.variables.index(variable), Axis(int(finite_domain(variable.unknown).length[variable.member]))
-    matches = operand(equal(at, outcome(variable, own.positions))).on((axis, own))
-    everywhere = np.arange(own.size, dtype=float)
-    probabilities = marginal(law, [kept]) if law.joint.finite else np.exp(marginal_log_density(law, kept, everywhere))
-    masses = matches.data.all(tuple(range(2, matches.data.ndim))) @ probabilities
+    if priors is not None and law.joint.distance != KL:
+        return compute(np.divide, *(probability_at(variable, points, each, None) for each in (beliefs, priors)))
+    own = Axis(int(finite_domain(variable.unknown).length[variable.member]))
+    same = operand(equal(at, outcome(variable, own.positions))).on((axis, own)).data
+    matches, kept = np.asarray(same.all(tuple(range(2, same.ndim)))), law.joint.variables.index(variable)
+
+    def logs(law: Law) -> Floats:
+        return marginal_log_density(law, law.joint.variables.index(variable), np.arange(own.size, dtype=float))
+
+    if priors is None:
+        masses = matches @ (marginal(law, [kept]) if law.joint.finite else np.exp(logs(law)))
+    else:
+        pairs = (np.broadcast_to(logs(each), matches.shape) for each in (law, priors.law(variable)))
+        fitted, prior = (np.logaddexp.reduce(each, 1, where=matches, initial=-np.inf) for each in pairs)
+        with np.errstate(all="ignore"):
+            masses = np.exp(fitted - prior)
     return Array(masses, (axis,)).inheriting(at.index if isinstance(at, Row) else operand(at))
 
 

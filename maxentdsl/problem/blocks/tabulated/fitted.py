@@ -64,6 +64,12 @@ def masses_of(theta: Floats, state: Mapping[str, Floats], outcomes: Outcomes) ->
     return weighed(theta, state, outcomes)[1].masses
 
 
+def log_masses_of(outcomes: Outcomes, theta: Floats, state: Mapping[str, Floats]) -> Floats:
+    """Under KL. They stay finite in a far tail, where the masses underflow."""
+    with np.errstate(invalid="ignore"):
+        return np.where(outcomes.log_prior > -np.inf, log_ratio(theta, state, outcomes) + outcomes.log_prior, -np.inf)
+
+
 def exp_of_sum(first: Floats, second: Floats, shift: float = 0.0) -> Floats:
     """exp(first + second + shift), and 0 wherever `second` is -inf."""
     result = np.zeros(len(first))
