@@ -10,9 +10,21 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from maxentdsl.arrays import Floats, Ints, Sparse, consecutive, join
+from maxentdsl.problem.operators.features import Features
 from maxentdsl.records import record
 
 Key = TypeVar("Key")
+LARGE = 2**21  # entries of a dense matrix whose products are worth sharing among threads
+
+
+def right_product(matrix: Floats | Sparse, vector: Floats) -> Floats:
+    shared = isinstance(matrix, np.ndarray) and matrix.size >= LARGE
+    return Features(matrix.T).scores(vector) if shared else matrix @ vector
+
+
+def left_product(vector: Floats, matrix: Floats | Sparse) -> Floats:
+    shared = isinstance(matrix, np.ndarray) and matrix.size >= LARGE
+    return Features(matrix.T).sums(vector) if shared else matrix.T @ vector
 
 
 @record
@@ -31,12 +43,12 @@ class Design:
         return self.mix.T
 
     def matvec(self, moments: Floats) -> Floats:
-        rows: Floats = self.mix @ (moments if self.basis is None else self.basis @ moments)
+        rows: Floats = self.mix @ (moments if self.basis is None else right_product(self.basis, moments))
         return rows
 
     def rmatvec(self, multipliers: Floats) -> Floats:
         mixed: Floats = self._transposed @ multipliers
-        return mixed if self.basis is None else self.basis.T @ mixed
+        return mixed if self.basis is None else left_product(mixed, self.basis)
 
     def array(self) -> Floats:
         product = self.mix if self.basis is None else self.mix @ self.basis

@@ -12,13 +12,11 @@ from scipy import sparse
 
 from maxentdsl.arrays import Floats, Ints, Sparse, as_dense, consecutive
 from maxentdsl.problem.operators.curvature import Curvature
-from maxentdsl.problem.operators.design import Design
-from maxentdsl.problem.operators.features import Features
+from maxentdsl.problem.operators.design import Design, left_product, right_product
 from maxentdsl.problem.operators.observation_gram import OuterProducts
 from maxentdsl.records import record
-from maxentdsl.threads import chunks, in_shares
+from maxentdsl.threads import chunks, in_parallel, in_shares
 
-LARGE = 2**21  # entries of a dense matrix whose products are worth sharing among threads
 SMALL = 2**17  # entries of a matrix that is cheaper dense, whatever its structure
 KEPT = 2**23  # entries of the largest dense matrix that is kept for the next solve
 
@@ -39,10 +37,10 @@ class Dense:
         return self.entries.shape
 
     def matvec(self, vector: Floats) -> Floats:
-        return self.entries @ vector if self.entries.size < LARGE else Features(self.entries.T).scores(vector)
+        return right_product(self.entries, vector)
 
     def rmatvec(self, vector: Floats) -> Floats:
-        return vector @ self.entries if self.entries.size < LARGE else Features(self.entries.T).sums(vector)
+        return left_product(vector, self.entries)
 
     def array(self, rows: Ints | None = None) -> Floats:
         return self.entries if rows is None else self.entries[rows]
@@ -64,7 +62,8 @@ class Dense:
 
     @cached_property
     def column_norms(self) -> Floats:
-        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.entries, self.entries)))
+        parts = [self.entries[rows] for rows in chunks(*self.shape)]
+        return np.sqrt(sum(in_parallel(lambda part: np.einsum("ij,ij->j", part, part), parts), np.zeros(self.shape[1])))
 
     def gram(self, weights: Curvature) -> Floats:
         if weights.blocks.ndim == 1:
@@ -220,15 +219,19 @@ def assemble(shape: tuple[int, int], pieces: Sequence[Piece]) -> LinearMap:
     factored = Factored(shape, [piece for piece in pieces if piece.design.mix.nnz])
     if shape[0] * shape[1] > max(SMALL, 2 * factored.stored):
         return factored
+    if not pieces or shape[0] * shape[1] > KEPT:
+        return _multiplied_out(factored)
     probe = factored.matvec(np.cos(np.arange(shape[1]))).tobytes()
     layout = shape, [(piece.rows, piece.columns, ref(piece.design)) for piece in pieces], probe
-    if pieces and (kept := _KEPT.get(pieces[0].design)) and kept[0] == layout:
-        return kept[1]
-    whole = len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == (slice(0, shape[0]), slice(0, shape[1]))
-    dense = Dense(_entries(pieces[0].design) if whole else factored.array())
-    if pieces and dense.stored <= KEPT:
-        _KEPT[pieces[0].design] = layout, dense
-    return dense
+    if not (kept := _KEPT.get(pieces[0].design)) or kept[0] != layout:
+        kept = _KEPT[pieces[0].design] = layout, _multiplied_out(factored)
+    return kept[1]
+
+
+def _multiplied_out(factored: Factored) -> Dense:
+    pieces, whole = factored.pieces, tuple(slice(0, size) for size in factored.shape)
+    alone = len(pieces) == 1 and (pieces[0].rows, pieces[0].columns) == whole
+    return Dense(_entries(pieces[0].design) if alone else factored.array())
 
 
 def _entries(design: Design) -> Floats:
@@ -245,8 +248,11 @@ def _scaled_gram(entries: Floats, weights: Floats) -> Floats:
     roots, width = np.sqrt(np.maximum(weights, 0))[:, None], entries.shape[1]
 
     def add_up(pieces: Sequence[slice]) -> Floats:
-        scaled = (entries[rows] * roots[rows] for rows in pieces)
-        return sum((np.dot(chunk.T, chunk) for chunk in scaled), np.zeros((width, width)))
+        gram, buffer = np.zeros((width, width)), np.empty_like(entries[pieces[0]] if pieces else entries)
+        for rows in pieces:
+            scaled = np.multiply(entries[rows], roots[rows], out=buffer[: rows.stop - rows.start])
+            gram += scaled.T @ scaled
+        return gram
 
     return np.asarray(sum(in_shares(add_up, chunks(len(weights), width))))
 

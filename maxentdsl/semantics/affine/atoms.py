@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -262,11 +262,16 @@ class Atoms:
             yield batches[owner], at, atoms[at] - starts[owner]
 
     def uses(self, atoms: Ints) -> dict[Unknown, list[Use]]:
-        found: dict[Unknown, list[Use]] = {}
-        for batch, at, local in self.split(atoms):
-            if isinstance(batch, Supplied):
-                found.setdefault(batch.unknown, []).append(Use(batch, atoms[at], local))
-        return found
+        return by_unknown((batch, atoms[at], local) for batch, at, local in self.split(atoms))
+
+
+def by_unknown(batches: Iterable[tuple[AtomBatch, Ints, Ints]]) -> dict[Unknown, list[Use]]:
+    """From batches with some of their atoms, and those atoms' numbers within them."""
+    found: dict[Unknown, list[Use]] = {}
+    for batch, atoms, local in batches:
+        if isinstance(batch, Supplied):
+            found.setdefault(batch.unknown, []).append(Use(batch, atoms, local))
+    return found
 
 
 def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:

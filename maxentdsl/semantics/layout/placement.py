@@ -15,7 +15,15 @@ from maxentdsl.errors import SpecError, located
 from maxentdsl.problem.blocks.divergence import Divergence
 from maxentdsl.problem.blocks.protocol import Block
 from maxentdsl.problem.operators.design import Design
-from maxentdsl.semantics.affine.atoms import Atoms, Divergences, FeatureMeans, Projections, Supplied, grouped
+from maxentdsl.semantics.affine.atoms import (
+    Atoms,
+    Divergences,
+    FeatureMeans,
+    Projections,
+    Supplied,
+    by_unknown,
+    grouped,
+)
 from maxentdsl.semantics.affine.linearise import KindChanged
 from maxentdsl.semantics.layout.batches import BatchedFamily, batched
 from maxentdsl.semantics.layout.cliques import FiniteVariables
@@ -114,7 +122,7 @@ class Layout:
                 limits.check(unknown.axis.size, limits.MEMBERS, "unknowns in one family")
         self.place_tabulated(ratio_limits)
         self.place_divergences()
-        uses = self.atoms.uses(self.used)
+        uses = by_unknown(self.batches)
         for unknown in (each for each in self.unknowns if not each.kind.tabulated):
             own, parts = uses.get(unknown, []), part_of[unknown.first : unknown.first + unknown.axis.size]
             with located(unknown.span):
@@ -235,11 +243,11 @@ class Layout:
             uses.setdefault(id(table), []).append((table, at, rows))
         for own in uses.values():
             tables, places, read = zip(*own, strict=True)
-            table, at, rows = tables[0], np.concatenate(places), np.concatenate(read)
-            start, offsets = sum(piece.shape[0] for piece in pieces), self.column_of[atoms[at]]
+            table, at, rows = own[0] if len(own) == 1 else (tables[0], np.concatenate(places), np.concatenate(read))
+            start = sum(piece.shape[0] for piece in pieces)
             if table.shape[1] < block.size:
                 columns[at] = start + np.arange(len(at))
-                pieces.append(shifted(table[rows], offsets, block.size))
+                pieces.append(shifted(table[rows], self.column_of[atoms[at]], block.size))
                 continue
             if len(rows) < table.shape[0]:
                 needed, rows = np.unique(rows, return_inverse=True)
