@@ -17,6 +17,7 @@ from maxentdsl.problem.families.base import Arguments, Family, Range, Support, s
 from maxentdsl.problem.families.softmax import SoftmaxLikelihood
 from maxentdsl.problem.operators.curvature import Curvature
 from maxentdsl.records import record
+from maxentdsl.threads import chunks, in_parallel
 
 
 @record
@@ -32,10 +33,11 @@ class BernoulliLikelihood(Likelihood):
         return np.zeros(len(self.signs))
 
     def value(self, rows: Floats) -> float:
-        margins = self.signs * rows
-        linear = self.weight @ np.minimum(margins, 0)
-        np.copysign(margins, -1, out=margins)
-        return float(self.weight @ np.log1p(np.exp(margins, out=margins), out=margins) - linear)
+        def add_up(run: slice) -> float:
+            margins = self.signs[run] * rows[run]
+            return float(self.weight[run] @ (np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)))
+
+        return sum(in_parallel(add_up, chunks(len(rows), 8)), 0.0)
 
     def derivatives(self, rows: Floats) -> tuple[Floats, Curvature]:
         odds = np.exp(np.minimum(self.signs * rows, 700.0))  # of what was observed

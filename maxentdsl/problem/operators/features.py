@@ -17,7 +17,7 @@ from maxentdsl.problem.operators.indicators import Indicators
 from maxentdsl.records import record
 from maxentdsl.threads import chunks, in_parallel, in_shares
 
-SEPARATE = 16384  # outcomes in a chunk of separate rows, each of which costs a call to copy
+LONG_RUN = 16384  # outcomes, among which the cost of many calls is small: one for each separate row, say
 
 
 @record
@@ -75,13 +75,14 @@ class Features:
 
     @property
     def _chunks(self) -> list[slice]:
-        return chunks(self.outcomes, len(self.dense), SEPARATE if isinstance(self.dense, SeparateRows) else None)
+        return chunks(self.outcomes, len(self.dense), LONG_RUN if isinstance(self.dense, SeparateRows) else None)
 
     @property
     def runs(self) -> list[slice]:
-        """Of outcomes whose features stay in the cache. Sparse ones are slow to cut, unless they have few levels."""
+        """Of outcomes whose features stay in the outer cache. Sparse ones of many levels are slow to cut."""
         few = isinstance(self.sparse, Indicators) and self.sparse.small
-        return (self._chunks if self.sparse is None or few else []) or [slice(None)]
+        runs = chunks(self.outcomes, len(self.dense), LONG_RUN) if self.sparse is None or few else []
+        return runs or [slice(None)]
 
     def scores(self, theta: Floats) -> Floats:
         """theta' F."""
