@@ -66,7 +66,7 @@ class KernelSpace:
         if self.precise:
             factor = by_columns(self.summands, self.inputs, math.isqrt(int(MAX_PRECISE_WORK / max(n, 1))), precise=True)
             return factor and factor.separated()
-        if self.summands.rest and n > 5 * LOW_RANK and len(self._sample(LOW_RANK + 50).pivots) > LOW_RANK:
+        if self.summands.rest and n > 3 * LOW_RANK and len(self._sample(LOW_RANK + 50).pivots) > LOW_RANK:
             return None
         return by_columns(self.summands, self.inputs, min(LOW_RANK, MAX_ENTRIES // max(n, 1)))
 
