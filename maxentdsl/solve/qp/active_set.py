@@ -94,7 +94,8 @@ class _Pass:
         saddle = Saddle(qp, qp.hessian, rows, np.concatenate([self.compliance, limits.compliance]), minus)
 
         multipliers = limits.to_rows(self.duals, equal)
-        residual = qp.residual - qp.matrix.rmatvec(multipliers - qp.multipliers)
+        change = multipliers - qp.multipliers
+        residual = qp.residual - qp.matrix.rmatvec(change) if change.any() else qp.residual
         if (ray := saddle.farkas(miss)) is not None:
             if self.singly and (falling := sign * ray[: len(sides)] < 0).any():
                 first = sides[falling][np.argmin(self.duals[sides[falling]] / np.abs(ray[: len(sides)][falling]))]

@@ -25,6 +25,7 @@ from maxentdsl.solve.qp.sides import Limits
 
 ROUNDS = 6
 STEPS = 60
+CALM = 0.4  # the share of the band that may change in a step after which the anchor moves
 
 
 def _working_size(qp: QP) -> int:
@@ -38,16 +39,18 @@ def is_tall(qp: QP) -> bool:
 
 
 def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
-    limits, size, gradient = qp.limits, _working_size(qp), qp.gradient
+    limits, size, step = qp.limits, _working_size(qp), np.zeros(len(qp.residual))
     price, surplus = np.append(limits.price, np.inf)[limits.slack], limits.surplus(qp.values)
-    warm, near = bool(qp.multipliers.any()), 2 * len(gradient) + 10
+    warm, near = bool(qp.multipliers.any()), 2 * len(step) + 10
     width = np.partition(np.abs(surplus), near)[near] if warm else 2 * np.abs(surplus).mean()
     rate = np.where(price < np.inf, price, limits.price.mean() if len(limits.price) else 1) / (2 * width or 1)
-    duals = np.where(price < np.inf, price / 2, limits.to_sides(qp.multipliers))
-    step, working = np.zeros(len(gradient)), np.zeros(len(price), dtype=bool)
+    duals = limits.to_sides(qp.multipliers)
+    fullest = np.max(duals / price, where=price > 0, initial=0)  # a start's missed sides were at its own prices
+    duals = np.where(price < np.inf, duals / fullest if fullest else price / 2, duals)
+    working = np.zeros(len(price), dtype=bool)
     for trusting in [True] * warm + [False] * ROUNDS:
         if not trusting:
-            step, duals, rate, surplus = _narrow(qp, gradient, step, duals, rate, size * 0.6, 0.4)
+            step, duals, rate, surplus = _narrow(qp, qp.gradient, step, duals, rate, size * 0.6)
             working |= (duals > 0) & (duals < price)
         working[np.argpartition(np.abs(surplus), size)[:size]] = True
         working |= (surplus < 0) & (price == np.inf)
@@ -55,8 +58,9 @@ def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
             break
         sides = np.concatenate([np.flatnonzero(working & own) for own in (price == np.inf, price < np.inf)])
         fixed = np.where(~working & (surplus < 0), price, 0)
-        small = _restricted(qp, sides, price[sides], gradient - qp.matrix.rmatvec(limits.to_rows(fixed)))
-        guess = _narrow(small, small.residual, step, duals[sides], rate[sides], len(step), 0)[1]
+        gradient = qp.residual + qp.matrix.rmatvec(qp.multipliers - limits.to_rows(fixed))
+        small = _restricted(qp, sides, price[sides], gradient)
+        guess = _narrow(small, gradient, step, duals[sides], rate[sides], len(step), exact=True)[1]
         answer = settle(small, last_guess(replace(small, multipliers=guess)))
         if not isinstance(answer, Answer) and not isinstance(answer := solve_small(small), Answer):
             if trusting:
@@ -88,17 +92,18 @@ def _restricted(qp: QP, sides: Ints, price: Floats, gradient: Floats) -> QP:
 
 
 def _narrow(
-    qp: QP, gradient: Floats, step: Floats, anchor: Floats, rate: Floats, most: float, changes: float
+    qp: QP, gradient: Floats, step: Floats, anchor: Floats, rate: Floats, most: float, exact: bool = False
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The method of multipliers, by Newton steps, with duals = clip(anchor - rate * surplus, 0, price).
 
-    The band is the sides whose duals are not clipped. When at most a share `changes` of it changes, the anchor moves
-    and the rate grows, until it has at most `most` sides. Returns the step, the duals, the rate and the surplus.
+    The band is the sides whose duals are not clipped. Whenever it is calm the anchor moves and the rate grows, until
+    it has at most `most` sides and, if `exact`, a move leaves it as it was. Returns the step, duals, rate and surplus.
     """
     limits, matrix = qp.limits, qp.matrix
     price, surplus = np.append(limits.price, np.inf)[limits.slack], limits.surplus(qp.values + matrix.matvec(step))
     damping = 1e-6 * qp.flat * np.where(matrix.column_norms > 0, matrix.column_norms**2, 1) / len(price)
-    duals = np.clip(wanted := anchor - rate * surplus, 0, price)
+    duals = _clipped(wanted := anchor - rate * surplus, price)
+    anchored = None  # the band from which the anchor has just moved
     for _ in range(STEPS):
         band = np.flatnonzero(inside := duals == wanted)
         if len(band) > max(len(price) / 3, 10 * most):
@@ -114,20 +119,27 @@ def _narrow(
         move = limits.sign * matrix.matvec(direction)[limits.row]
         length = _length(smooth @ direction, direction @ qp.curve(direction), move, wanted, rate * move, price)
         step, surplus = step + length * direction, surplus + length * move
-        duals = np.clip(wanted := anchor - rate * surplus, 0, price)
-        if length == 1 and np.count_nonzero(inside != (duals == wanted)) <= changes * len(band):
-            if len(band) <= most:
+        duals = _clipped(wanted := anchor - rate * surplus, price)
+        changes, before, anchored = np.count_nonzero(inside != (duals == wanted)), anchored, None
+        if length == 1 and changes <= CALM * len(band):
+            settled = not changes and before is not None and np.array_equal(band, before)
+            if len(band) <= most and (settled or not exact):
                 break
-            anchor, rate = duals, 3 * rate
-            duals = np.clip(wanted := anchor - rate * surplus, 0, price)
+            anchor, anchored, rate = duals, band, (2 if exact else 3) * rate
+            duals = _clipped(wanted := anchor - rate * surplus, price)
     return step, duals, rate, surplus
+
+
+def _clipped(duals: Floats, price: Floats) -> Floats:
+    """On a few hundred sides `np.clip` takes twice as long."""
+    return np.minimum(np.maximum(duals, 0), price)
 
 
 def _length(slope: float, curvature: float, move: Floats, wanted: Floats, fall: Floats, price: Floats) -> float:
     """A t <= 1 near the root of `slope + curvature t - move . clip(wanted - t fall, 0, price)`, which rises with t."""
-    low, high, length, first = 0.0, 1.0, 1.0, move @ np.clip(wanted, 0, price) - slope
+    low, high, length, first = 0.0, 1.0, 1.0, move @ _clipped(wanted, price) - slope
     for _ in range(30):
-        duals = np.clip(unclipped := wanted - length * fall, 0, price)
+        duals = _clipped(unclipped := wanted - length * fall, price)
         found = slope + curvature * length - move @ duals
         if abs(found) <= 0.1 * first or (length == 1 and found <= 0):
             break

@@ -61,7 +61,7 @@ class Limits:
                 compliance[rows] = each.penalty.slack(np.ones(len(owner))) if equal[rows].any() else 0
                 sided = np.isfinite([each.lower, each.upper]) & ~equal[rows]
                 slacks[:, rows][sided] = count + np.arange(sided.sum())
-                costs.append(cost[:, np.nonzero(sided)[1]])
+                costs.append(np.hstack([cost.compress(side, axis=1) for side in sided]))
             if each.side > 1:
                 scalar[rows] = equal[rows] = False
                 self.lower[rows], self.upper[rows] = 0, np.inf
@@ -70,10 +70,12 @@ class Limits:
         self.scalar = scalar
         self.equalities = np.flatnonzero(equal)
         self.targets, self.compliance = self.lower[equal], compliance[equal]
-        which, self.row = np.nonzero(np.isfinite([self.lower, self.upper]) & scalar & ~equal)
-        self.sign = 1.0 - 2 * which
-        self.bound = np.where(which, self.upper[self.row], self.lower[self.row])
-        self.slack = slacks[which, self.row]
+        both = np.array([self.lower, self.upper])
+        sided = np.isfinite(both) & scalar & ~equal
+        self.row: Ints = np.concatenate([np.flatnonzero(side) for side in sided])
+        self.sign: Floats = np.repeat([1.0, -1.0], sided.sum(axis=1))
+        self.bound: Floats = both[sided]
+        self.slack: Ints = slacks[sided]
         self.price, self.stiffness, self.barrier = np.concatenate(costs, axis=1)
         self.kinked = (self.stiffness == 0) & (self.barrier == 0)  # the slacks of hinges
         self.unloaded = self.barrier / np.where(self.barrier > 0, self.price, 1)  # each slack under no load
