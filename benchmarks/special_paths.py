@@ -47,7 +47,7 @@ PATHS = [
     Path("a Hessian from a sample of the rows", "logistic", "solve.newton.dense.DenseSolver._from_samples"),
     Path("steps longer than Newton's", "logistic", "solve.newton.line_search.LONGER", ()),
     Path("steps longer than Newton's", "words", "solve.newton.line_search.LONGER", ()),
-    Path("steps longer than Newton's", "tagger", "solve.newton.line_search.LONGER", ()),
+    Path("steps longer than Newton's", "logdet", "solve.newton.line_search.LONGER", ()),
     Path("a Gram matrix by outer products", "logdet", "problem.operators.observation_gram.MOST", 0),
     Path("conjugate gradients in the dual", "targets", "solve.newton.matrix_free.MatrixFreeSolver.suits"),
     Path("a rough Hessian for many soft rows", "ensemble", "solve.newton.matrix_free.WIDE", inf),

@@ -58,6 +58,19 @@ def test_a_path_from_starts_finds_each_optimum(prior, score, kernel):
         assert_allclose(solution.reports["scores"], peer.decision_function(x), atol=1e-4)
 
 
+def test_a_tall_path_is_screened_to_each_optimum_with_no_interior_point(monkeypatch):
+    monkeypatch.delattr("maxentdsl.solve.qp.interior_point.Interior")
+    random = np.random.default_rng(1)
+    x = random.normal(size=(2000, 12))
+    y = np.sign(x[:, 0] + random.normal(size=2000))
+    spec = SVM.format(prior="Normal(0, 1)", score="dot(f, r.x)")
+    program, solution = maxentdsl.compile(spec, data={"t": {"x": x, "y": y}}), None
+    for price in (0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.5, 0.02):
+        solution = program.solve(params={"C": price}, start=solution)
+        peer = SVC(C=price, kernel="linear", tol=1e-7).fit(x, y)
+        assert_allclose(solution.reports["scores"], peer.decision_function(x), atol=1e-4)
+
+
 @pytest.mark.parametrize("solver", ["auto", "clarabel"])
 @pytest.mark.parametrize(
     "other",
