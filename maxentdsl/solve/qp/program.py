@@ -8,6 +8,7 @@ At its optimum `hessian @ z + gradient = matrix' @ multipliers`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -45,7 +46,7 @@ class QP:
         """The coordinates that no prior holds."""
         return self.whitening.flat
 
-    @property
+    @cached_property
     def gradient(self) -> Floats:
         return self.residual + self.matrix.rmatvec(self.multipliers)
 

@@ -50,7 +50,7 @@ def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
     working = np.zeros(len(price), dtype=bool)
     for trusting in [True] * warm + [False] * ROUNDS:
         if not trusting:
-            step, duals, rate, surplus = _narrow(qp, qp.gradient, step, duals, rate, size * 0.6)
+            step, duals, rate, surplus = _narrow(qp, step, duals, rate, size * 0.6)
             working |= (duals > 0) & (duals < price)
         working[np.argpartition(np.abs(surplus), size)[:size]] = True
         working |= (surplus < 0) & (price == np.inf)
@@ -60,7 +60,7 @@ def screen(qp: QP, solve_small: QPSolver) -> Answer | None:
         fixed = np.where(~working & (surplus < 0), price, 0)
         gradient = qp.residual + qp.matrix.rmatvec(qp.multipliers - limits.to_rows(fixed))
         small = _restricted(qp, sides, price[sides], gradient)
-        guess = _narrow(small, gradient, step, duals[sides], rate[sides], len(step), exact=True)[1]
+        guess = _narrow(small, step, duals[sides], rate[sides], len(step), exact=True)[1]
         answer = settle(small, last_guess(replace(small, multipliers=guess)))
         if not isinstance(answer, Answer) and not isinstance(answer := solve_small(small), Answer):
             if trusting:
@@ -92,7 +92,7 @@ def _restricted(qp: QP, sides: Ints, price: Floats, gradient: Floats) -> QP:
 
 
 def _narrow(
-    qp: QP, gradient: Floats, step: Floats, anchor: Floats, rate: Floats, most: float, exact: bool = False
+    qp: QP, step: Floats, anchor: Floats, rate: Floats, most: float, exact: bool = False
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The method of multipliers, by Newton steps, with duals = clip(anchor - rate * surplus, 0, price).
 
@@ -111,7 +111,7 @@ def _narrow(
         else:
             rows = matrix.array(limits.row[band]) * np.sqrt(rate[band, None])
             gram = rows.T @ rows
-        smooth = gradient + qp.curve(step)
+        smooth = qp.gradient + qp.curve(step)
         hessian = plus(plus(gram, qp.hessian), damping * rate.max())
         _, direction, failed = lapack.dposv(hessian, matrix.rmatvec(limits.to_rows(duals)) - smooth)
         if failed or not np.isfinite(direction).all():
